@@ -1,0 +1,71 @@
+"""Checks of parameters, with messages that name the value and the way out."""
+
+import difflib
+import math
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        listed = ", ".join(map(repr, choices))
+        raise ValueError(f"{name}={value!r} is not valid; choose one of {listed}.")
+
+
+def check_flag(name: str, value: Any) -> None:
+    if not isinstance(value, bool | np.bool_):
+        raise ValueError(f"{name}={value!r} is not valid; give True or False.")
+
+
+def check_number(name: str, value: Any, *, zero: bool = False, optional: bool = False) -> None:
+    """Require a finite number above 0 or, with `zero`, at least 0."""
+    if value is None and optional:
+        return
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not (is_number and (value > 0 or (zero and value == 0))):
+        wanted = "of 0 or more" if zero else "above 0"
+        ending = ", or None" if optional else ""
+        raise ValueError(f"{name}={value!r} is not valid; give a finite number {wanted}{ending}.")
+
+
+def check_count(name: str, value: Any, *, least: int = 1, optional: bool = False) -> None:
+    if value is None and optional:
+        return
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        ending = ", or None" if optional else ""
+        raise ValueError(
+            f"{name}={value!r} is not valid; give a whole number of {least} or more{ending}."
+        )
+
+
+def check_share(name: str, value: Any) -> None:
+    if not (isinstance(value, Real) and 0 < float(value) < 1):
+        raise ValueError(f"{name}={value!r} is not valid; give a number between 0 and 1.")
+
+
+def draw_seed(random_state: Any) -> int:
+    """Turn any of the usual forms of `random_state` into one integer."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    check_count("random_state", random_state, least=0, optional=True)
+    return int(random_state)
+
+
+def preview(values: Iterable[Any], limit: int = 5) -> str:
+    """The first few values, for a message."""
+    items = [v.item() if isinstance(v, np.generic) else v for v in values]
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(map(repr, items[:limit])) + rest
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """End a sentence about an unknown column with the closest known name, or with a list."""
+    names = list(known)
+    close = [n for n in names if n.lower() == name.lower() or n.endswith(f"__{name}")]
+    close = close or difflib.get_close_matches(name, names, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"the columns are {preview(names, 10)}."
