@@ -1,0 +1,214 @@
+"""The features of some consecutive tasks, behind the few products that solvers need.
+
+A design has one column more than there are features. The last multiplies the intercept, so a task's
+whole model is one vector of length `width`.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from manyfit._data.kernels import per_row, task_products, task_row_sums
+from manyfit._data.linalg import by_size
+from manyfit._typing import Array
+
+
+class Design(ABC):
+    """Task t owns rows starts[t] to starts[t + 1]."""
+
+    def __init__(self, matrix: Any, starts: Array) -> None:
+        self.matrix = matrix
+        self.starts = starts
+        self.n_rows, self.width = matrix.shape
+        self.n_tasks = len(starts) - 1
+
+    @cached_property
+    def ones(self) -> Array:
+        """The intercept's column: all ones until rows are combined."""
+        return self.columns(np.array([self.width - 1]))[:, 0].copy()
+
+    @cached_property
+    def largest_task(self) -> int:
+        return int(np.diff(self.starts).max(initial=0))
+
+    @abstractmethod
+    def project(self, basis: Array) -> Array:
+        """(n_rows, r): every row times each of r vectors, which may leave out the intercept."""
+
+    @abstractmethod
+    def back_project(self, values: Array) -> Array:
+        """(r, width): the adjoint of `project`."""
+
+    @abstractmethod
+    def predict(self, coef: Array) -> Array:
+        """(n_rows,): every row times its own task's vector, which may leave out the intercept."""
+
+    @abstractmethod
+    def collapse(self, values: Array) -> "Design":
+        """The adjoint of `predict`: one row a task, the sum of its rows times their values."""
+
+    @abstractmethod
+    def columns(self, index: Array) -> Array:
+        """Some columns, dense."""
+
+    @abstractmethod
+    def gram(self, weight: Array) -> Array:
+        """(width, width): the weighted sum of the rows' outer products."""
+
+    @abstractmethod
+    def squares(self, weight: Array) -> Array:
+        """The diagonal of `gram`."""
+
+    @abstractmethod
+    def task_grams(self, scale: Array) -> Array:
+        """(n_rows, largest_task): each row's products with its task's rows, features scaled."""
+
+    @abstractmethod
+    def stack(self, parts: Sequence[Any]) -> "Design":
+        """Designs like this one, one below the other, as a single task."""
+
+    def dense(self) -> Array:
+        return self.columns(np.arange(self.width))
+
+    def is_wide(self, n_features: int) -> bool:
+        """Whether `row_factor` is a much smaller stand-in for that many features."""
+        return n_features > max(200, 2 * self.largest_task)
+
+    def row_factor(self, scale: Array) -> Array:
+        """(n_rows, largest_task): narrow features with the same products inside each task."""
+        factor = self.task_grams(scale)
+        for _, rows in by_size(self.starts):
+            size = rows.shape[1]
+            values, vectors = np.linalg.eigh(factor[rows, :size])
+            kept = values > 1e-14 * values[:, -1:]
+            factor[rows, :size] = vectors * np.sqrt(np.where(kept, values, 0.0))[:, None, :]
+        return factor
+
+    @cached_property
+    def plain_factor(self) -> Array:
+        """The narrowest features at hand with the same products inside each task."""
+        if self.is_wide(self.width - 1):
+            return self.row_factor(np.ones(self.width - 1))
+        return self.columns(np.arange(self.width - 1))
+
+    def _widen(self, vectors: Array) -> Array:
+        """Give vectors that leave out the intercept a zero for it."""
+        if vectors.shape[1] == self.width:
+            return vectors
+        return np.hstack([vectors, np.zeros((len(vectors), 1))])
+
+
+class DenseDesign(Design):
+    def project(self, basis: Array) -> Array:
+        return self.matrix @ self._widen(basis).T
+
+    def back_project(self, values: Array) -> Array:
+        return values.T @ self.matrix
+
+    def predict(self, coef: Array) -> Array:
+        return task_products(self.matrix, self.starts, np.ascontiguousarray(coef))
+
+    def collapse(self, values: Array) -> Design:
+        sums = task_row_sums(self.matrix, self.starts, values)
+        return DenseDesign(sums, np.array([0, self.n_tasks]))
+
+    def columns(self, index: Array) -> Array:
+        return np.take(self.matrix, index, axis=1)
+
+    def dense(self) -> Array:
+        return self.matrix
+
+    def gram(self, weight: Array) -> Array:
+        rows = self.matrix * np.sqrt(weight)[:, None]
+        return rows.T @ rows
+
+    def squares(self, weight: Array) -> Array:
+        return weight @ self.matrix**2
+
+    def task_grams(self, scale: Array) -> Array:
+        grams = np.zeros((self.n_rows, self.largest_task))
+        for _, rows in by_size(self.starts):
+            features = self.matrix[rows, :-1] * scale
+            grams[rows, : rows.shape[1]] = features @ features.transpose(0, 2, 1)
+        return grams
+
+    def stack(self, parts: Sequence[Self]) -> Design:
+        matrix = np.vstack([part.matrix for part in parts])
+        return DenseDesign(matrix, np.array([0, len(matrix)]))
+
+
+class SparseDesign(Design):
+    """Stands for `matrix - outer(ones, center)`, so that centring keeps the matrix sparse."""
+
+    def __init__(self, matrix: sparse.csr_array, starts: Array, center: Array) -> None:
+        super().__init__(matrix, starts)
+        self.center = center  # (width,), with 0 for the intercept
+
+    @cached_property
+    def ones(self) -> Array:
+        return self.matrix @ (np.arange(self.width) == self.width - 1).astype(float)
+
+    @cached_property
+    def _task_of_row(self) -> Array:
+        return per_row(np.arange(self.n_tasks), self.starts)
+
+    def project(self, basis: Array) -> Array:
+        basis = self._widen(basis)
+        return self.matrix @ basis.T - np.outer(self.ones, basis @ self.center)
+
+    def back_project(self, values: Array) -> Array:
+        return (self.matrix.T @ values).T - np.outer(self.ones @ values, self.center)
+
+    def predict(self, coef: Array) -> Array:
+        coef = self._widen(coef)
+        row = per_row(np.arange(self.n_rows), self.matrix.indptr)
+        terms = self.matrix.data * coef[self._task_of_row[row], self.matrix.indices]
+        shift = (coef @ self.center)[self._task_of_row]
+        return np.bincount(row, terms, self.n_rows) - self.ones * shift
+
+    def collapse(self, values: Array) -> Design:
+        shape = (self.n_tasks, self.n_rows)
+        adder = sparse.csr_array((values, np.arange(self.n_rows), self.starts), shape)
+        return SparseDesign(adder @ self.matrix, np.array([0, self.n_tasks]), self.center)
+
+    def columns(self, index: Array) -> Array:
+        chosen = self.matrix[:, index].tocoo()
+        out = -np.outer(self.ones, self.center[index])
+        out[chosen.row, chosen.col] += chosen.data
+        return out
+
+    def gram(self, weight: Array) -> Array:
+        sums = self.matrix.T @ (weight * self.ones)
+        cross = np.outer(sums - sums[-1] / 2 * self.center, self.center)
+        return self.matrix.T @ (sparse.diags_array(weight) @ self.matrix) - (cross + cross.T)
+
+    def squares(self, weight: Array) -> Array:
+        sums = self.matrix.T @ (weight * self.ones)
+        raw = self.matrix.power(2).T @ weight
+        return np.maximum(raw - self.center * (2 * sums - sums[-1] * self.center), 0.0)
+
+    def task_grams(self, scale: Array) -> Array:
+        scale = np.append(scale, 0.0)
+        entries = (self.matrix @ sparse.diags_array(scale)).tocoo()
+        # Giving each task its own copy of the columns makes one product block-diagonal.
+        keys = self._task_of_row[entries.row] * self.width + entries.col
+        used, column = np.unique(keys, return_inverse=True)
+        apart = sparse.csr_array((entries.data, (entries.row, column)), (self.n_rows, len(used)))
+        products = (apart @ apart.T).tocoo()
+        grams = np.zeros((self.n_rows, self.largest_task))
+        place = products.col - self.starts[self._task_of_row[products.col]]
+        grams[products.row, place] = products.data
+        center = self.center * scale
+        along = entries @ center - center @ center / 2 * self.ones
+        for _, rows in by_size(self.starts):
+            cross = along[rows][:, :, None] * self.ones[rows][:, None, :]
+            grams[rows, : rows.shape[1]] -= cross + cross.transpose(0, 2, 1)
+        return grams
+
+    def stack(self, parts: Sequence[Self]) -> Design:
+        matrix = sparse.vstack([part.matrix for part in parts], format="csr")
+        return SparseDesign(matrix, np.array([0, matrix.shape[0]]), self.center)

@@ -1,0 +1,56 @@
+"""Dense linear algebra that several layers need."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import scipy.linalg
+
+from manyfit._typing import Array
+
+
+def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
+    """The largest eigenvalues of a positive semi-definite matrix, and their vectors as rows."""
+    size = len(matrix)
+    count = min(count, size)
+    values = np.empty(0)
+    if size > 64 and count < size // 4:
+        values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1))
+    if len(values) < max(count, 1):  # LAPACK's subset drivers can come back short on a cluster
+        values, vectors = np.linalg.eigh(matrix)
+    return np.maximum(values[::-1][:count], 0.0), vectors.T[::-1][:count]
+
+
+def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    try:
+        return tuple(np.linalg.svd(matrix, full_matrices=False))  # type: ignore[return-value]
+    except np.linalg.LinAlgError:  # divide and conquer fails on rare, harmless matrices
+        return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+
+
+def pseudo_inverse(matrix: Array, diagonal: Array, cutoff: float = 1e-12) -> Array:
+    """Invert a positive semi-definite matrix, leaving out directions lost to rounding.
+
+    `diagonal` gives each coordinate's natural size, so that columns in different units count alike.
+    """
+    scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
+    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+    kept = values > cutoff
+    vectors = vectors[:, kept] * scale[:, None]
+    return (vectors / values[kept]) @ vectors.T
+
+
+def project_l1(values: Array, radius: float) -> Array:
+    """The nearest point to non-negative `values` whose entries sum to at most `radius`."""
+    if values.sum() <= radius:
+        return values
+    ordered = np.sort(values)[::-1]
+    level = ((np.cumsum(ordered) - radius) / np.arange(1, len(values) + 1)).max()
+    return np.maximum(values - level, 0.0)
+
+
+def by_size(starts: Array, least: int = 1) -> Iterator[tuple[Array, Array]]:
+    """Tasks of equal size, for batched LAPACK: their numbers (m,) and their rows (m, size)."""
+    sizes = np.diff(starts)
+    for size in np.unique(sizes[sizes >= least]):
+        tasks = np.flatnonzero(sizes == size)
+        yield tasks, starts[tasks, None] + np.arange(size)

@@ -1,0 +1,147 @@
+"""Rows sorted by task and cut into blocks; solvers map functions over the blocks.
+
+A block holds whole tasks and fits in a processor's cache. Only what a mapped function returns for
+summing has to travel, so blocks may as well live in other processes.
+"""
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+
+from manyfit._data.design import DenseDesign, Design
+from manyfit._data.linalg import by_size
+from manyfit._data.threads import parallel_map
+from manyfit._typing import Array
+
+
+@dataclass(frozen=True)
+class Block:
+    design: Design
+    y: Array
+    weight: Array  # a_ti of the objective; 0 for a row that is held out
+    count: Array  # the sample weight: how many rows each stands for
+    task_scale: Array  # s_t of the trace norm
+    group: int = 0  # the class, when there are more than two; each has its own shared model
+    offset: Array | None = None  # a fixed part of every prediction
+
+    @property
+    def starts(self) -> Array:
+        return self.design.starts
+
+
+class PerBlock(list[Any]):
+    """One value for each block, kept where the block is. A mapped function gets its own."""
+
+
+def add(first: Any, second: Any) -> Any:
+    """Sum two numbers or arrays, or two tuples of them."""
+    if isinstance(first, tuple):
+        return tuple(map(add, first, second))
+    return operator.add(first, second)
+
+
+@dataclass(frozen=True)
+class TaskData:
+    """All tasks, group after group. Each group has the same number of them."""
+
+    blocks: list[Any]
+    n_tasks: int
+    n_features: int
+    n_rows: int
+    n_groups: int = 1
+
+    def map(self, function: Callable[..., Any], *args: Any) -> PerBlock:
+        """Call `function(block, *args)` on every block."""
+
+        def call(index: int) -> Any:
+            own = (arg[index] if isinstance(arg, PerBlock) else arg for arg in args)
+            return function(self.blocks[index], *own)
+
+        return PerBlock(parallel_map(call, range(len(self.blocks))))
+
+    def total(self, function: Callable[..., Any], *args: Any) -> Any:
+        """The sum over blocks of what `function` returns."""
+        return reduce(add, self.map(function, *args))
+
+    def map_and_total(self, function: Callable[..., Any], *args: Any) -> tuple[PerBlock, Any]:
+        """For a function that returns one value to keep and one to sum."""
+        kept, summed = zip(*self.map(function, *args), strict=True)
+        return PerBlock(kept), reduce(add, summed)
+
+    def gather(self, values: PerBlock) -> list[Any]:
+        return list(values)
+
+    def transform(self, function: Callable[..., Block], *args: Any) -> "TaskData":
+        """The same tasks in new blocks."""
+        return replace(self, blocks=list(self.map(function, *args)))
+
+    def split_rows(self, values: Array) -> PerBlock:
+        """Cut an array with an entry for each row into the blocks' parts."""
+        return PerBlock(np.split(values, self._ends[0]))
+
+    def split_tasks(self, values: Array) -> PerBlock:
+        """Cut an array with an entry for each task into the blocks' parts."""
+        return PerBlock(np.split(values, self._ends[1]))
+
+    def joined(self, field: str) -> Array:
+        """One of the blocks' arrays, for all rows or tasks."""
+        return np.concatenate([getattr(block, field) for block in self.blocks])
+
+    @cached_property
+    def _ends(self) -> Array:
+        sizes = [(block.design.n_rows, block.design.n_tasks) for block in self.blocks]
+        return np.cumsum(sizes, axis=0)[:-1].T
+
+    @cached_property
+    def condensed(self) -> "TaskData":
+        """Fewer rows with the same squared loss for every model."""
+        return self.transform(_condense)
+
+    @cached_property
+    def n_counted(self) -> float:
+        """The number of rows, with sample weights counted as repeats."""
+        return self.total(_count)
+
+    @cached_property
+    def mean_squares(self) -> Array:
+        """Each feature's weighted mean square."""
+        return self.total(_squares)[:-1]
+
+
+def in_group(block: Block, n_groups: int, value: Any) -> Array:
+    """Place a block's value in its group's slot, so that a total sums each group apart."""
+    out = np.zeros((n_groups, *np.shape(value)))
+    out[block.group] = value
+    return out
+
+
+def _count(block: Block) -> float:
+    return float(block.count.sum())
+
+
+def _squares(block: Block) -> Array:
+    return block.design.squares(block.weight)
+
+
+def _condense(block: Block) -> Block:
+    """Replace each tall task by the triangle of the QR factorisation of its weighted [X, y]."""
+    design = block.design
+    sizes = np.minimum(np.diff(block.starts), design.width + 1)
+    if not isinstance(design, DenseDesign) or sizes.sum() > 0.7 * design.n_rows:
+        return block
+    y = block.y if block.offset is None else block.y - block.offset
+    table = np.column_stack([design.matrix, y]) * np.sqrt(block.weight)[:, None]
+    starts = np.append(0, np.cumsum(sizes))
+    short = np.empty((starts[-1], design.width + 1))
+    for tasks, rows in by_size(block.starts):
+        part: Any = np.linalg.qr(table[rows], "r") if rows.shape[1] > design.width else table[rows]
+        short[starts[tasks, None] + np.arange(part.shape[1])] = part
+    design = DenseDesign(short[:, :-1].copy(), starts)
+    ones = np.ones(len(short))
+    return replace(
+        block, design=design, y=short[:, -1].copy(), weight=ones, count=ones, offset=None
+    )

@@ -1,0 +1,82 @@
+"""Threads over blocks of tasks or over folds, with BLAS held to one thread meanwhile.
+
+Work is cut up by the data's shape alone and results are combined in order, so no result depends on
+the number of threads. Numba's own thread pool is not used: without OpenMP or TBB it aborts the
+process when two Python threads enter it.
+"""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cache
+from numbers import Integral
+from typing import Any, TypeVar
+
+import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
+from joblib import cpu_count, effective_n_jobs
+from threadpoolctl import ThreadpoolController
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_local = threading.local()
+
+
+@cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController().select(user_api="blas")
+
+
+class _BlasLimit:
+    """BLAS has one setting a process: the first fit in lowers it, the last out restores it."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users = 0
+        self.allowed = 1
+        self.limiter: Any = None
+
+    def __enter__(self) -> int:
+        with self.lock:
+            if self.users == 0:
+                counts = [library["num_threads"] for library in _blas().info()]
+                self.allowed = min(counts) if counts else cpu_count()
+                self.limiter = _blas().limit(limits=1)
+            self.users += 1
+            return self.allowed
+
+    def __exit__(self, *error: object) -> None:
+        with self.lock:
+            self.users -= 1
+            if self.users == 0:
+                self.limiter.restore_original_limits()
+
+
+_limit = _BlasLimit()
+
+
+@contextmanager
+def threads(n_jobs: int | None) -> Iterator[None]:
+    """Let `parallel_map` use `n_jobs` threads; None means as many as BLAS was allowed."""
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs={n_jobs!r} is not valid; give a number of threads, -1 or None.")
+    with _limit as allowed:
+        count = allowed if n_jobs is None else effective_n_jobs(n_jobs)
+        outer = getattr(_local, "pool", None)
+        pool = _local.pool = ThreadPoolExecutor(count, "manyfit") if count > 1 else None
+        try:
+            yield
+        finally:
+            _local.pool = outer
+            if pool is not None:
+                pool.shutdown(cancel_futures=True)
+
+
+def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Map in order. Only the outermost call is threaded: workers have no pool of their own."""
+    items = list(items)
+    pool = getattr(_local, "pool", None)
+    if pool is None or len(items) < 2:
+        return [function(item) for item in items]
+    return list(pool.map(function, items))
