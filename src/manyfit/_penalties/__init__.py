@@ -1,0 +1,1 @@
+"""Convex penalties on V, the tasks' deviations from the shared weights: one file each."""

@@ -1,0 +1,1 @@
+"""Solvers. Each takes a `Problem` and returns a `Solution`; none knows how rows are stored."""

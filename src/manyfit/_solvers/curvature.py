@@ -1,0 +1,91 @@
+"""The curvature that is left for anything shared, once each task has fitted what it can."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from manyfit._data.linalg import pseudo_inverse
+from manyfit._data.ridge import unexplained
+from manyfit._data.tasks import Block, PerBlock, in_group
+from manyfit._losses import Loss
+from manyfit._solvers.per_task import BlockFit, prior_features
+from manyfit._solvers.problem import Prior, Problem
+from manyfit._typing import Array
+
+
+class Curvature:
+    """The Hessian in [w0, b0], with the tasks' own weights eliminated.
+
+    It is exact inside `frame`, orthonormal rows of which the last is the intercept: all directions
+    if `full`, else the prior's basis. Outside, the loss's own diagonal stands in.
+    """
+
+    def __init__(self, problem: Problem, prior: Prior, fits: PerBlock, full: bool) -> None:
+        self.problem = problem
+        self.full = full
+        d = problem.data.n_features
+        self.frame = np.eye(d) if full else np.linalg.qr(prior.basis.T)[0].T
+        probes = np.zeros((len(self.frame) + 1, d + 1))
+        probes[:-1, :-1], probes[-1, -1] = self.frame, 1.0
+        self._probes = probes
+        self._inside, self._diagonal = problem.data.total(
+            _block_curvature, fits, problem.loss, prior, problem.intercept_precision,
+            None if full else probes, problem.data.n_groups,
+        )  # fmt: skip
+        # The mean task's, in the features alone.
+        self.inside = self._inside.sum(axis=0)[:-1, :-1] / problem.data.n_tasks
+        self.diagonal = self._diagonal.sum(axis=0)[:-1] / problem.data.n_tasks
+
+    def along(self, directions: Array) -> Array:
+        """The mean task's curvature along each unit row."""
+        inside = directions @ self.frame.T
+        outside = directions - inside @ self.frame
+        exact = ((inside @ self.inside) * inside).sum(axis=1)
+        return np.maximum(exact + outside**2 @ self.diagonal, 1e-14 * directions**2 @ self.diagonal)
+
+    def shared_solver(self) -> Callable[[Array], Array]:
+        """Newton's step for the shared models, from their gradient."""
+        mask, ridge, probes = self.problem.shared_mask, self.problem.shared_ridge, self._probes
+        used = probes**2 @ mask > 0.5
+        probes, sizes = probes[used], self._diagonal + ridge
+        inverses = np.array(
+            [
+                pseudo_inverse(
+                    inside[np.ix_(used, used)] + (probes * ridge) @ probes.T, probes**2 @ size
+                )
+                for inside, size in zip(self._inside, sizes, strict=True)
+            ]
+        )
+        reciprocal = mask / np.where(sizes > 0, sizes, np.inf)
+
+        def solve(gradient: Array) -> Array:
+            inside = gradient @ probes.T
+            step = np.einsum("gij,gj->gi", inverses, inside) @ probes
+            if self.full:
+                return step
+            outside = (gradient - inside @ probes) * reciprocal
+            return step + outside - (outside @ probes.T) @ probes
+
+        return solve
+
+
+def _block_curvature(
+    block: Block,
+    fit: BlockFit,
+    loss: Loss,
+    prior: Prior,
+    precision: float,
+    probes: Array | None,
+    n_groups: int,
+) -> tuple[Array, Array]:
+    design = block.design
+    weight = block.weight * loss.curvature(block.y, fit.fitted)
+    features = prior_features(design, prior, np.zeros(design.width))
+    targets = np.ascontiguousarray(design.dense() if probes is None else design.project(probes))
+    rest = unexplained(
+        features, features.shape[1] - 1, design.ones, weight, block.starts,
+        prior.task_ridge(block), float(precision), targets,
+    )  # fmt: skip
+    inside = targets.T @ rest
+    inside = (inside + inside.T) / 2
+    return in_group(block, n_groups, inside), in_group(block, n_groups, design.squares(weight))

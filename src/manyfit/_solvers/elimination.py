@@ -1,0 +1,174 @@
+"""Elimination: solve every task exactly, and run L-BFGS on what they share.
+
+For smooth losses and the penalties of `shapes`. The outer variable does not grow with the number of
+tasks, and one evaluation is a sum over blocks. The idea is from Poon and Peyré, "Smooth Bilevel
+Programming for Sparse Regularization" (2021).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from manyfit._data.gradients import DENSE_EIGEN_LIMIT, Gradients
+from manyfit._data.tasks import Block, PerBlock, in_group
+from manyfit._losses import Loss
+from manyfit._solvers.curvature import Curvature
+from manyfit._solvers.duality import lower_bound
+from manyfit._solvers.lbfgs import Lbfgs
+from manyfit._solvers.per_task import BlockFit, block_weights, fit_block
+from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._solvers.shapes import Shape
+from manyfit._typing import Array
+
+FULL_CURVATURE_FEATURES = 256  # more than these only once the diagonal has proved too weak
+STEPS_PER_ROUND = 12
+
+
+@dataclass(frozen=True)
+class _Point:
+    shape: Shape
+    shared: Array
+    fits: PerBlock
+    sums: tuple[Any, ...]
+    x: Array
+    value: float
+    gradient: Array
+
+
+def eliminate(
+    problem: Problem, shape: Shape, control: Control, start: Solution | None = None
+) -> Solution:
+    given, problem = problem, problem.condensed()
+    point = _first_point(problem, shape, start)
+    descent: Lbfgs[_Point] | None = None
+    n_iter, stuck, bound = 0, 0, 0.0
+    while True:
+        slopes = problem.data.map(_slopes, point.fits)
+        lower, gradients = lower_bound(problem, shape.penalty, slopes)
+        bound = max(bound, lower)
+        gap = problem.relative_gap(point.value, bound)
+        if n_iter >= control.max_iter or stuck > 2:
+            break
+        limit = FULL_CURVATURE_FEATURES if n_iter < 60 else DENSE_EIGEN_LIMIT
+        curvature = _lazy_curvature(problem, point, problem.data.n_features <= limit)
+        revised = _revise(problem, point, gradients, curvature, grow=gap > control.tol)
+        if gap <= control.tol:
+            if revised is None:
+                break
+            point, descent = revised, None  # dying directions are gone; check the gap again
+            continue
+        if revised is not None:
+            point, descent = revised, None
+            curvature = _lazy_curvature(problem, point, problem.data.n_features <= limit)
+        precondition = _preconditioner(point, curvature(), gradients)
+        descent = descent or Lbfgs(partial(_evaluate_at, problem), point, precondition)
+        descent.precondition = precondition
+        # The gap goes as the root of the decrement. Aim a little past the tolerance, but look
+        # again early while the directions are still changing.
+        progress = max(0.5 * control.tol / gap, 0.1 if revised else 0.01)
+        steps = _descend(descent, progress**2, min(STEPS_PER_ROUND, control.max_iter - n_iter))
+        stuck = 0 if steps else stuck + 1
+        n_iter += max(steps, 1)
+        point = descent.point
+    prior = point.shape.prior
+    parts = problem.data.map(block_weights, point.fits, prior, point.shared)
+    state = (point.shape, point.shared)
+    return Solution(
+        given, parts, prior, point.value, gap, max(n_iter, 1), gap <= control.tol, gradients, state
+    )
+
+
+def _first_point(problem: Problem, shape: Shape, start: Solution | None) -> _Point:
+    if start is None or not isinstance(start.state, tuple):
+        return _evaluate(problem, shape, problem.no_shared(), None)
+    old, shared = start.state
+    if type(old) is type(shape):
+        shape = replace(shape, size=old.size)
+    return _evaluate(problem, shape, shared * problem.shared_mask, None)
+
+
+def _lazy_curvature(problem: Problem, point: _Point, full: bool) -> Callable[[], Curvature]:
+    return cache(lambda: Curvature(problem, point.shape.prior, point.fits, full))
+
+
+def _revise(
+    problem: Problem,
+    point: _Point,
+    gradients: Gradients,
+    curvature: Callable[[], Curvature],
+    grow: bool,
+) -> _Point | None:
+    for shape in point.shape.revisions(gradients, curvature, grow):
+        revised = _evaluate(problem, shape, point.shared, point.fits)
+        if revised.value <= point.value * (1 + 1e-13):
+            return revised
+    return None
+
+
+def _descend(descent: Lbfgs[_Point], share: float, most: int) -> int:
+    """Step until the decrement is down to `share` of what it was; return the number of steps."""
+    goal = share * descent.decrement()
+    for steps in range(most):
+        if not descent.step():
+            return steps
+        if descent.decrement() <= goal:
+            return steps + 1
+    return most
+
+
+def _preconditioner(
+    point: _Point, curvature: Curvature, gradients: Gradients
+) -> Callable[[Array], Array]:
+    for_shared = curvature.shared_solver()
+    for_shape = point.shape.preconditioner(curvature, point.sums, gradients)
+
+    def solve(gradient: Array) -> Array:
+        shared, size = _unpack(gradient, point)
+        return np.append(for_shared(shared), for_shape(size))
+
+    return solve
+
+
+def _unpack(x: Array, like: _Point) -> tuple[Array, Array]:
+    cut = like.shared.size
+    return x[:cut].reshape(like.shared.shape), x[cut:].reshape(like.shape.size.shape)
+
+
+def _evaluate_at(problem: Problem, x: Array, nearby: _Point) -> _Point:
+    shared, size = _unpack(x, nearby)
+    return _evaluate(problem, replace(nearby.shape, size=size), shared, nearby.fits)
+
+
+def _evaluate(problem: Problem, shape: Shape, shared: Array, previous: PerBlock | None) -> _Point:
+    fits, (value, pull, sums) = problem.data.map_and_total(
+        _evaluate_block, problem.loss, shape, problem.intercept_precision, shared, previous
+    )
+    value += problem.shared_penalty(shared) + shape.cost()
+    pull = (pull + problem.shared_ridge * shared) * problem.shared_mask
+    x, gradient = np.append(shared, shape.size), np.append(pull, shape.gradient(sums))
+    return _Point(shape, shared, fits, sums, x, value, gradient)
+
+
+def _evaluate_block(
+    block: Block,
+    loss: Loss,
+    shape: Shape,
+    precision: float,
+    shared: Array,
+    previous: BlockFit | None,
+) -> tuple[BlockFit, tuple[Any, ...]]:
+    fit = fit_block(block, loss, shape.prior, precision, shared, previous)
+    gradients = block.design.collapse(block.weight * fit.slopes)
+    pull = gradients.back_project(np.ones((gradients.n_rows, 1)))[0]
+    return fit, (
+        fit.value,
+        in_group(block, len(shared), pull),
+        shape.summarise(gradients, fit.codes),
+    )
+
+
+def _slopes(block: Block, fit: BlockFit) -> Array:
+    return fit.slopes

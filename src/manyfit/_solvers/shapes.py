@@ -1,0 +1,212 @@
+"""Penalties written as a ridge in a learned prior, which is what elimination optimises over.
+
+    strength * |V|_tr       = min over V = C B      of strength/2 (|C|^2 + |B|^2)
+    strength * sum |V[:,j]| = min over V = C diag b of strength/2 (|C|^2 + |b|^2)
+
+A direction of squared length s, along which the gradients have the norm `pull * strength` and a
+task has the curvature m, is best at about s + (pull - 1) * strength / m. That one rule adds the
+directions that are missing and drops those that are dying, which smooth steps are very slow to do.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import scipy.linalg
+
+from manyfit._data.design import Design
+from manyfit._data.gradients import Gradients
+from manyfit._data.linalg import thin_svd
+from manyfit._penalties.base import Penalty
+from manyfit._penalties.joint import JointSparsity
+from manyfit._penalties.ridge import Ridge
+from manyfit._penalties.trace import TracePenalty
+from manyfit._solvers.curvature import Curvature
+from manyfit._solvers.problem import Prior
+from manyfit._typing import Array
+
+DYING = 0.999  # a direction that is pulled less than this may be on its way out
+
+
+@dataclass(frozen=True)
+class Shape(ABC):
+    strength: float
+    size: Array  # what is learned; the penalty on it is strength/2 |size|^2
+
+    @classmethod
+    def empty(cls, strength: float, n_features: int) -> Self:
+        return cls(strength, np.empty((0, n_features)))
+
+    @property
+    @abstractmethod
+    def penalty(self) -> Penalty: ...
+
+    @property
+    @abstractmethod
+    def prior(self) -> Prior: ...
+
+    def cost(self) -> float:
+        return self.strength / 2 * float(np.vdot(self.size, self.size)) if self.size.size else 0.0
+
+    def summarise(self, gradients: Design, codes: Array) -> tuple[Any, ...]:
+        """One block's share of the sums that `gradient` needs."""
+        return ()
+
+    def gradient(self, sums: tuple[Any, ...]) -> Array:
+        return self.size
+
+    def preconditioner(
+        self, curvature: Curvature, sums: tuple[Any, ...], gradients: Gradients
+    ) -> Callable[[Array], Array]:
+        return lambda gradient: gradient
+
+    def revisions(
+        self, gradients: Gradients, curvature: Callable[[], Curvature], grow: bool
+    ) -> Iterator[Self]:
+        """Shapes with directions added or dropped, boldest first."""
+        return iter(())
+
+
+class FixedRidge(Shape):
+    """Nothing to learn but the shared model."""
+
+    @property
+    def penalty(self) -> Penalty:
+        return Ridge(self.strength)
+
+    @property
+    def prior(self) -> Prior:
+        return Prior.ridge(self.size.shape[1], self.strength)
+
+
+class Subspace(Shape):
+    """The trace norm; `size` is the basis B."""
+
+    @property
+    def penalty(self) -> Penalty:
+        return TracePenalty(self.strength)
+
+    @property
+    def prior(self) -> Prior:
+        return Prior(self.size / np.sqrt(self.strength), uses_task_scale=True)
+
+    def summarise(self, gradients: Design, codes: Array) -> tuple[Any, ...]:
+        return gradients.back_project(codes)[:, :-1], codes.T @ codes
+
+    def gradient(self, sums: tuple[Any, ...]) -> Array:
+        return self.strength * self.size + sums[0] / np.sqrt(self.strength)
+
+    def preconditioner(
+        self, curvature: Curvature, sums: tuple[Any, ...], gradients: Gradients
+    ) -> Callable[[Array], Array]:
+        """The inverse of (code Gram) x (mean curvature) + damping, a Kronecker sum."""
+        if not len(self.size):
+            return lambda gradient: gradient
+        usage, rotation = np.linalg.eigh(sums[1] / self.strength)
+        usage, frame = np.maximum(usage, 0.0)[:, None], curvature.frame
+        _, lengths, span = thin_svd(self.size)
+        damping = _damping(
+            lengths**2 * curvature.along(span) / self.strength,
+            gradients.norms_along(span) / self.strength,
+        )
+        inside = span @ frame.T
+        metric = self.strength * (np.eye(len(frame)) - (inside.T * (1 - damping)) @ inside)
+        values, vectors = scipy.linalg.eigh(curvature.inside, metric)
+        axes, denominator = vectors.T @ frame, usage * np.maximum(values, 0.0) + 1
+
+        def solve(gradient: Array) -> Array:
+            gradient = rotation.T @ gradient
+            step = (gradient @ axes.T / denominator) @ axes
+            if not curvature.full:
+                outside = gradient - (gradient @ frame.T) @ frame
+                outside /= usage * curvature.diagonal + self.strength
+                step += outside - (outside @ frame.T) @ frame
+            return rotation @ step
+
+        return solve
+
+    def revisions(
+        self, gradients: Gradients, curvature: Callable[[], Curvature], grow: bool
+    ) -> Iterator[Self]:
+        _, lengths, span = thin_svd(self.size)
+        new, pulls = span[:0], gradients.norms_along(span) / self.strength
+        if grow and len(span) < min(span.shape[1], gradients.data.n_tasks):
+            norms, new = gradients.leading(max(8, len(span)), outside=span)
+            wanted = norms > self.strength * max(1 + 1e-12, pulls.max(initial=1.0) ** 0.5)
+            new, pulls = new[wanted], np.append(pulls, norms[wanted] / self.strength)
+        if not len(new) and (pulls > DYING).all():
+            return
+        directions = np.vstack([span, new])
+        squares = np.append(lengths**2, np.zeros(len(new)))
+        for size in _resized(squares, pulls, curvature().along(directions) / self.strength):
+            yield replace(self, size=(size[:, None] * directions)[size > 0])
+
+
+class Columns(Shape):
+    """Joint sparsity; `size` is b, with exact zeros for the features that are left out."""
+
+    @classmethod
+    def empty(cls, strength: float, n_features: int) -> Self:
+        return cls(strength, np.zeros(n_features))
+
+    @property
+    def penalty(self) -> Penalty:
+        return JointSparsity(self.strength)
+
+    @property
+    def prior(self) -> Prior:
+        return Prior.diagonal(np.abs(self.size) / np.sqrt(self.strength))
+
+    def summarise(self, gradients: Design, codes: Array) -> tuple[Any, ...]:
+        return (gradients.squares(np.ones(gradients.n_rows))[:-1],)
+
+    def gradient(self, sums: tuple[Any, ...]) -> Array:
+        return self.size * (self.strength - sums[0] / self.strength)
+
+    def _stiffness(self, curvature: Curvature) -> Array:
+        if curvature.full:
+            return (
+                np.maximum(curvature.inside.diagonal(), 1e-14 * curvature.diagonal) / self.strength
+            )
+        return curvature.diagonal / (self.strength + self.size**2 * curvature.diagonal)
+
+    def preconditioner(
+        self, curvature: Curvature, sums: tuple[Any, ...], gradients: Gradients
+    ) -> Callable[[Array], Array]:
+        fit = self.size**2 * self._stiffness(curvature)
+        diagonal = self.strength * (fit + _damping(fit, np.sqrt(sums[0]) / self.strength))
+        return lambda gradient: gradient / diagonal
+
+    def revisions(
+        self, gradients: Gradients, curvature: Callable[[], Curvature], grow: bool
+    ) -> Iterator[Self]:
+        pulls, active = np.sqrt(gradients.column_squares) / self.strength, self.size != 0
+        wanted = grow & ~active & (pulls > 1)
+        wanted[np.argsort(-pulls * wanted)[max(16, active.sum()) :]] = False
+        if not wanted.any() and (pulls[active] > DYING).all():
+            return
+        pulls = np.where(active | wanted, pulls, 0.0)
+        for size in _resized(self.size**2, pulls, self._stiffness(curvature())):
+            yield replace(self, size=size)
+
+
+def _damping(fit: Array, pulls: Array) -> Array:
+    """The penalty's curvature along a direction in use; the codes cancel it on a weak one."""
+    return np.clip(3 * fit + np.abs(1 - pulls**2), 1e-4, 1.0)
+
+
+def _resized(squares: Array, pulls: Array, stiffness: Array) -> Iterator[Array]:
+    """Lengths after adding and dropping, then after adding alone, ever more timidly."""
+    best = squares + (pulls - 1) / np.maximum(stiffness, 1e-100)
+    new = np.where(squares == 0, np.maximum(best, 0.0), 0.0)
+    dying = (squares > 0) & (best <= 0)
+    if dying.any():
+        yield np.sqrt(np.where(dying, 0.0, squares) + new)
+        if dying.sum() > 1:
+            faintest = np.argmin(np.where(dying, squares * stiffness, np.inf))
+            yield np.sqrt(squares * (np.arange(len(squares)) != faintest) + new)
+    if new.any():
+        for share in 0.1 ** np.arange(8):
+            yield np.sqrt(squares + share * new)
