@@ -1,0 +1,1 @@
+"""Frames, arrays and labels in; checked numbers out."""

@@ -1,0 +1,118 @@
+"""The distinct values of a column of ids or categories, fixed at fit."""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from manyfit._inputs.table import is_empty
+from manyfit._storage.records import storable
+from manyfit._typing import Array
+
+
+@storable("levels")
+@dataclass(frozen=True)
+class Levels:
+    """Distinct labels. A value matches whatever its type: 7, 7.0 and "7" are one level."""
+
+    labels: Array
+    is_sorted: bool = True  # the columns of a wide y keep their order
+
+    @classmethod
+    def find(cls, values: Array) -> tuple["Levels", Array]:
+        """The levels of a column, and each cell's position among them or -1 if it is empty."""
+        distinct, inverse = _factorize(values)
+        filled = ~is_empty(distinct)
+        labels, place = _factorize(_common_type(distinct[filled]))
+        codes = np.full(len(distinct), -1)
+        codes[filled] = place
+        return cls(labels), codes[inverse]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def lookup(self, values: Array) -> Array:
+        """Each value's position, or -1 if it is not a level."""
+        found, codes = Levels.find(values)
+        if not len(self) or not len(found):
+            return np.full(len(values), -1)
+        if self.is_sorted and found.labels.dtype.kind == self.labels.dtype.kind:
+            place = np.searchsorted(self.labels, found.labels).clip(max=len(self) - 1)
+            place[self.labels[place] != found.labels] = -1
+        else:
+            place = np.array([self._by_text.get(as_text(label), -1) for label in found.labels])
+        return np.append(place, -1)[codes]
+
+    def union(self, values: Array) -> "Levels":
+        """With any of `values` that are not levels yet."""
+        new = Levels.find(values[self.lookup(values) < 0])[0].labels
+        if not len(new):
+            return self
+        if not self.is_sorted:
+            labels = np.fromiter([*self.labels, *values[self.lookup(values) < 0]], object)
+            return Levels(_common_type(_factorize(labels)[0]), is_sorted=False)
+        if new.dtype.kind == self.labels.dtype.kind:
+            return Levels.find(np.concatenate([self.labels, new]))[0]
+        return Levels.find(np.fromiter([*self.labels, *new], object))[0]
+
+    @cached_property
+    def _by_text(self) -> dict[str, int]:
+        return {as_text(label): place for place, label in enumerate(self.labels)}
+
+
+def _plain(value: Any) -> Any:
+    """One type for each kind of value."""
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if isinstance(value, Integral):
+        return int(value)
+    if isinstance(value, Real | Decimal):
+        return int(value) if float(value).is_integer() else float(value)  # type: ignore[arg-type]
+    if isinstance(value, datetime.datetime) and value.tzinfo is not None:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(value, datetime.date | np.datetime64):
+        return np.datetime64(value).astype("datetime64[us]")
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
+
+
+def as_text(value: Any) -> str:
+    value = _plain(value)
+    if isinstance(value, np.datetime64):
+        return str(np.datetime_as_string(value, unit="auto"))
+    return str(value)
+
+
+def _common_type(values: Array) -> Array:
+    """Whole numbers as integers, and a mixture of kinds as text."""
+    kind = values.dtype.kind
+    if kind == "f" and (np.abs(values) < 2.0**63).all() and (values == np.floor(values)).all():
+        return values.astype(np.int64)
+    if kind == "i" or (kind == "u" and values.max(initial=0) < 2**63):
+        return values.astype(np.int64, copy=False)
+    if kind in "bfMU":
+        return values
+    plain = [_plain(value) for value in values]
+    kinds = set(map(type, plain))
+    fits = all(abs(value) < 2**63 for value in plain if type(value) is int)
+    if fits and (len(kinds) == 1 or kinds == {int, float}):
+        return np.array(plain)
+    return np.array([as_text(value) for value in plain], str)
+
+
+def _factorize(values: Array) -> tuple[Array, Array]:
+    """The distinct values, sorted unless they are objects, and each cell's position among them."""
+    if values.dtype.kind in "OT":
+        seen: dict[Any, int] = {}
+        inverse = np.fromiter(
+            (seen.setdefault(v, len(seen)) for v in values), np.int64, len(values)
+        )
+        return np.fromiter(seen, object, len(seen)), inverse
+    values = np.ascontiguousarray(values)
+    if len(values) > 1 and (values[1:] >= values[:-1]).all():
+        is_first = np.append(True, values[1:] != values[:-1])
+        return values[is_first], np.cumsum(is_first) - 1
+    return np.unique(values, return_inverse=True)

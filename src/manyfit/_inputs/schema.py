@@ -1,0 +1,179 @@
+"""Which column of X is what, and how the features become numbers. Fixed at fit."""
+
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from manyfit._checks import preview, suggestion
+from manyfit._inputs.levels import Levels, as_text
+from manyfit._inputs.table import Table, is_empty
+from manyfit._inputs.task_index import UnseenWarning, read_ids
+from manyfit._storage.records import storable
+from manyfit._typing import Array
+
+DENSE_LEVELS = 256  # more indicator columns than these are kept sparse
+MAX_LEVELS = 100_000
+
+
+@storable("schema")
+@dataclass(frozen=True)
+class Schema:
+    """Encoded features keep the columns' order; a categorical one has an indicator a level."""
+
+    n_columns: int
+    names: list[str] | None
+    library: str
+    task_columns: list[int]
+    categories: dict[int, Levels]
+    fill: Array | None = None  # for each numeric column, the mean that stands in for empty cells
+
+    @classmethod
+    def learn(
+        cls, table: Table, task: Any, impute: bool = False, count: Array | None = None
+    ) -> "Schema":
+        """`count` is each row's sample weight; rows that have none leave no trace."""
+        task_columns = table.locate_all(task)
+        count = np.ones(table.n_rows) if count is None else count
+        categories = {}
+        for position in range(table.n_columns):
+            if position not in task_columns and table.is_categorical(position):
+                levels = categories[position] = Levels.find(table.column(position)[count > 0])[0]
+                if len(levels) > MAX_LEVELS:
+                    raise ValueError(
+                        f"The {table.describe(position)} has {len(levels):,} different values, "
+                        f"over the limit of {MAX_LEVELS:,} for a category; drop it if it is an id."
+                    )
+        schema = cls(table.n_columns, table.names, table.library, task_columns, categories)
+        if impute:
+            return replace(schema, fill=_column_means(table.numbers(schema.numeric_columns), count))
+        return schema
+
+    @property
+    def feature_columns(self) -> list[int]:
+        return [j for j in range(self.n_columns) if j not in self.task_columns]
+
+    @property
+    def numeric_columns(self) -> list[int]:
+        return [j for j in self.feature_columns if j not in self.categories]
+
+    def name(self, position: int) -> str:
+        return f"x{position}" if self.names is None else self.names[position]
+
+    def feature_names(self) -> list[str]:
+        names = []
+        for j in self.feature_columns:
+            if j in self.categories:
+                names += [f"{self.name(j)}={as_text(label)}" for label in self.categories[j].labels]
+            else:
+                names.append(self.name(j))
+        return names
+
+    def align(self, table: Table, estimator: str) -> list[int]:
+        """Where each column of fit is in `table`: by name if both have names, else by position."""
+        if self.names is None or table.names is None:
+            if table.n_columns != self.n_columns:
+                raise ValueError(
+                    f"X has {table.n_columns} features, but {estimator} is expecting "
+                    f"{self.n_columns} features as input; give the same columns as in fit."
+                )
+            if self.names is not None:
+                warnings.warn(
+                    f"X does not have valid feature names, but {estimator} was fitted with feature "
+                    "names; its columns are taken to be in the same order as in fit.",
+                    stacklevel=5,
+                )
+            return list(range(self.n_columns))
+        places = {name: place for place, name in enumerate(table.names)}
+        absent = [name for name in self.names if name not in places]
+        if absent:
+            spare = set(table.names) - set(self.names)
+            hint = suggestion(absent[0], sorted(spare)) if spare else "add what is missing."
+            raise ValueError(f"X lacks the column(s) {preview(absent)} that fit saw; {hint}")
+        return [places[name] for name in self.names]
+
+    def ids(self, table: Table, places: list[int], rows: Any = slice(None)) -> list[Array]:
+        return read_ids(table, [places[j] for j in self.task_columns], rows)
+
+    def features(self, table: Table, places: list[int], quiet: bool = False) -> Any:
+        """The encoded features, as an array or a CSR matrix. `quiet` accepts unknown levels."""
+        numeric = self.numeric_columns
+        positions = [places[j] for j in numeric]
+        X = self._complete(table.numbers(positions), table, positions)
+        if not self.categories:
+            return X
+        parts, owners = [X], [np.array(numeric, int)]
+        for j, levels in self.categories.items():
+            codes = self._codes(levels, table, places[j], quiet)
+            rows = np.flatnonzero(codes >= 0)
+            shape = (table.n_rows, len(levels))
+            parts.append(sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape))
+            owners.append(np.full(len(levels), j))
+        order = np.argsort(np.concatenate(owners), kind="stable")
+        if sparse.issparse(X) or len(order) - len(numeric) > DENSE_LEVELS:
+            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")[:, order]
+        return np.hstack([X, *(part.toarray() for part in parts[1:])])[:, order]
+
+    def _codes(self, levels: Levels, table: Table, position: int, quiet: bool) -> Array:
+        values = table.column(position)
+        codes = levels.lookup(values)
+        unknown = np.flatnonzero(codes < 0)
+        empty = is_empty(values[unknown])
+        if empty.any() and self.fill is None:
+            raise _empty_cell(table, position, unknown[empty][0])
+        if not quiet and not empty.all():
+            new = Levels.find(values[unknown])[0].labels
+            warnings.warn(
+                f"The {table.describe(position)} has categories that were not seen in fit: "
+                f"{preview(new)}. They count as none of the known ones.",
+                UnseenWarning,
+                stacklevel=6,
+            )
+        return codes
+
+    def _complete(self, X: Any, table: Table, positions: list[int]) -> Any:
+        """Refuse infinite values, and refuse or fill empty cells."""
+        values = X.data if sparse.issparse(X) else X
+        with np.errstate(all="ignore"):
+            if np.isfinite(values.sum()):
+                return X
+        if sparse.issparse(X):
+            bad: Any = np.flatnonzero(~np.isfinite(values))
+            rows, columns = np.searchsorted(X.indptr, bad, "right") - 1, X.indices[bad]
+        else:
+            bad = rows, columns = np.nonzero(~np.isfinite(values))
+        infinite = np.flatnonzero(np.isinf(values[bad]))
+        if len(infinite):
+            row, column = rows[infinite[0]], table.describe(positions[columns[infinite[0]]])
+            raise ValueError(
+                f"X has an infinite value (inf) in {column}, row {row}; correct it or drop the row."
+            )
+        if not len(rows):
+            return X
+        if self.fill is None:
+            raise _empty_cell(table, positions[columns[0]], rows[0])
+        X = X.copy()
+        (X.data if sparse.issparse(X) else X)[bad] = self.fill[columns]
+        return X
+
+
+def _empty_cell(table: Table, position: int, row: int) -> ValueError:
+    return ValueError(
+        f"X has an empty cell (NaN) in {table.describe(position)}, row {row}; fill it in, drop "
+        "the row, or set missing='impute'."
+    )
+
+
+def _column_means(X: Any, count: Array) -> Array:
+    """Weighted means of the finite cells, or 0 for a column that has none."""
+    if sparse.issparse(X):
+        entries = X.tocoo()
+        good, weight = np.isfinite(entries.data), count[entries.row]
+        sums = np.bincount(entries.col[good], (weight * entries.data)[good], X.shape[1])
+        mass = count.sum() - np.bincount(entries.col[~good], weight[~good], X.shape[1])
+    else:
+        good = np.isfinite(X)
+        sums, mass = count @ np.where(good, X, 0.0), count @ good
+    return sums / np.where(mass > 0, mass, 1.0)
