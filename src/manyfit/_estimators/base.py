@@ -1,0 +1,143 @@
+"""What every estimator here has in common: saving, and turning scores into classes."""
+
+import os
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy.special import expit, log_expit, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from manyfit._estimators.layout import Layout
+from manyfit._inputs.table import is_empty
+from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
+from manyfit._storage.archive import write_model
+from manyfit._typing import Array
+
+UNSEEN_RULES = ("warn", "ignore", "error")
+
+
+class SavedEstimator(BaseEstimator):
+    _saved: ClassVar[tuple[str, ...]] = ()
+    """The fitted attributes that go into a model file. The first one marks a fitted estimator."""
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store the constructor's arguments, given as its `locals()`."""
+        for name, value in arguments.items():
+            if name not in ("self", "__class__"):
+                setattr(self, name, value)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return self._saved[0] in vars(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that `manyfit.load` reads.
+
+        The file holds no pickle, and it appears whole or not at all.
+        """
+        check_is_fitted(self)
+        write_model(self, path)
+
+
+class TaskEstimator(SavedEstimator):
+    """An estimator whose X has a task column and features."""
+
+    _layout: Layout
+
+    def _fitted_layout(self) -> Layout:
+        check_is_fitted(self)  # its error is an AttributeError, so hasattr works on properties
+        return self._layout
+
+    @property
+    def tasks_(self) -> Array:
+        """The tasks' labels, sorted; tuples for several task columns; a wide y's columns."""
+        return self._fitted_layout().index.labels
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of X, the task's included."""
+        return self._fitted_layout().schema.n_columns
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns of X, if it had any."""
+        names = self._fitted_layout().schema.names
+        if names is None:
+            raise AttributeError("X had no column names, so there is no feature_names_in_.")
+        return np.array(names, object)
+
+    def _scores(self, X: Any) -> Array:
+        """Raw predictions: (n_rows, n_groups), or (n_rows, n_tasks, n_groups) after a wide y."""
+        raise NotImplementedError
+
+    def _measured(self, X: Any, y: Any, sample_weight: Any) -> list[tuple[Array, Array, Array]]:
+        """Truth, prediction and weight, for y or for each column of a wide y, without its holes."""
+        predicted = self.predict(X)
+        truth = read_target(y, len(predicted), wide=True)[0].reshape(predicted.shape)
+        count = read_sample_weight(sample_weight, len(predicted))
+        columns = zip(np.atleast_2d(truth.T), np.atleast_2d(predicted.T), strict=True)
+        kept = [(true, guess, ~is_empty(true)) for true, guess in columns]
+        return [(true[rows], guess[rows], count[rows]) for true, guess, rows in kept if rows.any()]
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = getattr(self, "missing", None) == "impute"
+        return tags
+
+
+class TaskRegressor(RegressorMixin, TaskEstimator):
+    def predict(self, X: Any) -> Array:
+        """Each row's prediction by its task: (n_rows,), or (n_rows, n_tasks) after a wide y."""
+        return self._scores(X)[..., 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² over all rows; after a wide y, its mean over the columns' measured cells."""
+        parts = self._measured(X, y, sample_weight)
+        return float(
+            np.mean([r2_score(numeric_target(t), p, sample_weight=w) for t, p, w in parts])
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class TaskClassifier(ClassifierMixin, TaskEstimator):
+    @property
+    def classes_(self) -> Array:
+        """The class labels, sorted."""
+        classes = self._fitted_layout().classes
+        assert classes is not None
+        return classes
+
+    def decision_function(self, X: Any) -> Array:
+        """Scores: one a row for two classes, positive for ``classes_[1]``; else one a class.
+
+        After a wide y there is an axis of tasks after that of the rows.
+        """
+        scores = self._scores(X)
+        return scores[..., 0] if scores.shape[-1] == 1 else scores
+
+    def predict(self, X: Any) -> Array:
+        """The class with the highest score."""
+        scores = self._scores(X)
+        chosen = (scores[..., 0] > 0).astype(int) if scores.shape[-1] == 1 else scores.argmax(-1)
+        return self.classes_[chosen]
+
+    def _probabilities(self, X: Any) -> Any:
+        scores = self._scores(X)
+        if scores.shape[-1] > 1:
+            shares = softmax(log_expit(scores), axis=-1)
+            return list(shares.transpose(1, 0, 2)) if scores.ndim == 3 else shares
+        return expit(scores[..., 0] if scores.ndim == 3 else np.hstack([-scores, scores]))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy over all rows; after a wide y, its mean over the columns' measured cells."""
+        parts = self._measured(X, y, sample_weight)
+        return float(
+            np.mean([accuracy_score(t.tolist(), p.tolist(), sample_weight=w) for t, p, w in parts])
+        )

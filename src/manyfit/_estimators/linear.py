@@ -1,0 +1,247 @@
+"""Fitting and adapting, for `MultiTaskRegressor` and `MultiTaskClassifier` alike."""
+
+import copy
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.exceptions import ConvergenceWarning
+
+from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
+from manyfit._data.build import Rows, Weighting, build
+from manyfit._data.scaling import Scaling, moments
+from manyfit._data.threads import threads
+from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
+from manyfit._estimators.layout import Layout
+from manyfit._estimators.linear_model import LinearModel
+from manyfit._estimators.validation import check_cv, make_folds
+from manyfit._inputs.frames import make_frame
+from manyfit._losses import Loss, make_loss
+from manyfit._progress import progress
+from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._typing import Array
+from manyfit.sharing._base import Member, Sharing
+from manyfit.sharing._choice import choose, listed_kinds
+from manyfit.sharing._tuning import Search
+
+
+class LinearEstimator(TaskEstimator):
+    _loss_names: ClassVar[tuple[str, ...]]
+    _saved = ("_model", "_layout", "gap_", "objective_", "n_iter_", "cv_results_")
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit all tasks together, choosing whatever was left at None or "auto".
+
+        Parameters
+        ----------
+        X : data frame, array or sparse matrix of shape (n_rows, n_columns)
+            The task column and the features. Text and categorical columns are encoded.
+        y : array-like of shape (n_rows,) or, with ``task=None``, (n_rows, n_tasks)
+            The target. In a 2-D `y`, NaN marks a cell that was not measured.
+        sample_weight : array-like of shape (n_rows,), optional
+            A row of weight k counts as k rows, though validation keeps it in one fold.
+        """
+        kinds = self._check_parameters()
+        control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
+        with threads(self.n_jobs), progress(self.verbose) as report:
+            layout, observed = Layout.learn(
+                X, y, sample_weight, task=self.task, impute=self.missing == "impute",
+                classify=is_classifier(self),
+            )  # fmt: skip
+            for kind in kinds:
+                observed = observed.reindexed(kind._extend(observed.index))
+            rows = observed.rows
+            scaling = self._learn_scaling(rows)
+            weighting = Weighting.of(self.task_weight, rows.task_counts())
+            data, order = build(rows, scaling, weighting)
+            problem = Problem(
+                data, self._loss(), self.fit_shared, self.shared_alpha, self.fit_intercept,
+                self.intercept_alpha, observed.index,
+            )  # fmt: skip
+            folds = cache(partial(make_folds, self.cv, X, y, rows, data, order, control.seed))
+            choice = choose(kinds, problem, Search(folds, control, report))
+            model = LinearModel.assemble(choice.members, choice.solutions, scaling, weighting)
+        self._warn_if_short(choice.members, choice.solutions)
+        self._model, self._layout = model, replace(layout, index=observed.index)
+        gaps = [solution.gap for solution in choice.solutions if not np.isnan(solution.gap)]
+        self.gap_ = max(gaps, default=np.nan)
+        self.objective_ = choice.solutions[0].objective if len(choice.solutions) == 1 else np.nan
+        self.n_iter_ = max(solution.n_iter for solution in choice.solutions)
+        self.cv_results_ = choice.results
+        return self
+
+    def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Return a new estimator in which the tasks of X are fitted on these rows alone.
+
+        Everything shared is held fixed, so none of the training rows is needed and all other tasks
+        keep exactly their weights. A task that the model has already is replaced: to update one,
+        pass its old rows with the new.
+        """
+        layout, model = self._fitted_layout(), self._model
+        control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
+        with threads(self.n_jobs):
+            observed = layout.observe(X, y, sample_weight, type(self).__name__)
+            data, _ = build(observed.rows, model.scaling, model.weighting)
+            solutions = []
+            for member in model.members:
+                # The intercepts' ridge is alpha / T, with the T of fit.
+                alpha = (member.intercept_alpha or 0.0) / member.n_tasks * data.n_tasks
+                problem = Problem(
+                    data, self._loss(), fit_intercept=member.intercept_alpha is not None,
+                    intercept_alpha=alpha, index=observed.index,
+                )  # fmt: skip
+                solutions.append(
+                    member.sharing._adapt(problem, member, control, layout.index, model.weights)
+                )
+        self._warn_if_short(model.members, solutions)
+        index, source = layout.index.merge(observed.index)
+        adapted = copy.copy(self)
+        adapted._model = model.merged(solutions, source)
+        adapted._layout = replace(layout, index=index)
+        return adapted
+
+    def coef_table(self) -> Any:
+        """Each task's labels, intercept and weights, in the units of X.
+
+        Returns
+        -------
+        data frame
+            pandas if the model was fitted on pandas (and that is installed), else polars. With more
+            than two classes there is a row for each task and class.
+        """
+        layout, groups = self._fitted_layout(), self._model.n_groups
+        schema = layout.schema
+        names = [schema.name(j) for j in schema.task_columns] or ["task"]
+        columns = [np.repeat(labels, groups) for labels in layout.index.columns()]
+        if groups > 1:
+            names.append("class")
+            columns.append(np.tile(self.classes_, len(layout.index)))
+        names += ["intercept", *self._feature_names()]
+        columns += [self.intercept_.ravel(), *self.coef_.reshape(self.intercept_.size, -1).T]
+        return make_frame(names, columns, schema.library)
+
+    @property
+    def coef_(self) -> Array:
+        """w0 + v_t: (n_tasks, n_features), or (n_tasks, n_classes, n_features) past two classes."""
+        return self._fitted_model().coef
+
+    @property
+    def intercept_(self) -> Array:
+        """b0 + b_t: (n_tasks,), or (n_tasks, n_classes) past two classes."""
+        return self._fitted_model().intercept
+
+    @property
+    def shared_coef_(self) -> Array:
+        """w0: (n_features,), or (n_classes, n_features) past two classes."""
+        shared = self._fitted_model().user_weights.shared[:, :-1]
+        return shared if len(shared) > 1 else shared[0]
+
+    @property
+    def shared_intercept_(self) -> Any:
+        """The intercept of a task that was not seen in `fit`; one a class past two classes."""
+        model = self._fitted_model()
+        intercepts = model.scaling.restore_models(model.fallback)[:, -1]
+        return intercepts if len(intercepts) > 1 else float(intercepts[0])
+
+    @property
+    def components_(self) -> Array:
+        """The directions in which tasks differ, strongest first, or a dictionary's atoms."""
+        own = self._kind_attributes().get("components_")
+        return self._model.spectrum[1] if own is None else own
+
+    @property
+    def sharing_(self) -> Any:
+        """The kind that was fitted, with its values chosen; of a blend, the largest part."""
+        return self._fitted_model().members[0].sharing
+
+    @property
+    def blend_(self) -> list[tuple[Any, float]]:
+        """Each kind in the model and its share, largest first. Only "auto" uses more than one."""
+        return [(member.sharing, member.share) for member in self._fitted_model().members]
+
+    @property
+    def shared_alpha_(self) -> float | None:
+        """The ridge on w0 that goes with `sharing_`; None if there is no w0."""
+        return self._fitted_model().members[0].shared_alpha
+
+    @property
+    def intercept_alpha_(self) -> float | None:
+        """The ridge on the b_t that goes with `sharing_`; None if there are no intercepts."""
+        return self._fitted_model().members[0].intercept_alpha
+
+    def __getattr__(self, name: str) -> Any:
+        """Fitted attributes that only some kinds have, such as `codes_`."""
+        if name.endswith("_") and not name.startswith("_") and self.__sklearn_is_fitted__():
+            attributes = self._kind_attributes()
+            if name in attributes:
+                return attributes[name]
+        return object.__getattribute__(self, name)
+
+    def _kind_attributes(self) -> dict[str, Any]:
+        model, attributes = self._fitted_model(), {}
+        for member in reversed(model.members):
+            attributes.update(member.sharing._attributes(member, model.weights, model.scaling))
+        return attributes
+
+    def _fitted_model(self) -> LinearModel:
+        self._fitted_layout()
+        return self._model
+
+    def _feature_names(self) -> list[str]:
+        return self._layout.schema.feature_names()
+
+    def _scores(self, X: Any) -> Array:
+        layout = self._fitted_layout()
+        check_choice("unseen", self.unseen, UNSEEN_RULES)
+        return self._model.scores(*layout.queries(X, type(self).__name__, self.unseen))
+
+    def _loss(self) -> Loss:
+        return make_loss(self.loss, getattr(self, "huber_delta", 1.0))
+
+    def _check_parameters(self) -> list[Sharing]:
+        check_choice("loss", self.loss, self._loss_names)
+        check_choice("task_weight", self.task_weight, ("size", "equal"))
+        check_choice("unseen", self.unseen, UNSEEN_RULES)
+        check_choice("missing", self.missing, ("error", "impute"))
+        for name in ("fit_shared", "fit_intercept", "standardize"):
+            check_flag(name, getattr(self, name))
+        for name in ("shared_alpha", "intercept_alpha"):
+            value = getattr(self, name)
+            if not (name == "intercept_alpha" and isinstance(value, float) and value == np.inf):
+                check_number(name, value, zero=True, optional=True)
+        check_number("huber_delta", getattr(self, "huber_delta", 1.0))
+        check_number("tol", self.tol)
+        check_count("max_iter", self.max_iter)
+        check_cv(self.cv)
+        return listed_kinds(self.sharing, self.loss)
+
+    def _learn_scaling(self, rows: Rows) -> Scaling:
+        scaling = Scaling.identity(rows.X.shape[1])
+        if self.standardize:
+            scaling = Scaling.standard(
+                *moments(rows.X, rows.row_counts()), center=self.fit_intercept
+            )
+        if self.fit_intercept and not rows.n_classes:
+            # b0 is free, so this changes nothing but the rounding.
+            center = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
+            scaling = replace(scaling, y_center=float(center))
+        return scaling
+
+    def _warn_if_short(self, members: Sequence[Member], solutions: Sequence[Solution]) -> None:
+        for member, solution in zip(members, solutions, strict=True):
+            if not solution.converged:
+                reached = (
+                    "" if np.isnan(solution.gap) else f" at a duality gap of {solution.gap:.1e}"
+                )
+                remedy = "max_iter or tol" if solution.n_iter >= self.max_iter else "tol"
+                warnings.warn(
+                    f"{member.sharing._label()} stopped after {solution.n_iter} iterations"
+                    f"{reached}, short of tol={self.tol:g}. Raise {remedy}, or try "
+                    "standardize=True or a stronger penalty.",
+                    ConvergenceWarning,
+                    stacklevel=3,
+                )

@@ -1,0 +1,5 @@
+"""Splitting rows inside tasks, and comparing kinds of sharing."""
+
+from manyfit.model_selection._split import TaskKFold, split_within_tasks
+
+__all__ = ["TaskKFold", "split_within_tasks"]

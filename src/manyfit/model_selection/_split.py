@@ -1,0 +1,126 @@
+"""Splits that keep every task on both sides."""
+
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import _safe_indexing, check_consistent_length
+
+from manyfit._checks import check_count, check_flag, check_share, draw_seed
+from manyfit._inputs.table import as_table
+from manyfit._inputs.task_index import TaskIndex, read_ids
+from manyfit._storage.records import storable
+from manyfit._typing import Array
+
+
+@storable("task_k_fold")
+class TaskKFold(BaseCrossValidator):
+    """K folds, each with an equal part of every task.
+
+    Plain ``KFold`` on rows sorted by task holds out whole tasks, which measures something else.
+    Every row is tested once. A task with fewer rows than folds is missing from some test sets, and
+    a task with one row is unseen in the fold that tests it.
+
+    Parameters
+    ----------
+    task : str, int or list of them
+        The task column of X.
+    n_splits : int, default=5
+    shuffle : bool, default=True
+        If false, each task's rows are dealt out in their order.
+    random_state : int, RandomState or None, default=0
+    """
+
+    def __init__(
+        self, task: Any, n_splits: int = 5, *, shuffle: bool = True, random_state: Any = 0
+    ) -> None:
+        check_count("n_splits", n_splits, least=2)
+        check_flag("shuffle", shuffle)
+        self.task = task
+        self.n_splits = n_splits
+        self.shuffle = shuffle
+        self.random_state = random_state
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The constructor's arguments."""
+        return dict(vars(self))
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """The number of folds."""
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """Yield the positions of the training rows and the test rows of each fold."""
+        task = _task_numbers(X, self.task)
+        if len(task) < self.n_splits:
+            raise ValueError(
+                f"n_splits={self.n_splits} is more than X's {len(task)} rows; lower it."
+            )
+        rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
+        fold = np.empty(len(task), int)
+        fold[_by_task(task, rng)] = np.arange(len(task)) % self.n_splits
+        for number in range(self.n_splits):
+            yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+
+
+def split_within_tasks(
+    X: Any,
+    *others: Any,
+    task: Any,
+    test_size: float | int | None = None,
+    train_size: float | int | None = None,
+    random_state: Any = 0,
+) -> list[Any]:
+    """Split each task's rows at random, leaving every task at least one to train on.
+
+    Parameters
+    ----------
+    X, *others
+        The table with the task column, then y and anything else with the same rows.
+    task : str, int or list of them
+        The task column of X.
+    test_size, train_size : float or int, optional
+        A share of each task's rows, or a number of rows a task. Give one; the default is a
+        `test_size` of 0.25.
+    random_state : int, RandomState or None, default=0
+
+    Returns
+    -------
+    list
+        ``X_train, X_test, y_train, y_test`` and so on, as from ``train_test_split``.
+    """
+    if test_size is not None and train_size is not None:
+        raise ValueError("Give test_size or train_size, not both; the other side gets the rest.")
+    check_consistent_length(X, *others)
+    numbers = _task_numbers(X, task)
+    sizes = np.bincount(numbers)
+    if train_size is not None:
+        n_train = _rows("train_size", train_size, sizes)
+    else:
+        n_train = sizes - _rows("test_size", 0.25 if test_size is None else test_size, sizes)
+    order = _by_task(numbers, np.random.default_rng(draw_seed(random_state)))
+    place = np.arange(len(order)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    is_train = place < np.repeat(np.maximum(n_train, 1), sizes)
+    sides = np.sort(order[is_train]), np.sort(order[~is_train])
+    return [_safe_indexing(array, rows) for array in (X, *others) for rows in sides]
+
+
+def _rows(name: str, size: Any, sizes: Array) -> Array:
+    if isinstance(size, Integral):
+        check_count(name, size)
+        return np.full(len(sizes), size)
+    check_share(name, size)
+    return np.floor(size * sizes + 0.5).astype(int)
+
+
+def _task_numbers(X: Any, task: Any) -> Array:
+    table = as_table(X)
+    ids = read_ids(table, table.locate_all(task))
+    return TaskIndex.find(ids)[1] if ids else np.zeros(table.n_rows, int)
+
+
+def _by_task(task: Array, rng: np.random.Generator | None) -> Array:
+    order = np.arange(len(task)) if rng is None else rng.permutation(len(task))
+    return order[np.argsort(task[order], kind="stable")]

@@ -1,0 +1,39 @@
+"""What the tasks share. Give one of these to an estimator as ``sharing``.
+
+Task t predicts ``<w0 + v_t, x> + b0 + b_t``. Each kind is a statement about V, the matrix with the
+rows v_t, and T is the number of tasks. A strength left at None is chosen from the data.
+"""
+
+from typing import TYPE_CHECKING
+
+from manyfit._lazy import lazy_names
+
+if TYPE_CHECKING:
+    from manyfit.sharing._independent import Independent
+    from manyfit.sharing._joint_sparse import JointSparse
+    from manyfit.sharing._mean import Mean
+    from manyfit.sharing._pooled import Pooled
+    from manyfit.sharing._trace_norm import TraceNorm
+
+__all__ = [
+    "Independent",
+    "JointSparse",
+    "Mean",
+    "Pooled",
+    "TraceNorm",
+]
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "Independent": "_independent",
+        "JointSparse": "_joint_sparse",
+        "Mean": "_mean",
+        "Pooled": "_pooled",
+        "TraceNorm": "_trace_norm",
+    },
+)
+
+
+def __dir__() -> list[str]:
+    return __all__

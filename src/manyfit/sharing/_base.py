@@ -1,0 +1,102 @@
+"""What an estimator asks of a kind of sharing."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator
+
+from manyfit._checks import check_number
+from manyfit._data.scaling import Scaling
+from manyfit._data.weights import Weights
+from manyfit._inputs.task_index import TaskIndex
+from manyfit._solvers.convex import solve_in_prior
+from manyfit._solvers.problem import Control, Prior, Problem, Solution
+from manyfit._storage.records import storable
+from manyfit._typing import Array
+from manyfit.sharing._tuning import Axis, Candidate, Search, shared_axes, tune
+
+
+@storable("member")
+@dataclass(frozen=True)
+class Member:
+    """One fitted kind and its share of the model: all that new tasks need, in solvers' units."""
+
+    share: float
+    sharing: Any  # with every value chosen
+    shared: Array
+    prior: Prior | None
+    shared_alpha: float | None
+    intercept_alpha: float | None
+    n_tasks: int  # the T of the objective
+    details: dict[str, Any]
+
+
+class Sharing(BaseEstimator):
+    """A statement of what the tasks share. A kind overrides `_solve`, and the rest as it needs."""
+
+    @property
+    def _losses(self) -> tuple[str, ...] | None:
+        """The names of the losses that this kind takes; None for all."""
+        return None
+
+    def _check(self) -> None:
+        """Refuse invalid parameters."""
+
+    def _label(self) -> str:
+        """A short name for tables of results."""
+        return type(self).__name__
+
+    def _settings(self) -> dict[str, Any]:
+        """The parameters that are plain values, for tables of results."""
+        params = self.get_params(deep=False).items()
+        return {name: value for name, value in params if np.isscalar(value) or name == "ranks"}
+
+    def _extend(self, index: TaskIndex) -> TaskIndex:
+        """Add tasks that have no rows but can be predicted all the same."""
+        return index
+
+    def _configure(self, problem: Problem) -> Problem:
+        """Fix the parts of the objective that this kind overrules."""
+        return problem
+
+    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+        """The values to try for each parameter left at None. The problem has starting strengths."""
+        return []
+
+    def _shared_axes(self, problem: Problem) -> list[Axis]:
+        """The same for `shared_alpha` and `intercept_alpha`."""
+        return shared_axes(problem)
+
+    def _tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
+        """Choose what is left at None; `validate` asks for a held-out loss even if nothing is."""
+        return tune(self, self._configure(problem), search, validate)
+
+    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+        """Fit with every parameter set. `start` solved a nearby problem on the same tasks."""
+        raise NotImplementedError
+
+    def _adapt(
+        self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
+    ) -> Solution:
+        """Fit the problem's tasks with everything shared held fixed.
+
+        `index` and `fitted` are the model's present tasks and their weights.
+        """
+        assert member.prior is not None
+        return solve_in_prior(problem, member.prior, member.shared, control)
+
+    def _attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
+        """Fitted attributes that this kind gives the estimator, in the user's units."""
+        return {}
+
+
+def check_alpha_or_radius(kind: Any) -> None:
+    name = type(kind).__name__
+    check_number(f"{name}'s alpha", kind.alpha, optional=True)
+    check_number(f"{name}'s radius", kind.radius, optional=True)
+    if kind.alpha is not None and kind.radius is not None:
+        raise ValueError(
+            f"{name} got both alpha={kind.alpha} and radius={kind.radius}; give alpha for a "
+            "penalty or radius for a constraint, not both."
+        )

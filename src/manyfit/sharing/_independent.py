@@ -1,0 +1,53 @@
+"""A separate model for each task."""
+
+from dataclasses import replace
+
+from manyfit._data.weights import Weights
+from manyfit._inputs.task_index import TaskIndex
+from manyfit._penalties.ridge import TaskBalls
+from manyfit._solvers.convex import solve_ridge
+from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._solvers.splitting import split
+from manyfit._storage.records import storable
+from manyfit.sharing._base import Member, Sharing, check_alpha_or_radius
+from manyfit.sharing._tuning import Axis, task_ridge_axis
+
+
+@storable("independent")
+class Independent(Sharing):
+    """Share nothing: there is no w0, and each task has a free intercept. A baseline.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The penalty is ``alpha / (2 T) * sum_t |v_t|^2``. One value serves all tasks; it is tuned
+        if neither this nor `radius` is given.
+    radius : float, optional
+        Instead of the penalty, require ``|v_t| <= radius`` of every task.
+    """
+
+    def __init__(self, alpha: float | None = None, radius: float | None = None) -> None:
+        self.alpha = alpha
+        self.radius = radius
+
+    def _check(self) -> None:
+        check_alpha_or_radius(self)
+
+    def _configure(self, problem: Problem) -> Problem:
+        return replace(problem, fit_shared=False, intercept_alpha=0.0)
+
+    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+        return [task_ridge_axis("alpha", problem)] if self.alpha is self.radius is None else []
+
+    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+        if self.radius is not None:
+            return split(problem, TaskBalls(self.radius), control, start)
+        assert self.alpha is not None
+        return solve_ridge(problem, self.alpha / problem.data.n_tasks, control, start)
+
+    def _adapt(
+        self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
+    ) -> Solution:
+        if self.radius is None:
+            return super()._adapt(problem, member, control, index, fitted)
+        return self._solve(problem, control, None)

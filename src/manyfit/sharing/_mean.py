@@ -1,0 +1,42 @@
+"""Tasks close to their mean."""
+
+from manyfit._checks import check_number
+from manyfit._solvers.convex import solve_ridge
+from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._storage.records import storable
+from manyfit.sharing._base import Sharing
+from manyfit.sharing._tuning import Axis, task_ridge_axis
+
+
+@storable("mean")
+class Mean(Sharing):
+    """Pull every task towards the mean task: ``alpha / (2 T) * sum_t |v_t - mean v|^2``.
+
+    The mean itself costs nothing, so ``shared_alpha`` has no effect on predictions. For a mean that
+    is shrunk too, use ``RandomEffects("spherical")``.
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The strength; tuned if None.
+
+    References
+    ----------
+    Evgeniou and Pontil, "Regularized multi-task learning" (2004).
+    """
+
+    def __init__(self, alpha: float | None = None) -> None:
+        self.alpha = alpha
+
+    def _check(self) -> None:
+        check_number("Mean's alpha", self.alpha, optional=True)
+
+    def _configure(self, problem: Problem) -> Problem:
+        return problem.with_free_mean()
+
+    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+        return [task_ridge_axis("alpha", problem)] if self.alpha is None else []
+
+    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+        assert self.alpha is not None
+        return solve_ridge(problem, self.alpha / problem.data.n_tasks, control, start)

@@ -1,0 +1,25 @@
+"""One model for all tasks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from manyfit._solvers.convex import solve_ridge
+from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._storage.records import storable
+from manyfit.sharing._base import Sharing
+
+
+@storable("pooled")
+class Pooled(Sharing):
+    """Share everything: V = 0 and every b_t = 0. A baseline.
+
+    The model is w0 and b0 alone, so there is a w0 whatever ``fit_shared`` says, and its ridge is
+    the estimator's ``shared_alpha``.
+    """
+
+    def _configure(self, problem: Problem) -> Problem:
+        return replace(problem, fit_shared=True, intercept_alpha=np.inf)
+
+    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+        return solve_ridge(problem, np.inf, control, start)

@@ -1,0 +1,84 @@
+"""Tasks that lie near a common subspace."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from manyfit._checks import check_flag
+from manyfit._data.linalg import thin_svd
+from manyfit._penalties.trace import TraceBall, TracePenalty
+from manyfit._solvers.convex import pooled_gradients
+from manyfit._solvers.elimination import eliminate
+from manyfit._solvers.problem import Control, Prior, Problem, Solution, split_weights
+from manyfit._solvers.shapes import Subspace
+from manyfit._solvers.splitting import split
+from manyfit._storage.records import storable
+from manyfit.sharing._base import Sharing, check_alpha_or_radius
+from manyfit.sharing._tuning import Axis, norm_axis
+
+
+@storable("trace_norm")
+class TraceNorm(Sharing):
+    """Make the tasks differ along few directions, by the sum of the singular values of SV.
+
+    S is the identity under ``task_weight="size"``, and ``diag(sqrt(mean n / n_t))`` under "equal".
+
+    Parameters
+    ----------
+    alpha : float, optional
+        The penalty is ``alpha / sqrt(T) * |SV|_tr``. Tuned if neither this nor `radius` is given.
+    radius : float, optional
+        Instead of the penalty, require ``|SV|_tr <= radius * sqrt(T)``; the paper's B.
+    refit : bool, default=False
+        Keep only the subspace, and learn the variances inside it by marginal likelihood. This
+        undoes the trace norm's shrinkage of strong directions. For the squared and logistic losses.
+
+    References
+    ----------
+    Maurer and Pontil, "Excess risk bounds for multitask learning with trace norm
+    regularization" (2013).
+    """
+
+    def __init__(
+        self, alpha: float | None = None, radius: float | None = None, refit: bool = False
+    ) -> None:
+        self.alpha = alpha
+        self.radius = radius
+        self.refit = refit
+
+    def _check(self) -> None:
+        check_alpha_or_radius(self)
+        check_flag("TraceNorm's refit", self.refit)
+
+    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+        if self.alpha is not None or self.radius is not None:
+            return []
+        norm = pooled_gradients(problem, control, scaled=True).operator_norm
+        return [norm_axis("alpha", np.sqrt(problem.data.n_tasks) * norm)]
+
+    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+        root = np.sqrt(problem.data.n_tasks)
+        if self.radius is not None:
+            solution = split(problem, TraceBall(self.radius * root), control, start)
+            assert solution.gradients is not None
+            return _as_factors(solution, solution.gradients.operator_norm)
+        strength = self.alpha / root
+        if problem.loss.has_newton_solve:
+            shape = Subspace.empty(strength, problem.data.n_features)
+            return eliminate(problem, shape, control, start)
+        return _as_factors(split(problem, TracePenalty(strength), control, start), strength)
+
+
+def _as_factors(solution: Solution, strength: float) -> Solution:
+    """Write V as codes times the basis in which the penalty, or the multiplier, acts as a ridge."""
+    problem, weights = solution.problem, solution.weights
+    scale = problem.data.joined("task_scale")[:, None]
+    left, values, right = thin_svd(weights.codes * scale)
+    kept = values > 1e-12 * values.max(initial=0.0)
+    # A constraint that does not bind has no multiplier; a faint ridge keeps new tasks well posed.
+    faint = 1e-9 * problem.loss_curvature * problem.data.mean_squares.sum() / problem.data.n_tasks
+    lengths = np.sqrt(values[kept] / np.maximum(strength, faint * values[kept]))
+    basis = lengths[:, None] * right[kept]
+    factors = replace(weights, codes=left[:, kept] * (values[kept] / lengths) / scale, basis=basis)
+    prior = Prior(basis, uses_task_scale=True)
+    return replace(solution, parts=split_weights(problem.data, factors), prior=prior)
