@@ -5,37 +5,61 @@ from typing import TYPE_CHECKING
 from manyfit._lazy import lazy_names
 
 if TYPE_CHECKING:
-    from manyfit import datasets, metrics, model_selection, sharing
+    from manyfit import bounds, datasets, metrics, model_selection, plot, sharing
+    from manyfit._estimators.complete import complete
+    from manyfit._estimators.matrix_completion import MatrixCompletion
     from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
+    from manyfit._estimators.network import SharedNetworkClassifier, SharedNetworkRegressor
+    from manyfit._estimators.subcategories import LatentSubcategoryClassifier
+    from manyfit._estimators.tensor_completion import TensorCompletion
     from manyfit._inputs.task_index import UnseenWarning
+    from manyfit._kernels.kernel import Kernel
     from manyfit._loading import load
     from manyfit._storage.archive import ModelFileError
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Kernel",
+    "LatentSubcategoryClassifier",
+    "MatrixCompletion",
     "ModelFileError",
     "MultiTaskClassifier",
     "MultiTaskRegressor",
+    "SharedNetworkClassifier",
+    "SharedNetworkRegressor",
+    "TensorCompletion",
     "UnseenWarning",
+    "bounds",
+    "complete",
     "datasets",
     "load",
     "metrics",
     "model_selection",
+    "plot",
     "sharing",
 ]
 
 __getattr__ = lazy_names(
     __name__,
     {
+        "Kernel": "_kernels.kernel",
+        "LatentSubcategoryClassifier": "_estimators.subcategories",
+        "MatrixCompletion": "_estimators.matrix_completion",
         "ModelFileError": "_storage.archive",
         "MultiTaskClassifier": "_estimators.multitask",
         "MultiTaskRegressor": "_estimators.multitask",
+        "SharedNetworkClassifier": "_estimators.network",
+        "SharedNetworkRegressor": "_estimators.network",
+        "TensorCompletion": "_estimators.tensor_completion",
         "UnseenWarning": "_inputs.task_index",
+        "bounds": "bounds",
+        "complete": "_estimators.complete",
         "datasets": "datasets",
         "load": "_loading",
         "metrics": "metrics",
         "model_selection": "model_selection",
+        "plot": "plot",
         "sharing": "sharing",
     },
 )

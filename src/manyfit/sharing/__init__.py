@@ -9,27 +9,39 @@ from typing import TYPE_CHECKING
 from manyfit._lazy import lazy_names
 
 if TYPE_CHECKING:
+    from manyfit.sharing._dictionary import Dictionary
+    from manyfit.sharing._graph import Graph
     from manyfit.sharing._independent import Independent
     from manyfit.sharing._joint_sparse import JointSparse
     from manyfit.sharing._mean import Mean
+    from manyfit.sharing._multilinear import Multilinear
     from manyfit.sharing._pooled import Pooled
+    from manyfit.sharing._random_effects import RandomEffects
     from manyfit.sharing._trace_norm import TraceNorm
 
 __all__ = [
+    "Dictionary",
+    "Graph",
     "Independent",
     "JointSparse",
     "Mean",
+    "Multilinear",
     "Pooled",
+    "RandomEffects",
     "TraceNorm",
 ]
 
 __getattr__ = lazy_names(
     __name__,
     {
+        "Dictionary": "_dictionary",
+        "Graph": "_graph",
         "Independent": "_independent",
         "JointSparse": "_joint_sparse",
         "Mean": "_mean",
+        "Multilinear": "_multilinear",
         "Pooled": "_pooled",
+        "RandomEffects": "_random_effects",
         "TraceNorm": "_trace_norm",
     },
 )
