@@ -71,6 +71,10 @@ class Design(ABC):
     def stack(self, parts: Sequence[Any]) -> "Design":
         """Designs like this one, one below the other, as a single task."""
 
+    @abstractmethod
+    def take(self, rows: Any, starts: Array) -> "Design":
+        """Some of the rows, divided among tasks anew."""
+
     def dense(self) -> Array:
         return self.columns(np.arange(self.width))
 
@@ -139,6 +143,9 @@ class DenseDesign(Design):
     def stack(self, parts: Sequence[Self]) -> Design:
         matrix = np.vstack([part.matrix for part in parts])
         return DenseDesign(matrix, np.array([0, len(matrix)]))
+
+    def take(self, rows: Any, starts: Array) -> Design:
+        return DenseDesign(self.matrix[rows], starts)
 
 
 class SparseDesign(Design):
@@ -212,3 +219,6 @@ class SparseDesign(Design):
     def stack(self, parts: Sequence[Self]) -> Design:
         matrix = sparse.vstack([part.matrix for part in parts], format="csr")
         return SparseDesign(matrix, np.array([0, matrix.shape[0]]), self.center)
+
+    def take(self, rows: Any, starts: Array) -> Design:
+        return SparseDesign(self.matrix[rows], starts, self.center)

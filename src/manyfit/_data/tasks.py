@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from manyfit._data.design import DenseDesign, Design
+from manyfit._data.kernels import per_row
 from manyfit._data.linalg import by_size
 from manyfit._data.threads import parallel_map
 from manyfit._typing import Array
@@ -79,6 +80,28 @@ class TaskData:
         """The same tasks in new blocks."""
         return replace(self, blocks=list(self.map(function, *args)))
 
+    def sample(self, max_tasks: int, seed: int) -> "TaskData":
+        """At most `max_tasks` tasks of each group, the same in each, with the weights' sum kept.
+
+        An `alpha` means the same on the sample as on all tasks.
+        """
+        n_each = self.n_tasks // self.n_groups
+        if n_each <= max_tasks:
+            return self
+        chosen = np.zeros(n_each, bool)
+        chosen[np.random.default_rng(seed).choice(n_each, max_tasks, replace=False)] = True
+        parts = self.gather(self.map(_take_tasks, self.split_tasks(np.tile(chosen, self.n_groups))))
+        factor = self.total(_mass) / (sum(map(_mass, parts)) or 1.0)
+        per_group, run = len(parts) // self.n_groups, n_each // max_tasks
+        blocks = [
+            _join_blocks(parts[first : min(first + run, end)], factor)
+            for end in range(per_group, len(parts) + 1, per_group)
+            for first in range(end - per_group, end, run)
+        ]
+        blocks = [block for block in blocks if block.design.n_tasks]
+        n_rows = sum(block.design.n_rows for block in blocks)
+        return TaskData(blocks, max_tasks * self.n_groups, self.n_features, n_rows, self.n_groups)
+
     def split_rows(self, values: Array) -> PerBlock:
         """Cut an array with an entry for each row into the blocks' parts."""
         return PerBlock(np.split(values, self._ends[0]))
@@ -121,6 +144,31 @@ def in_group(block: Block, n_groups: int, value: Any) -> Array:
 
 def _count(block: Block) -> float:
     return float(block.count.sum())
+
+
+def _mass(block: Block) -> float:
+    return float(block.weight.sum())
+
+
+def _take_tasks(block: Block, chosen: Array) -> Block:
+    rows = np.flatnonzero(per_row(chosen, block.starts))
+    starts = np.append(0, np.cumsum(np.diff(block.starts)[chosen]))
+    return Block(
+        block.design.take(rows, starts), block.y[rows], block.weight[rows], block.count[rows],
+        block.task_scale[chosen], block.group, None if block.offset is None else block.offset[rows],
+    )  # fmt: skip
+
+
+def _join_blocks(parts: list[Block], weight_factor: float) -> Block:
+    def joined(field: str) -> Array:
+        return np.concatenate([getattr(part, field) for part in parts])
+
+    starts = np.append(0, np.cumsum(np.concatenate([np.diff(part.starts) for part in parts])))
+    design = parts[0].design.stack([part.design for part in parts]).take(slice(None), starts)
+    return Block(
+        design, joined("y"), joined("weight") * weight_factor, joined("count"),
+        joined("task_scale"), parts[0].group, None if parts[0].offset is None else joined("offset"),
+    )  # fmt: skip
 
 
 def _squares(block: Block) -> Array:
