@@ -1,0 +1,132 @@
+"""What the completion estimators share: X holds one id column for each mode, and nothing else."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from manyfit._checks import check_choice
+from manyfit._completion.entries import Entries
+from manyfit._estimators.base import UNSEEN_RULES, SavedEstimator
+from manyfit._inputs.levels import Levels
+from manyfit._inputs.schema import Schema
+from manyfit._inputs.table import Table, as_table
+from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
+from manyfit._inputs.task_index import report_unseen
+from manyfit._storage.records import storable
+from manyfit._typing import Array
+
+
+@storable("grid")
+@dataclass(frozen=True)
+class Grid:
+    """The ids along each mode."""
+
+    schema: Schema
+    levels: list[Levels]
+
+    @classmethod
+    def learn(
+        cls, X: Any, y: Any, sample_weight: Any, n_modes: int | None = None
+    ) -> tuple["Grid", Entries]:
+        """X has `n_modes` columns or, without it, two or more. Rows of no weight are left out."""
+        table = as_table(X)
+        _check_modes(table, n_modes)
+        places = list(range(table.n_columns))
+        schema = Schema.learn(table, places)
+        ids, target, count = _observations(schema, table, places, y, sample_weight)
+        levels, codes = zip(*map(Levels.find, ids), strict=True)
+        grid = cls(schema, list(levels))
+        # Weights count as observations, so ones that sum to 1, say, must not mean "hardly any".
+        count = count / min(count.mean(), 1.0)
+        return grid, Entries(np.array(codes).T, target, count, grid.shape)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(map(len, self.levels))
+
+    def observe(
+        self, X: Any, y: Any, sample_weight: Any, estimator: str
+    ) -> tuple[list[Array], Array, Array]:
+        """The id columns, values and weights of observations that come after fit."""
+        table = as_table(X)
+        places = self.schema.align(table, estimator)
+        return _observations(self.schema, table, places, y, sample_weight)
+
+    def cells(self, X: Any, estimator: str, unseen: str) -> Array:
+        """Each row's positions, (n_rows, n_modes), with -1 for an id that fit did not see."""
+        table = as_table(X)
+        ids = self.schema.ids(table, self.schema.align(table, estimator))
+        codes = [level.lookup(column) for level, column in zip(self.levels, ids, strict=True)]
+        for mode, (column, code) in enumerate(zip(ids, codes, strict=True)):
+            outcome = f"For this {self.schema.name(mode)!r} they get only the mean and the offsets."
+            report_unseen(unseen, [column], code < 0, outcome)
+        return np.array(codes).T
+
+
+def _check_modes(table: Table, n_modes: int | None) -> None:
+    if table.n_columns < 2 or n_modes not in (None, table.n_columns):
+        wanted = "two or more" if n_modes is None else f"exactly {n_modes}"
+        other = " Use TensorCompletion for more modes." if table.n_columns > 2 else ""
+        raise ValueError(
+            f"X has {table.n_columns} feature(s), but it needs {wanted} columns: one of ids for "
+            "each mode, such as user and item, with the observed values in y."
+            f"{other} To fill the holes of an array, call manyfit.complete."
+        )
+
+
+def _observations(
+    schema: Schema, table: Table, places: list[int], y: Any, sample_weight: Any
+) -> tuple[list[Array], Array, Array]:
+    count = read_sample_weight(sample_weight, table.n_rows)
+    target = numeric_target(read_target(y, table.n_rows, wide=False)[0])
+    kept: Any = slice(None) if count.all() else count > 0
+    return schema.ids(table, places, kept), target[kept], count[kept]
+
+
+class CellEstimator(RegressorMixin, SavedEstimator):
+    """A subclass's `fit` sets `_grid`, from `Grid.learn`, and lists it in `_saved`."""
+
+    _grid: Grid
+    unseen: str
+
+    def _fitted_grid(self) -> Grid:
+        check_is_fitted(self)  # its error is an AttributeError, so hasattr works on properties
+        return self._grid
+
+    def _predict_cells(self, cells: Array) -> Array:
+        """The values at (n_rows, n_modes) positions, of which -1 is an unseen id."""
+        raise NotImplementedError
+
+    def predict(self, X: Any) -> Array:
+        """The value of the cell that each row of X names, (n_rows,)."""
+        grid = self._fitted_grid()
+        check_choice("unseen", self.unseen, UNSEEN_RULES)
+        return self._predict_cells(grid.cells(X, type(self).__name__, self.unseen))
+
+    @property
+    def ids_(self) -> list[Array]:
+        """The sorted ids along each mode."""
+        return [level.labels for level in self._fitted_grid().levels]
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of X, which is the number of modes."""
+        return self._fitted_grid().schema.n_columns
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns of X, if it had any."""
+        names = self._fitted_grid().schema.names
+        if names is None:
+            raise AttributeError("X had no column names, so there is no feature_names_in_.")
+        return np.array(names, object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = True
+        tags.input_tags.string = True
+        return tags
