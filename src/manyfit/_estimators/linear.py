@@ -1,6 +1,7 @@
 """Fitting and adapting, for `MultiTaskRegressor` and `MultiTaskClassifier` alike."""
 
 import copy
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +21,8 @@ from manyfit._estimators.layout import Layout
 from manyfit._estimators.linear_model import LinearModel
 from manyfit._estimators.validation import check_cv, make_folds
 from manyfit._inputs.frames import make_frame
+from manyfit._kernels.feature_map import KernelMap, check_saveable, learn_map
+from manyfit._kernels.kernel import Kernel
 from manyfit._losses import Loss, make_loss
 from manyfit._progress import progress
 from manyfit._solvers.problem import Control, Problem, Solution
@@ -31,7 +34,8 @@ from manyfit.sharing._tuning import Search
 
 class LinearEstimator(TaskEstimator):
     _loss_names: ClassVar[tuple[str, ...]]
-    _saved = ("_model", "_layout", "gap_", "objective_", "n_iter_", "cv_results_")
+    _kernel_map: KernelMap | None
+    _saved = ("_model", "_layout", "_kernel_map", "gap_", "objective_", "n_iter_", "cv_results_")
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit all tasks together, choosing whatever was left at None or "auto".
@@ -54,8 +58,8 @@ class LinearEstimator(TaskEstimator):
             )  # fmt: skip
             for kind in kinds:
                 observed = observed.reindexed(kind._extend(observed.index))
-            rows = observed.rows
-            scaling = self._learn_scaling(rows)
+            kernel_map, rows = self._learn_kernel(observed.rows, control.seed)
+            scaling = self._learn_scaling(rows, kernel_map)
             weighting = Weighting.of(self.task_weight, rows.task_counts())
             data, order = build(rows, scaling, weighting)
             problem = Problem(
@@ -67,6 +71,7 @@ class LinearEstimator(TaskEstimator):
             model = LinearModel.assemble(choice.members, choice.solutions, scaling, weighting)
         self._warn_if_short(choice.members, choice.solutions)
         self._model, self._layout = model, replace(layout, index=observed.index)
+        self._kernel_map = kernel_map
         gaps = [solution.gap for solution in choice.solutions if not np.isnan(solution.gap)]
         self.gap_ = max(gaps, default=np.nan)
         self.objective_ = choice.solutions[0].objective if len(choice.solutions) == 1 else np.nan
@@ -85,7 +90,8 @@ class LinearEstimator(TaskEstimator):
         control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
         with threads(self.n_jobs):
             observed = layout.observe(X, y, sample_weight, type(self).__name__)
-            data, _ = build(observed.rows, model.scaling, model.weighting)
+            rows = replace(observed.rows, X=self._features(observed.rows.X))
+            data, _ = build(rows, model.scaling, model.weighting)
             solutions = []
             for member in model.members:
                 # The intercepts' ridge is alpha / T, with the T of fit.
@@ -103,6 +109,16 @@ class LinearEstimator(TaskEstimator):
         adapted._model = model.merged(solutions, source)
         adapted._layout = replace(layout, index=index)
         return adapted
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model to a file that `manyfit.load` reads.
+
+        The file holds no pickle, and it appears whole or not at all. With a kernel it holds the
+        features of some training rows; a callable kernel cannot be saved.
+        """
+        self._fitted_layout()
+        check_saveable(self._kernel_map)
+        super().save(path)
 
     def coef_table(self) -> Any:
         """Each task's labels, intercept and weights, in the units of X.
@@ -159,6 +175,12 @@ class LinearEstimator(TaskEstimator):
         return self._fitted_model().members[0].sharing
 
     @property
+    def kernel_(self) -> Kernel | None:
+        """The kernel that was fitted, with its gamma chosen; None without one."""
+        self._fitted_layout()
+        return None if self._kernel_map is None else self._kernel_map.kernel
+
+    @property
     def blend_(self) -> list[tuple[Any, float]]:
         """Each kind in the model and its share, largest first. Only "auto" uses more than one."""
         return [(member.sharing, member.share) for member in self._fitted_model().members]
@@ -192,12 +214,18 @@ class LinearEstimator(TaskEstimator):
         return self._model
 
     def _feature_names(self) -> list[str]:
-        return self._layout.schema.feature_names()
+        names = self._layout.schema.feature_names()
+        return names if self._kernel_map is None else self._kernel_map.feature_names(names)
+
+    def _features(self, encoded: Any) -> Any:
+        """What the weights multiply: the encoded features, through the kernel's map if any."""
+        return encoded if self._kernel_map is None else self._kernel_map.transform(encoded)
 
     def _scores(self, X: Any) -> Array:
         layout = self._fitted_layout()
         check_choice("unseen", self.unseen, UNSEEN_RULES)
-        return self._model.scores(*layout.queries(X, type(self).__name__, self.unseen))
+        encoded, task = layout.queries(X, type(self).__name__, self.unseen)
+        return self._model.scores(self._features(encoded), task)
 
     def _loss(self) -> Loss:
         return make_loss(self.loss, getattr(self, "huber_delta", 1.0))
@@ -219,12 +247,24 @@ class LinearEstimator(TaskEstimator):
         check_cv(self.cv)
         return listed_kinds(self.sharing, self.loss)
 
-    def _learn_scaling(self, rows: Rows) -> Scaling:
+    def _learn_kernel(self, rows: Rows, seed: int) -> tuple[KernelMap | None, Rows]:
+        """The kernel's map, and the rows with its features."""
+        if self.kernel is None:
+            return None, rows
+        kernel_map = learn_map(
+            self.kernel, rows.X, rows.row_counts(), standardize=self.standardize,
+            center=self.fit_intercept, seed=seed,
+        )  # fmt: skip
+        return kernel_map, replace(rows, X=kernel_map.transform(rows.X))
+
+    def _learn_scaling(self, rows: Rows, kernel_map: KernelMap | None) -> Scaling:
         scaling = Scaling.identity(rows.X.shape[1])
         if self.standardize:
             scaling = Scaling.standard(
                 *moments(rows.X, rows.row_counts()), center=self.fit_intercept
             )
+            if kernel_map is not None:
+                scaling = kernel_map.scaling(scaling)
         if self.fit_intercept and not rows.n_classes:
             # b0 is free, so this changes nothing but the rounding.
             center = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)

@@ -46,6 +46,10 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
     standardize : bool, default=True
         Penalise the weights of features that are divided by their standard deviation and, if there
         are intercepts, centred. Results are in the units of X either way. y is never scaled.
+    kernel : str, callable or `manyfit.Kernel`, optional
+        "rbf", "laplacian", "poly", "tanimoto" or "linear". The x above is then the kernel's
+        features: exact up to 1,000 distinct rows, Nyström's approximation beyond. `coef_` and
+        `components_` refer to those features, and `standardize` to the kernel's inputs.
     unseen : {"warn", "ignore", "error"}, default="warn"
         What to do about a task that `fit` did not see. It is predicted by the shared model, or by
         the mean task where there is none.
@@ -60,7 +64,7 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
     n_jobs : int, optional
         Threads. None uses as many as BLAS may. The result does not depend on it.
     random_state : int, RandomState or None, default=0
-        Seeds the folds and any random start.
+        Seeds the folds, a kernel's landmarks and any random start.
     verbose : bool, default=False
         Show a progress bar on standard error.
 
@@ -101,6 +105,7 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         fit_intercept: bool = True,
         intercept_alpha: float | None = None,
         standardize: bool = True,
+        kernel: Any = None,
         unseen: str = "warn",
         missing: str = "error",
         tol: float = 1e-4,
@@ -150,6 +155,7 @@ class MultiTaskClassifier(TaskClassifier, LinearEstimator):
         fit_intercept: bool = True,
         intercept_alpha: float | None = None,
         standardize: bool = True,
+        kernel: Any = None,
         unseen: str = "warn",
         missing: str = "error",
         tol: float = 1e-4,

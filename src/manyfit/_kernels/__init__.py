@@ -1,0 +1,1 @@
+"""Kernels, as maps from encoded features to those that the linear methods see."""

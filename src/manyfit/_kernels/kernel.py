@@ -1,0 +1,86 @@
+"""The description of a kernel."""
+
+from typing import Any
+
+from sklearn.base import BaseEstimator, clone
+
+from manyfit._checks import check_choice, check_count, check_number
+from manyfit._kernels.formulas import FORMULAS, Formula, user_formula
+from manyfit._storage.records import storable
+
+
+@storable("kernel")
+class Kernel(BaseEstimator):
+    """A kernel and its settings, for the `kernel` parameter of the multitask estimators.
+
+    The Gram matrix of some training rows, the landmarks, is factored as ``U diag(e) U'``. Null
+    directions are dropped, a row x becomes ``diag(e)^(-1/2) U' k(landmarks, x)``, and the linear
+    method runs on those features. This is exact if every distinct row is a landmark, and Nyström's
+    approximation otherwise. The landmarks stay in the model and in its file.
+
+    Parameters
+    ----------
+    name : {"rbf", "laplacian", "poly", "tanimoto", "linear"} or callable, default="rbf"
+        ``exp(-gamma |x - z|^2)``; ``exp(-gamma |x - z|_1)``; ``(gamma <x, z> + coef0)^degree``;
+        ``<x, z> / (|x|^2 + |z|^2 - <x, z>)``; or ``<x, z>``. A callable takes arrays of shapes
+        (n, n_features) and (m, n_features) and returns the (n, m) values of a positive
+        semidefinite kernel; such a model cannot be saved. With ``standardize=True`` every kernel
+        but "tanimoto" sees standardised features.
+    gamma : float, optional
+        For "rbf", "laplacian" and "poly". By default it is 1 over the sum of the inputs' variances,
+        standard deviations and mean squares respectively: 1 / n_features after standardising.
+    n_components : int, optional
+        The most landmarks, and so the most features. By default up to 1,000 distinct rows are all
+        kept, and of more than that 500 are drawn at random.
+    degree : int, default=3
+        For "poly".
+    coef0 : float, default=1.0
+        For "poly".
+
+    Examples
+    --------
+    >>> from manyfit import Kernel, MultiTaskRegressor, datasets, sharing
+    >>> X, y = datasets.load_gapminder(return_X_y=True)
+    >>> kernel = Kernel("rbf", n_components=20)
+    >>> model = MultiTaskRegressor("country", sharing.Mean(), kernel=kernel).fit(X, y)
+    >>> round(model.kernel_.gamma, 3)
+    0.333
+    """
+
+    def __init__(
+        self,
+        name: Any = "rbf",
+        gamma: float | None = None,
+        n_components: int | None = None,
+        *,
+        degree: int = 3,
+        coef0: float = 1.0,
+    ) -> None:
+        self.name = name
+        self.gamma = gamma
+        self.n_components = n_components
+        self.degree = degree
+        self.coef0 = coef0
+
+    @property
+    def _formula(self) -> Formula:
+        return user_formula(self.name) if callable(self.name) else FORMULAS[self.name]
+
+    def _check(self) -> None:
+        if not callable(self.name):
+            check_choice("kernel", self.name, FORMULAS)
+        check_number("Kernel's gamma", self.gamma, optional=True)
+        check_count("Kernel's n_components", self.n_components, optional=True)
+        check_count("Kernel's degree", self.degree)
+        check_number("Kernel's coef0", self.coef0, zero=True)
+        if self.gamma is not None and self._formula.spread is None:
+            raise ValueError(
+                f"The kernel {self.name!r} has no gamma, but got gamma={self.gamma}; leave it out."
+            )
+
+
+def as_kernel(kernel: Any) -> Kernel:
+    """A checked copy of an estimator's `kernel` argument."""
+    own = clone(kernel) if isinstance(kernel, Kernel) else Kernel(kernel)
+    own._check()
+    return own
