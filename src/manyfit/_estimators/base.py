@@ -23,6 +23,9 @@ class SavedEstimator(BaseEstimator):
     _saved: ClassVar[tuple[str, ...]] = ()
     """The fitted attributes that go into a model file. The first one marks a fitted estimator."""
 
+    _origin: dict[str, Any]
+    """What the command remembers of the file that it fitted; absent after a fit from Python."""
+
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the constructor's arguments, given as its `locals()`."""
         for name, value in arguments.items():

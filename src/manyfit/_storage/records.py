@@ -79,9 +79,13 @@ def encode(value: Any, arrays: list[Array], name: str = "the model") -> Any:
     if dataclasses.is_dataclass(value):
         fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
         return {"type": "record", "tag": tag, "fields": named(fields)}
-    state = {key: vars(value)[key] for key in getattr(value, "_saved", ()) if key in vars(value)}
+    state = {key: vars(value)[key] for key in _state_names(value) if key in vars(value)}
     params = value.get_params(deep=False)
     return {"type": "record", "tag": tag, "fields": named(params), "state": named(state)}
+
+
+def _state_names(estimator: Any) -> tuple[str, ...]:
+    return (*getattr(estimator, "_saved", ()), "_origin")
 
 
 def decode(node: Any, array: Callable[[int], Array]) -> Any:
@@ -124,7 +128,7 @@ def _record(node: dict[str, Any], array: Callable[[int], Array]) -> Any:
     cls = _classes[node["tag"]]
     record = cls(**{key: decode(item, array) for key, item in node["fields"].items()})
     for key, item in node.get("state", {}).items():
-        if key not in getattr(cls, "_saved", ()):
+        if key not in _state_names(cls):
             raise UnknownTagError(key)
         setattr(record, key, decode(item, array))
     return record
