@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
@@ -57,10 +58,14 @@ def encode(value: Any, arrays: list[Array], name: str = "the model") -> Any:
         return {"type": kind, "text": value.isoformat()}
     if isinstance(value, list):
         return each(value)
-    if isinstance(value, tuple | range):
+    if isinstance(value, tuple | range | set | frozenset):
         return {"type": "tuple", "items": each(value)}
     if isinstance(value, dict):
         return {"type": "dict", "keys": each(value), "values": each(value.values())}
+    if hasattr(value, "columns"):  # a frame of edges
+        return each(nw.from_native(value, eager_only=True).rows())
+    if isinstance(value, np.random.RandomState):
+        return {"type": "random_state", "state": encode(value.get_state(), arrays)}
     if isinstance(value, np.ndarray):
         if value.dtype == object:
             return {"type": "objects", "shape": list(value.shape), "items": each(value.ravel())}
@@ -117,6 +122,10 @@ def decode(node: Any, array: Callable[[int], Array]) -> Any:
             matrix = sparse.csr_array(tuple(decode(node["parts"], array)), tuple(node["shape"]))
             matrix.check_format()
             return matrix
+        case "random_state":
+            generator = np.random.RandomState()
+            generator.set_state(decode(node["state"], array))
+            return generator
         case "record":
             return _record(node, array)
     raise UnknownTagError(node["type"])

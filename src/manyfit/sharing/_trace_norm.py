@@ -10,6 +10,7 @@ from manyfit._penalties.trace import TraceBall, TracePenalty
 from manyfit._solvers.convex import pooled_gradients
 from manyfit._solvers.elimination import eliminate
 from manyfit._solvers.problem import Control, Prior, Problem, Solution, split_weights
+from manyfit._solvers.refit import refit_in_subspace
 from manyfit._solvers.shapes import Subspace
 from manyfit._solvers.splitting import split
 from manyfit._storage.records import storable
@@ -46,6 +47,13 @@ class TraceNorm(Sharing):
         self.radius = radius
         self.refit = refit
 
+    @property
+    def _losses(self) -> tuple[str, ...] | None:
+        return ("squared", "logistic") if self.refit else None
+
+    def _label(self) -> str:
+        return "TraceNorm(refit)" if self.refit else "TraceNorm"
+
     def _check(self) -> None:
         check_alpha_or_radius(self)
         check_flag("TraceNorm's refit", self.refit)
@@ -57,6 +65,10 @@ class TraceNorm(Sharing):
         return [norm_axis("alpha", np.sqrt(problem.data.n_tasks) * norm)]
 
     def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+        solution = self._solve_convex(problem, control, start)
+        return refit_in_subspace(solution, control) if self.refit else solution
+
+    def _solve_convex(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         root = np.sqrt(problem.data.n_tasks)
         if self.radius is not None:
             solution = split(problem, TraceBall(self.radius * root), control, start)

@@ -1,12 +1,12 @@
 """Choosing strengths by cross-validation, one at a time, along warm-started paths."""
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
 from manyfit._data.folds import TEST, Folds
 from manyfit._data.tasks import Block, PerBlock
@@ -111,7 +111,7 @@ def tune(sharing: Any, problem: Problem, search: Search, validate: bool) -> Cand
     first = replace(problem, **{axis.name: axis.values[axis.start] for axis in axes})
     axes += sharing._axes(first, search.fold_control)
     if not axes and not validate:
-        return Candidate(clone(sharing), problem)
+        return Candidate(copy(sharing), problem)
     path = _Path(sharing, problem, search, axes)
     for sweep in range(3):
         before = path.position
@@ -206,7 +206,7 @@ class _Path:
     def _setting(self, position: tuple[int, ...]) -> tuple[Any, Problem]:
         values = {axis.name: axis.values[i] for axis, i in zip(self.axes, position, strict=True)}
         shared = {name: values.pop(name) for name in SHARED_STRENGTHS if name in values}
-        return clone(self.sharing).set_params(**values), replace(self.problem, **shared)
+        return copy(self.sharing).set_params(**values), replace(self.problem, **shared)
 
     def _try(
         self, position: tuple[int, ...], starts: Sequence[Solution | None]

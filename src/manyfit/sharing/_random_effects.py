@@ -1,0 +1,114 @@
+"""Tasks drawn from one normal distribution: a linear mixed model."""
+
+from typing import Any
+
+import numpy as np
+
+from manyfit._checks import check_choice, check_count, check_number
+from manyfit._data.scaling import Scaling
+from manyfit._data.weights import Weights
+from manyfit._inputs.task_index import TaskIndex
+from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._solvers.random_effects import STRUCTURES, Structure, fit_new_tasks, learn_variances
+from manyfit._storage.records import storable
+from manyfit.sharing._base import Member, Sharing
+from manyfit.sharing._tuning import Axis
+
+MAX_FEATURES = 5000
+
+
+@storable("random_effects")
+class RandomEffects(Sharing):
+    """Draw the tasks from a normal distribution, ``v_t ~ N(0, D)``, and learn D by likelihood.
+
+    The weights are the posterior means or, for the logistic loss, the modes of Laplace's
+    approximation. w0 and b0 are integrated out too, so ``shared_alpha=0`` gives REML. If
+    ``shared_alpha`` or ``intercept_alpha`` is None it comes from the same likelihood, and no folds
+    are needed. A variance may come out as 0, which pools that weight. For the squared and logistic
+    losses, and up to 5,000 features.
+
+    The estimator gains ``variances_`` (n_features,), ``covariance_`` (n_features, n_features),
+    ``intercept_variance_`` and, for regression, ``noise_variance_``, all in the units of X and y.
+    Under ``standardize=True`` the intercept is a task's prediction at the mean row.
+
+    Parameters
+    ----------
+    covariance : {"diagonal", "spherical", "low_rank", "full"}, default="diagonal"
+        The form of D: a variance a feature; one for all; a few directions plus a diagonal; or any.
+        The last two also let the intercept correlate with the weights.
+    rank : int, optional
+        The number of directions of "low_rank". None adds them while each raises the likelihood by
+        clearly more than chance would.
+    shrinkage : float, optional
+        The number of imagined tasks that pull D towards a simpler form: "diagonal" towards equal
+        variances, the last two towards no correlation. 0 is plain maximum likelihood. None is tuned
+        for "full" and for "low_rank" with a given rank, and is 0 otherwise.
+    """
+
+    def __init__(
+        self, covariance: str = "diagonal", rank: int | None = None, shrinkage: float | None = None
+    ) -> None:
+        self.covariance = covariance
+        self.rank = rank
+        self.shrinkage = shrinkage
+
+    @property
+    def _losses(self) -> tuple[str, ...]:
+        return ("squared", "logistic")
+
+    def _label(self) -> str:
+        return f"RandomEffects({self.covariance})"
+
+    def _check(self) -> None:
+        check_choice("RandomEffects' covariance", self.covariance, STRUCTURES)
+        check_count("RandomEffects' rank", self.rank, optional=True)
+        check_number("RandomEffects' shrinkage", self.shrinkage, zero=True, optional=True)
+        if self.rank is not None and self.covariance != "low_rank":
+            raise ValueError(
+                f"RandomEffects got rank={self.rank} with covariance={self.covariance!r}; a rank "
+                "goes with covariance='low_rank' only."
+            )
+
+    def _configure(self, problem: Problem) -> Problem:
+        if problem.data.n_features > MAX_FEATURES:
+            raise ValueError(
+                f"RandomEffects takes up to {MAX_FEATURES:,} features, and X has "
+                f"{problem.data.n_features:,}; use TraceNorm(), Mean() or sharing='auto'."
+            )
+        return problem
+
+    def _shared_axes(self, problem: Problem) -> list[Axis]:
+        return []
+
+    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+        if self.shrinkage is not None or (self.covariance != "full" and self.rank is None):
+            return []
+        width = problem.data.n_features + 1
+        return [Axis("shrinkage", [4.0 * width, 1.0 * width, width / 4, width / 16, 0.0], 1)]
+
+    def _structure(self) -> Structure:
+        shrinkage = self.shrinkage or 0.0
+        if self.covariance in ("spherical", "diagonal"):
+            return Structure(self.covariance, evenness=shrinkage)
+        return Structure(self.covariance, self.rank, min(shrinkage, 1.0), shrinkage)
+
+    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+        return learn_variances(problem, self._structure(), control, start)
+
+    def _adapt(
+        self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
+    ) -> Solution:
+        return fit_new_tasks(problem, member.details["covariance"], member.shared)
+
+    def _attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
+        return variance_attributes(member.details, scaling)
+
+
+def variance_attributes(details: dict[str, Any], scaling: Scaling) -> dict[str, Any]:
+    covariance = details["covariance"].scaled(details["noise"] / details["repeats"])
+    attributes = {
+        "variances_": covariance.variances[:-1] * scaling.factor**2,
+        "covariance_": covariance.dense[:-1, :-1] * np.outer(scaling.factor, scaling.factor),
+        "intercept_variance_": float(covariance.variances[-1]),
+    }
+    return attributes | ({"noise_variance_": details["noise"]} if details["has_noise"] else {})
