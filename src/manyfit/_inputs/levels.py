@@ -1,6 +1,8 @@
 """The distinct values of a column of ids or categories, fixed at fit."""
 
 import datetime
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from functools import cached_property
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from manyfit._inputs.spelling import plain_text
 from manyfit._inputs.table import is_empty
 from manyfit._storage.records import storable
 from manyfit._typing import Array
@@ -17,7 +20,11 @@ from manyfit._typing import Array
 @storable("levels")
 @dataclass(frozen=True)
 class Levels:
-    """Distinct labels. A value matches whatever its type: 7, 7.0 and "7" are one level."""
+    """Distinct labels. A value matches whatever its type: 7, 7.0 and "7" are one level.
+
+    A value that is no level still matches the only label that a reader could have turned into it:
+    the number 7 matches "007", though the text "7" does not.
+    """
 
     labels: Array
     is_sorted: bool = True  # the columns of a wide y keep their order
@@ -45,6 +52,10 @@ class Levels:
             place[self.labels[place] != found.labels] = -1
         else:
             place = np.array([self._by_text.get(as_text(label), -1) for label in found.labels])
+        if "U" in (found.labels.dtype.kind, self.labels.dtype.kind) and (place < 0).any():
+            known = self._by_plain_text if found.labels.dtype.kind == "U" else self._by_value
+            unknown = found.labels[place < 0]
+            place[place < 0] = [known.get(plain_text(as_text(label)), -1) for label in unknown]
         return np.append(place, -1)[codes]
 
     def union(self, values: Array) -> "Levels":
@@ -62,6 +73,30 @@ class Levels:
     @cached_property
     def _by_text(self) -> dict[str, int]:
         return {as_text(label): place for place, label in enumerate(self.labels)}
+
+    @cached_property
+    def _by_plain_text(self) -> dict[str, int]:
+        return _unambiguous(map(plain_text, map(as_text, self.labels)))
+
+    @cached_property
+    def _by_value(self) -> dict[str, int]:
+        return _unambiguous(_value_text(plain_text(as_text(label))) for label in self.labels)
+
+
+def _unambiguous(keys: Iterable[str]) -> dict[str, int]:
+    """Each key's position, or -1 for one that occurs twice."""
+    places: dict[str, int] = {}
+    for place, key in enumerate(keys):
+        places[key] = -1 if key in places else place
+    return places
+
+
+def _value_text(text: str) -> str:
+    """The text of the number or the time that `text` spells, if it spells one."""
+    for parse in (int, float, datetime.datetime.fromisoformat):
+        with suppress(ValueError, OverflowError):
+            return as_text(parse(text))
+    return text
 
 
 def _plain(value: Any) -> Any:

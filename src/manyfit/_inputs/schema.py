@@ -1,6 +1,9 @@
 """Which column of X is what, and how the features become numbers. Fixed at fit."""
 
+import datetime
+import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,7 +12,8 @@ from scipy import sparse
 
 from manyfit._checks import preview, suggestion
 from manyfit._inputs.levels import Levels, as_text
-from manyfit._inputs.table import Table, is_empty
+from manyfit._inputs.spelling import YES_NO
+from manyfit._inputs.table import Table, as_numbers, is_empty
 from manyfit._inputs.task_index import UnseenWarning, read_ids
 from manyfit._storage.records import storable
 from manyfit._typing import Array
@@ -101,7 +105,7 @@ class Schema:
         """The encoded features, as an array or a CSR matrix. `quiet` accepts unknown levels."""
         numeric = self.numeric_columns
         positions = [places[j] for j in numeric]
-        X = self._complete(table.numbers(positions), table, positions)
+        X = self._complete(_numbers(table, positions), table, positions)
         if not self.categories:
             return X
         parts, owners = [X], [np.array(numeric, int)]
@@ -157,6 +161,30 @@ class Schema:
         X = X.copy()
         (X.data if sparse.issparse(X) else X)[bad] = self.fill[columns]
         return X
+
+
+def _numbers(table: Table, positions: list[int]) -> Any:
+    """The numeric columns. Those of yes and no, or of ISO dates, may have been read as text."""
+    try:
+        return table.numbers(positions)
+    except ValueError:
+        columns = [as_numbers(_spelled(table.column(j)), table.describe(j)) for j in positions]
+        return np.column_stack(columns)
+
+
+def _spelled(values: Array) -> Array:
+    """The values that a whole column of text spells, or the column as it is."""
+    if values.dtype.kind not in "OUT":
+        return values
+    levels, codes = Levels.find(values)
+    words = [as_text(label).strip() for label in levels.labels]
+    if all(word.lower() in YES_NO for word in words):
+        return np.array([*(YES_NO[word.lower()] for word in words), np.nan])[codes]
+    if all(re.match(r"\d{4}-\d\d-\d\d", word) for word in words):
+        with suppress(ValueError):
+            times = [as_text(datetime.datetime.fromisoformat(word)) for word in words]
+            return np.array([*times, "NaT"], "datetime64[us]")[codes]
+    return values
 
 
 def _empty_cell(table: Table, position: int, row: int) -> ValueError:

@@ -1,0 +1,20 @@
+"""The ways in which text says yes, no, or the same thing as other text."""
+
+import re
+import unicodedata
+
+_YES = ("yes", "y", "true", "t", "wahr", "ja", "vrai", "oui", "verdadero", "sí")
+_NO = ("no", "n", "false", "f", "falsch", "nein", "faux", "non", "falso")
+YES_NO = {**dict.fromkeys((*_YES, "1"), True), **dict.fromkeys((*_NO, "0"), False)}
+"""By the word in lower case."""
+
+_WHOLE = re.compile(r"(-?\d+)\.0+")
+_MIDNIGHT = re.compile(r"(\d{4}-\d\d-\d\d)[ T]00:00(?::00(?:\.0+)?)?")
+
+
+def plain_text(text: str) -> str:
+    """Without what saving and reading add to a label: spaces, loose accents, ".0", midnight."""
+    text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
+    if match := _WHOLE.fullmatch(text) or _MIDNIGHT.fullmatch(text):
+        return match[1]
+    return text.lower() if text.lower() in ("true", "false") else text
