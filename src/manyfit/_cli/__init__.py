@@ -1,1 +1,5 @@
-"""The command."""
+"""The command. Its modules import NumPy and the like only when they run, so --help is quick."""
+
+from manyfit._cli.group import main
+
+__all__ = ["main"]

@@ -1,0 +1,180 @@
+"""The flags that several commands share, gathered into one record for each purpose."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from typing import Any
+
+import click
+
+Command = Callable[..., Any]
+
+SHARINGS = (
+    "auto", "independent", "pooled", "mean", "graph", "joint-sparse", "trace-norm",
+    "random-effects", "dictionary", "multilinear",
+)  # fmt: skip
+MODELS = ("linear", "network", "subcategories", "matrix", "tensor")
+
+TABLE = click.Path(exists=True, allow_dash=True)
+MODEL = click.Path(exists=True, dir_okay=False)
+OUTPUT = click.Path(dir_okay=False, readable=False)
+
+
+@dataclass(frozen=True)
+class Reading:
+    sheet: str | None
+    separator: str | None
+    decimal: str | None
+    dates: str | None
+    encoding: str | None
+    header_row: int | None
+    missing: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Roles:
+    task: tuple[str, ...]
+    target: tuple[str, ...]
+    drop: tuple[str, ...]
+    categorical: tuple[str, ...]
+    classify: bool | None
+
+
+@dataclass(frozen=True)
+class Method:
+    sharing: tuple[str, ...] = ()
+    edges: str | None = None
+    kernel: str | None = None
+    loss: str | None = None
+    alpha: float | None = None
+    seed: int | None = None
+    jobs: int | None = None
+    settings: tuple[str, ...] = ()
+
+
+class _SharingName(click.Choice[str]):
+    """Takes TraceNorm and trace_norm for trace-norm too."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        letters = str(value).lower().replace("-", "").replace("_", "")
+        known = {name.replace("-", ""): name for name in SHARINGS}
+        known |= {"separate": "independent", "trace": "trace-norm"}
+        return super().convert(known.get(letters, value), param, ctx)
+
+
+def _gathered(name: str, record: type, *options: Command) -> Command:
+    """A decorator that adds `options`, and passes their values as one `record` called `name`."""
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gather(**values: Any) -> Any:
+            given = {f.name: values.pop(f.name) for f in fields(record) if f.name in values}
+            return command(**values, **{name: record(**given)})
+
+        return functools.reduce(lambda inner, option: option(inner), reversed(options), gather)
+
+    return decorate
+
+
+def _separator(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    if value is None:
+        return None
+    names = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " ", "pipe": "|"}
+    mark = names.get(value.lower(), value)
+    if len(mark) != 1 or not mark.isascii() or mark.isalnum() or mark in '"\r\n':
+        raise click.BadParameter(f"{value!r} is not one mark such as ';', or the word tab.")
+    return mark
+
+
+def _decimal(ctx: click.Context, param: click.Parameter, value: str | None) -> str | None:
+    marks = {None: None, "point": ".", ".": ".", "comma": ",", ",": ","}
+    if value not in marks:
+        raise click.BadParameter(f"{value!r} is neither point nor comma.")
+    return marks[value]
+
+
+def _quiet(ctx: click.Context, param: click.Parameter, value: bool) -> None:
+    ctx.meta["manyfit.quiet"] = value
+
+
+def columns(*flags: str, help: str, required: bool = False) -> Command:
+    return click.option(*flags, metavar="COLUMN", multiple=True, required=required, help=help)
+
+
+reading = _gathered(
+    "reading",
+    Reading,
+    click.option("--sheet", metavar="NAME", help="A workbook's sheet, by name or number."),
+    click.option("--separator", metavar="MARK", callback=_separator, help="Such as ';' or tab."),
+    click.option("--decimal", metavar="point|comma", callback=_decimal, help="The decimal mark."),
+    click.option(
+        "--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024."
+    ),
+    click.option("--encoding", metavar="NAME", help="Such as cp1251 or shift-jis."),
+    click.option(
+        "--header-row",
+        metavar="ROW",
+        type=click.IntRange(min=0),
+        help="The row with the columns' names, or 0 for none.",
+    ),
+    click.option("--missing", metavar="WORD", multiple=True, help="A word that means no value."),
+)
+
+roles = _gathered(
+    "roles",
+    Roles,
+    columns("--task", help="The column that says whose row it is. Repeat it for several."),
+    columns("--target", required=True, help="What to predict. Several, with no --task, are tasks."),
+    columns("--drop", help="A column to leave out. All others are features."),
+    columns("--categorical", help="A column to read as categories, though it holds numbers."),
+    click.option(
+        "--classify/--regress", default=None, help="Overrule what the target's values suggest."
+    ),
+)
+
+_TUNING = (
+    click.option("--alpha", type=float, help="The penalty's strength. [default: from the data]"),
+    click.option(
+        "--set",
+        "settings",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="Any parameter of the estimator, its sharing or its kernel, such as rank=3.",
+    ),
+    click.option("--seed", type=click.IntRange(min=0), metavar="N", help="[default: 0]"),
+    click.option("--jobs", type=int, metavar="N", help="Threads. [default: all]"),
+)
+
+tuning = _gathered("method", Method, *_TUNING)
+
+method = _gathered(
+    "method",
+    Method,
+    click.option(
+        "--sharing",
+        type=_SharingName(SHARINGS),
+        metavar="NAME",
+        multiple=True,
+        help=f"What the tasks share: {', '.join(SHARINGS)}. Repeat it to try several.",
+    ),
+    click.option("--edges", type=TABLE, help="For graph: a table of task, task and any weight."),
+    click.option("--kernel", metavar="NAME", help="For curves: rbf, poly, tanimoto or linear."),
+    click.option("--loss", metavar="NAME", help="squared, huber, absolute; logistic, hinge."),
+    *_TUNING,
+)
+
+quiet = click.option(
+    "-q", "--quiet", is_flag=True, expose_value=False, callback=_quiet, help="No notes or progress."
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+weight = click.option("--weight", metavar="COLUMN", help="How many times each row counts.")
+report = click.option(
+    "--report", type=OUTPUT, metavar="HTML", help="Write a page that says whether sharing helped."
+)
+table_output = click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
+    help="A .csv, .tsv, .xlsx, .parquet or .json file. [default: CSV on standard output]",
+)
+known_target = columns("--target", help="The true values. [default: the column used in fit]")
