@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -17,9 +16,10 @@ from manyfit._data.build import Rows, Weighting, build
 from manyfit._data.scaling import Scaling, moments
 from manyfit._data.threads import threads
 from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
+from manyfit._estimators.intervals import Intervals, learn_intervals
 from manyfit._estimators.layout import Layout
 from manyfit._estimators.linear_model import LinearModel
-from manyfit._estimators.validation import check_cv, make_folds
+from manyfit._estimators.validation import check_cv, make_search
 from manyfit._inputs.frames import make_frame
 from manyfit._kernels.feature_map import KernelMap, check_saveable, learn_map
 from manyfit._kernels.kernel import Kernel
@@ -29,13 +29,22 @@ from manyfit._solvers.problem import Control, Problem, Solution
 from manyfit._typing import Array
 from manyfit.sharing._base import Member, Sharing
 from manyfit.sharing._choice import choose, listed_kinds
-from manyfit.sharing._tuning import Search
 
 
 class LinearEstimator(TaskEstimator):
     _loss_names: ClassVar[tuple[str, ...]]
     _kernel_map: KernelMap | None
-    _saved = ("_model", "_layout", "_kernel_map", "gap_", "objective_", "n_iter_", "cv_results_")
+    _intervals: Intervals | None
+    _saved = (
+        "_model",
+        "_layout",
+        "_kernel_map",
+        "_intervals",
+        "gap_",
+        "objective_",
+        "n_iter_",
+        "cv_results_",
+    )
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit all tasks together, choosing whatever was left at None or "auto".
@@ -60,18 +69,22 @@ class LinearEstimator(TaskEstimator):
                 observed = observed.reindexed(kind._extend(observed.index))
             kernel_map, rows = self._learn_kernel(observed.rows, control.seed)
             scaling = self._learn_scaling(rows, kernel_map)
-            weighting = Weighting.of(self.task_weight, rows.task_counts())
+            counts = rows.task_counts()
+            weighting = Weighting.of(self.task_weight, counts)
             data, order = build(rows, scaling, weighting)
             problem = Problem(
                 data, self._loss(), self.fit_shared, self.shared_alpha, self.fit_intercept,
                 self.intercept_alpha, observed.index,
             )  # fmt: skip
-            folds = cache(partial(make_folds, self.cv, X, y, rows, data, order, control.seed))
-            choice = choose(kinds, problem, Search(folds, control, report))
+            search = make_search(self.cv, X, y, rows, data, order, control)
+            choice = choose(kinds, problem, replace(search, report=report))
             model = LinearModel.assemble(choice.members, choice.solutions, scaling, weighting)
+            intervals = None
+            if not rows.n_classes:
+                intervals = learn_intervals(choice, model.fallback, counts, control.seed)
         self._warn_if_short(choice.members, choice.solutions)
         self._model, self._layout = model, replace(layout, index=observed.index)
-        self._kernel_map = kernel_map
+        self._kernel_map, self._intervals = kernel_map, intervals
         gaps = [solution.gap for solution in choice.solutions if not np.isnan(solution.gap)]
         self.gap_ = max(gaps, default=np.nan)
         self.objective_ = choice.solutions[0].objective if len(choice.solutions) == 1 else np.nan
@@ -107,6 +120,8 @@ class LinearEstimator(TaskEstimator):
         index, source = layout.index.merge(observed.index)
         adapted = copy.copy(self)
         adapted._model = model.merged(solutions, source)
+        if self._intervals is not None:
+            adapted._intervals = self._intervals.merged(rows.task_counts(), source)
         adapted._layout = replace(layout, index=index)
         return adapted
 
@@ -154,6 +169,9 @@ class LinearEstimator(TaskEstimator):
     def shared_coef_(self) -> Array:
         """w0: (n_features,), or (n_classes, n_features) past two classes."""
         shared = self._fitted_model().user_weights.shared[:, :-1]
+        if self.shared_alpha_ == 0 and (self.shared_alpha or not self.fit_shared):
+            # The solver's free w0 stood in for the tasks' mean, which the objective has in V.
+            shared = np.zeros(shared.shape)
         return shared if len(shared) > 1 else shared[0]
 
     @property
@@ -221,11 +239,14 @@ class LinearEstimator(TaskEstimator):
         """What the weights multiply: the encoded features, through the kernel's map if any."""
         return encoded if self._kernel_map is None else self._kernel_map.transform(encoded)
 
-    def _scores(self, X: Any) -> Array:
+    def _queries(self, X: Any) -> tuple[Any, Array | None]:
         layout = self._fitted_layout()
         check_choice("unseen", self.unseen, UNSEEN_RULES)
         encoded, task = layout.queries(X, type(self).__name__, self.unseen)
-        return self._model.scores(self._features(encoded), task)
+        return self._features(encoded), task
+
+    def _scores(self, X: Any) -> Array:
+        return self._fitted_model().scores(*self._queries(X))
 
     def _loss(self) -> Loss:
         return make_loss(self.loss, getattr(self, "huber_delta", 1.0))

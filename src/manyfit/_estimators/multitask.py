@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from manyfit._checks import check_share
 from manyfit._estimators.base import TaskClassifier, TaskRegressor
 from manyfit._estimators.linear import LinearEstimator
 from manyfit._storage.records import storable
+from manyfit._typing import Array
 
 
 @storable("regressor")
@@ -116,6 +119,29 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+        """An interval around each prediction that holds a new y with about this probability.
+
+        It is wider for a task with few rows, wider still for an unseen one, and wider for a row far
+        from the others. Its scale is a quantile of the held-out residuals or, if `fit` used no
+        folds, of its own residuals enlarged for the parameters that it spent. That assumes that new
+        rows and tasks resemble those of `fit`, and that all tasks have the same noise. The coverage
+        is an average over rows, not a promise for each task.
+
+        Returns
+        -------
+        array of shape (n_rows, 2), or (n_rows, n_tasks, 2) after a wide y
+            The lower and upper ends.
+        """
+        check_share("coverage", coverage)
+        features, task = self._queries(X)
+        assert self._intervals is not None
+        center = self._model.scores(features, task)
+        size = self._intervals.sizes(features, self._model.scaling)
+        if task is None:
+            size, task = size[:, None], np.arange(center.shape[1])
+        return center + self._intervals.half_widths(size, task, coverage)[..., None] * [-1, 1]
 
 
 @storable("classifier")

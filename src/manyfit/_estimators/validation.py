@@ -1,6 +1,7 @@
 """From the `cv` argument to folds."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 from numbers import Integral
 from typing import Any
 
@@ -10,7 +11,9 @@ from manyfit._checks import check_count
 from manyfit._data.build import Rows
 from manyfit._data.folds import Folds
 from manyfit._data.tasks import TaskData
+from manyfit._solvers.problem import Control
 from manyfit._typing import Array
+from manyfit.sharing._tuning import Search
 
 
 def check_cv(cv: Any) -> None:
@@ -18,12 +21,21 @@ def check_cv(cv: Any) -> None:
         check_count("cv", cv, least=2)
 
 
-def make_folds(
-    cv: Any, X: Any, y: Any, rows: Rows, data: TaskData, order: Array, seed: int
-) -> Folds:
-    """`order` and `data` are what `build` made of `rows`."""
-    if isinstance(cv, Integral):
-        return Folds.within_tasks(data, int(cv), seed, stratify=rows.n_classes == 2)
+def make_search(
+    cv: Any, X: Any, y: Any, rows: Rows, data: TaskData, order: Array, control: Control
+) -> Search:
+    """`order` and `data` are what `build` made of `rows`. No folds are made until some are used."""
+    if not isinstance(cv, Integral):
+        return Search(cache(partial(_given_folds, cv, X, y, rows, data, order)), control)
+    return dealt_search(int(cv), data, rows.n_classes, control)
+
+
+def dealt_search(n_folds: int, data: TaskData, n_classes: int, control: Control) -> Search:
+    deal = partial(Folds.within_tasks, n_folds=n_folds, seed=control.seed, stratify=n_classes == 2)
+    return Search(cache(partial(deal, data)), control, deal_folds=deal)
+
+
+def _given_folds(cv: Any, X: Any, y: Any, rows: Rows, data: TaskData, order: Array) -> Folds:
     origin = order if rows.source is None else rows.source[order]
     splits = []
     for pair in cv.split(X, y) if hasattr(cv, "split") else cv:

@@ -35,8 +35,8 @@ class Edges:
         bad = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
         if len(bad):
             raise ValueError(
-                f"Graph's edge ({preview(edges[bad[0]])}) has a negative, empty or infinite weight; "
-                "give weights of 0 or more."
+                f"Graph's edge ({preview(edges[bad[0]])}) has a negative, empty or infinite "
+                "weight; give weights of 0 or more."
             )
         tasks = [edge[side] for side in (0, 1) for edge in edges]
         return cls(_columns(tasks, n_task_columns), weights)
@@ -63,8 +63,8 @@ def _columns(tasks: list[Any], count: int) -> list[Array]:
         is_tuple = isinstance(task, tuple | list | np.ndarray)
         if (len(task) if is_tuple else 1) != count or (is_tuple and count == 1):
             raise ValueError(
-                f"Graph's edges name the task {task!r}, but a task here has {count} id(s); give one "
-                "id for one task column, and a tuple for several."
+                f"Graph's edges name the task {task!r}, but a task here has {count} id(s); give "
+                "one id for one task column, and a tuple for several."
             )
     columns = (
         [np.fromiter(tasks, object)]

@@ -61,7 +61,7 @@ class Family:
         return Covariance(self.fixed + (self.units * np.sinh(angles)) ** 2, loadings)
 
     def chain(self, vector: Array, covariance: Covariance, gradient: Array) -> Array:
-        """The gradient in the vector, from that in D, or in its diagonal if there are no loadings."""
+        """The gradient in the vector, from that in D, or in its diagonal if rank is 0."""
         tied = self.ties >= 0
         diagonal = gradient.diagonal() if self.rank else gradient
         terms = diagonal * self.units**2 * np.sinh(2 * self._angles(vector))

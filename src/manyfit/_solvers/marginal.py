@@ -3,8 +3,8 @@
 Task t has the weights [w0, b0] + u_t with u_t ~ N(0, noise * D), and [w0, b0] is normal or flat.
 Both are integrated out, so a flat prior gives REML; the noise variance is profiled out. With
 K_t = I + X_t D X_t', everything follows from M_t = X_t' K_t^-1 X_t and the scores
-g_t = X_t' K_t^-1 (y_t - X_t shared), in terms of which u_t = D g_t. The logistic loss uses Laplace's
-approximation at the joint mode, with the mode's own movement included in the gradient.
+g_t = X_t' K_t^-1 (y_t - X_t shared), in terms of which u_t = D g_t. The logistic loss uses
+Laplace's approximation at the joint mode, with the mode's own movement included in the gradient.
 """
 
 from dataclasses import dataclass, replace

@@ -62,9 +62,14 @@ def learn_variances(
     return learner.solution(structure, mode)
 
 
-def apply_variances(problem: Problem, variances: Variances, control: Control) -> Solution:
-    """Fit the weights under a covariance that was learned elsewhere."""
+def apply_variances(
+    problem: Problem, variances: Variances, share: float, control: Control
+) -> Solution:
+    """Fit the weights under variances that were learned on a sample with this share of the rows."""
     learner = _Learner(problem, control)
+    # The objective is a mean over rows, so the same beliefs weigh less beside more of them.
+    covariance = variances.covariance.scaled(1 / share)
+    variances = Variances(variances.structure, covariance, variances.shared_alpha * share)
     return learner.solution(variances.structure, learner.first_mode(variances))
 
 
@@ -212,11 +217,11 @@ class _Learner:
     def low_rank(self, structure: Structure, mode: Mode) -> Mode:
         most = min(int((self.units > 0).sum()), self.problem.data.n_tasks)
         wanted = most if structure.rank is None else min(structure.rank, most)
-        for _ in range(4):
+        for attempt in range(4):
             known = mode.covariance.loadings[:wanted]
             frame = self._frame(mode, structure)
             new = self._new_loadings(mode, frame, wanted - len(known), structure.rank is None)
-            if not len(new) and (structure.rank is None or not wanted):
+            if not len(new) and (attempt or not len(known)):
                 break
             start = replace(mode.covariance, loadings=np.vstack([known, new]))
             family = self._correlated(

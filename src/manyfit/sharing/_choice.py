@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._data.tasks import PerBlock
 from manyfit._progress import part
 from manyfit._solvers.problem import Problem, Solution
 from manyfit.sharing._auto import choose_automatically
 from manyfit.sharing._base import Member, Sharing
-from manyfit.sharing._tuning import Candidate, Search
+from manyfit.sharing._tuning import Candidate, HeldOut, Search
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class Choice:
     members: list[Member]
     solutions: list[Solution]
     results: dict[str, Any]  # the estimator's cv_results_
-    held_out: PerBlock | None  # the chosen model's held-out predictions, if there were folds
+    held_out: HeldOut | None  # the chosen model's held-out predictions, if there were folds
 
 
 def listed_kinds(sharing: Any, loss: str) -> list[Sharing]:
@@ -58,12 +57,12 @@ def choose(kinds: Sequence[Sharing], problem: Problem, search: Search) -> Choice
     search.report("Fitting all rows", 0.95)
     chosen = [(float(s), c) for s, c in zip(shares, candidates, strict=True) if s > 0]
     chosen.sort(key=lambda pair: -pair[0])
-    solutions = [c.sharing._solve(c.problem, search.control, c.start) for _, c in chosen]
+    solutions = [candidate.fit(search.control) for _, candidate in chosen]
     members = [_member(*pair, solution) for pair, solution in zip(chosen, solutions, strict=True)]
     held_out = None
-    if all(c.held_out is not None and c.problem.data is problem.data for _, c in chosen):
-        parts = (c.held_out for _, c in chosen)
-        held_out = problem.data.map(_blend, [share for share, _ in chosen], *parts)
+    if all(candidate.held_out is not None for _, candidate in chosen):
+        data, parts = chosen[0][1].sample or problem.data, (c.held_out for _, c in chosen)
+        held_out = HeldOut(data, data.map(_blend, [share for share, _ in chosen], *parts))
     return Choice(members, solutions, _results(candidates, shares), held_out)
 
 

@@ -88,7 +88,9 @@ class Graph(Sharing):
                 task_ridge_axis("alpha", problem),
                 problem.index.laplacian.diagonal().mean(),
             )
-            axes.append(replace(axis, values=[value / (degree or 1.0) for value in axis.values]))
+            axes.append(
+                replace(axis, values=[value / float(degree or 1.0) for value in axis.values])
+            )
         if self.ridge is None:
             axis = task_ridge_axis("ridge", problem)
             axes.append(replace(axis, start=axis.start + 2))

@@ -84,7 +84,7 @@ class RandomEffects(Sharing):
         if self.shrinkage is not None or (self.covariance != "full" and self.rank is None):
             return []
         width = problem.data.n_features + 1
-        return [Axis("shrinkage", [4.0 * width, 1.0 * width, width / 4, width / 16, 0.0], 1)]
+        return [Axis("shrinkage", [*(width * 4.0 ** np.arange(2, -3, -1)).tolist(), 0.0], 1)]
 
     def _structure(self) -> Structure:
         shrinkage = self.shrinkage or 0.0

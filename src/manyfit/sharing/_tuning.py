@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from manyfit._data.folds import TEST, Folds
-from manyfit._data.tasks import Block, PerBlock
+from manyfit._data.tasks import Block, PerBlock, TaskData
 from manyfit._data.threads import parallel_map
 from manyfit._losses import Loss
 from manyfit._progress import Report, silent
@@ -35,6 +35,7 @@ class Search:
     make_folds: Callable[[], Folds]
     control: Control
     report: Report = silent
+    deal_folds: Callable[[TaskData], Folds] | None = None  # for other rows, unless `cv` fixed them
 
     @property
     def folds(self) -> Folds:
@@ -58,6 +59,14 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class HeldOut:
+    """Each row's prediction from a fold that did not train on it; NaN if none tested it."""
+
+    data: TaskData
+    predictions: PerBlock
+
+
+@dataclass(frozen=True)
 class Candidate:
     """A kind with its values chosen, ready for the fit on all rows."""
 
@@ -67,6 +76,13 @@ class Candidate:
     trials: list[Trial] = field(default_factory=list)
     held_out: PerBlock | None = None  # each row's prediction from a fold that did not train on it
     start: Solution | None = None
+    solve: Callable[[Control], Solution] | None = None  # in place of the kind's own solver
+    sample: TaskData | None = None  # the rows of `held_out`, if not the problem's
+
+    def fit(self, control: Control) -> Solution:
+        if self.solve is not None:
+            return self.solve(control)
+        return self.sharing._solve(self.problem, control, self.start)
 
 
 def ridge_axis(name: str, problem: Problem, sizes: Array, guess: float) -> Axis:

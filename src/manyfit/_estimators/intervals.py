@@ -1,0 +1,207 @@
+"""Prediction intervals: a model of how errors vary, scaled to the errors that were seen.
+
+A row's error has the variance  noise * (1 + doubt(n) * size(x)).  `doubt` is the variance left in a
+prediction after n rows of its task, under the sharing's prior and if the task's rows are like all
+rows; `size` has the mean 1 and grows with the row's distance from the others. The multiplier for a
+coverage is a quantile of residuals divided by the root of that bracket, so neither the noise's
+level nor its shape is assumed.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from manyfit._data.design import Design
+from manyfit._data.kernels import per_row, task_sums
+from manyfit._data.scaling import Scaling
+from manyfit._data.tasks import Block
+from manyfit._data.weights import Weights, predict_block
+from manyfit._solvers.problem import Solution
+from manyfit._storage.records import storable
+from manyfit._typing import Array
+from manyfit.sharing._choice import Choice
+
+SAMPLE_ROWS, SAMPLE_CELLS = 8192, 2**20
+TRAINED = 0.8  # the share of a task's rows on which a fold typically trains
+LEVELS = np.append(np.linspace(0, 0.98, 99), [0.985, 0.99, 0.995, 0.998, 0.999])
+
+
+@storable("intervals")
+@dataclass(frozen=True)
+class Intervals:
+    """In solvers' units, which for y are the user's."""
+
+    task_counts: Array
+    signals: Array  # rows of the prior's variances, over the noise's, and how often each occurs
+    scale: Array  # size(x) = |scale * x|^2 + |directions x|^2 + floor
+    directions: Array
+    floor: float
+    seen: Array  # rows of levels and their quantiles
+    unseen: Array
+
+    def doubt(self, counts: Array) -> Array:
+        """A task's rows never point just where a new row does, so n counts as n / (1 + doubt)."""
+        grid = np.append(0.0, np.geomspace(0.5, 2**24, 76))
+        signals, repeats = self.signals
+        doubt = np.full(len(grid), signals @ repeats)
+        for _ in range(30):
+            doubt = (signals / (1 + np.outer(grid / (1 + doubt), signals))) @ repeats
+        return np.interp(counts, grid, doubt)
+
+    def size(self, design: Design) -> Array:
+        alone = design.take(slice(None), np.arange(design.n_rows + 1))
+        size = self.floor + (design.project(self.directions) ** 2).sum(axis=1)
+        return (
+            size + np.maximum(alone.task_grams(self.scale)[:, 0], 0.0) if self.scale.any() else size
+        )
+
+    def sizes(self, X: Any, scaling: Scaling) -> Array:
+        """`size` for features in the user's units, a few rows at a time."""
+        step = max(1, SAMPLE_CELLS // (X.shape[1] + 1)) if isinstance(X, np.ndarray) else X.shape[0]
+        chunks = (X[start : start + step] for start in range(0, X.shape[0], step))
+        return np.concatenate(
+            [self.size(scaling.design(x, np.array([0, x.shape[0]]))) for x in chunks]
+        )
+
+    def half_widths(self, size: Array, task: Array, coverage: float) -> Array:
+        """For rows of these sizes and tasks, which broadcast; -1 is an unseen task."""
+        counts = self.task_counts
+        fewest, n_tasks = counts[counts > 0].min(), np.count_nonzero(counts)
+        doubt = self.doubt(np.append(counts, fewest))
+        seen = _quantile(self.seen, coverage) * np.sqrt(1 + doubt[task] * size)
+        unseen = _quantile(self.unseen, coverage) * np.sqrt(1 + self.doubt(np.zeros(1)) * size)
+        # The shared model was fitted to these tasks, and a new one lies further from it.
+        unseen = np.maximum(unseen, seen) * np.sqrt(1 + 2 / n_tasks)
+        return np.where(task < 0, unseen, seen)
+
+    def merged(self, task_counts: Array, source: Array) -> "Intervals":
+        return replace(self, task_counts=np.append(self.task_counts, task_counts)[source])
+
+
+def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: int) -> Intervals:
+    """From held-out residuals if there were folds; else from the fit's own, enlarged to match."""
+    design, counts, weight, residual, unseen_residual = _sample(choice, fallback, seed)
+    share = weight / weight.sum()
+    squares = design.squares(share)
+    noise = share @ residual**2 + 1e-12 * share @ unseen_residual**2 + 1e-300
+    diagonal, directions = _prior_spread(choice, squares, noise)
+    projected = design.project(directions)
+    values, rotation = np.linalg.eigh(projected.T @ (projected * share[:, None]))
+    signals = np.append(diagonal * squares, np.maximum(values, 0.0))
+    # What a task's rows leave unknown lies along the weak directions as much as the strong.
+    left = 1 / (1 + signals * (share @ counts))
+    left /= left @ signals or 1.0
+    scale, width = np.sqrt(diagonal * left[: len(diagonal)]), len(diagonal)
+    directions = np.sqrt(left[width:, None]) * (rotation.T @ directions)
+    none = np.empty(0)
+    shape = Intervals(
+        task_counts, _thinned(signals), scale[:-1], directions, float(scale[-1] ** 2), none, none
+    )
+    size = shape.size(design)
+    if choice.held_out is None:
+        doubt = shape.doubt(counts)
+        seen = residual * np.sqrt(1 + doubt * size) * _optimism(choice, share @ (1 / (1 + doubt)))
+    else:
+        seen = residual / np.sqrt(1 + shape.doubt(np.minimum(TRAINED * counts, counts - 1)) * size)
+    unseen = unseen_residual / np.sqrt(1 + signals.sum() * size)
+    return replace(shape, seen=_table(seen, share), unseen=_table(unseen, share))
+
+
+def _sample(choice: Choice, fallback: Array, seed: int) -> tuple[Any, ...]:
+    """Some rows: their design, their tasks' sizes, their weights, and two residuals each."""
+    held_out, solutions = choice.held_out, choice.solutions
+    data = solutions[0].problem.data if held_out is None else held_out.data
+    most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // (data.n_features + 1)), SAMPLE_ROWS // 8)
+    shares = [member.share for member in choice.members]
+    known = (None, *(s.parts for s in solutions)) if held_out is None else (held_out.predictions,)
+    parts = data.total(_sample_block, most / data.n_rows, seed, fallback, shares, *known)
+    designs, *columns = zip(*parts, strict=True)
+    return designs[0].stack(designs), *map(np.concatenate, columns)
+
+
+def _sample_block(
+    block: Block,
+    share: float,
+    seed: int,
+    fallback: Array,
+    shares: list[float],
+    held_out: Array | None,
+    *parts: Weights,
+) -> list[tuple[Any, ...]]:
+    usable = np.arange(len(block.y)) if held_out is None else np.flatnonzero(~np.isnan(held_out))
+    count = int(np.ceil(min(share, 1.0) * len(usable)))
+    rows = np.sort(np.random.default_rng(seed).choice(usable, count, replace=False))
+    design = block.design.take(rows, np.searchsorted(rows, block.starts))
+    if held_out is None:
+        few = replace(block, design=design)
+        fitted = np.array(shares) @ np.array([predict_block(few, part) for part in parts])
+    else:
+        fitted = held_out[rows]
+    counts = per_row(task_sums(block.count, block.starts), design.starts)
+    y = block.y[rows]
+    return [(design, counts, block.count[rows], y - fitted, y - design.project(fallback)[:, 0])]
+
+
+def _prior_spread(choice: Choice, squares: Array, noise: float) -> tuple[Array, Array]:
+    """The covariance of a task's weights over the noise's variance: a diagonal, and loadings."""
+    diagonal, directions = np.zeros(len(squares)), []
+    for member, solution in zip(choice.members, choice.solutions, strict=True):
+        problem, prior = solution.problem, member.prior
+        factor = problem.loss_curvature / problem.data.n_counted
+        if prior is None:
+            own, basis = _fitted_spread(solution)
+            factor = 1 / noise
+        else:
+            own, basis = 0.0 if prior.scale is None else prior.scale**2, prior.basis
+        diagonal[:-1] += member.share * factor * own
+        directions.append(np.sqrt(member.share * factor) * basis)
+        precision = problem.intercept_precision * problem.data.n_counted / problem.loss_curvature
+        diagonal[-1] += member.share / (precision or 1e-2)
+    return diagonal, np.vstack(directions)
+
+
+def _fitted_spread(solution: Solution) -> tuple[Any, Array]:
+    weights = solution.weights
+    squares = (weights.codes**2).mean(axis=0)
+    if weights.basis is None:
+        return squares, np.empty((0, len(squares)))
+    return 0.0, np.sqrt(squares)[:, None] * weights.basis
+
+
+def _optimism(choice: Choice, unspent: float) -> float:
+    """How much the shared parameters shrink the residuals that the tasks' own leave."""
+    problem, weights = choice.solutions[0].problem, choice.solutions[0].weights
+    data = problem.data
+    spent = float(problem.fit_intercept)
+    if problem.fit_shared:
+        squares = data.mean_squares * problem.loss_curvature * unspent
+        spent += (squares / (squares + (problem.shared_alpha or 0.0) + 1e-300)).sum()
+    if weights.basis is not None:
+        spent += len(weights.basis) * max(data.n_features - len(weights.basis), 0) / 2
+    return 1 / max(1 - spent / (max(data.n_counted, data.n_rows) * unspent), 0.25)
+
+
+def _thinned(signals: Array, most: int = 100) -> Array:
+    """Rows of values and how many signals each stands for, so that `doubt` stays cheap."""
+    parts = [part for part in np.array_split(np.sort(signals[signals > 0]), most) if len(part)]
+    return np.array([[part.mean() for part in parts], [len(part) for part in parts]])
+
+
+def _table(residuals: Array, share: Array) -> Array:
+    """Quantiles of the absolute value, at the levels that this many residuals can tell."""
+    order = np.argsort(np.abs(residuals))
+    rows = 1 / (share @ share)
+    reached = np.cumsum(share[order]) * rows / (rows + 1)  # as in conformal prediction
+    levels = LEVELS[: max(np.searchsorted(LEVELS, reached[-1], "right"), 2)]
+    values = np.interp(levels, np.append(0.0, reached), np.append(0.0, np.abs(residuals)[order]))
+    return np.array([levels, values])
+
+
+def _quantile(table: Array, coverage: float) -> float:
+    """Past the last level the tail is taken to be normal."""
+    levels, values = table
+    if coverage <= levels[-1]:
+        return float(np.interp(coverage, levels, values))
+    return float(values[-1] * ndtri((1 + coverage) / 2) / ndtri((1 + levels[-1]) / 2))

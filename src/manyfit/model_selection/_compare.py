@@ -1,0 +1,229 @@
+"""Kinds of sharing against separate and pooled models, on the same folds."""
+
+import time
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from scipy.special import log_expit, softmax
+from sklearn.base import clone, is_classifier
+from sklearn.utils import _safe_indexing
+
+from manyfit import sharing
+from manyfit._checks import check_choice
+from manyfit._estimators.layout import Layout
+from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
+from manyfit._estimators.validation import check_cv
+from manyfit._inputs.frames import make_frame
+from manyfit._inputs.table import as_table, is_empty
+from manyfit._inputs.targets import class_positions, read_target
+from manyfit._inputs.task_index import UnseenWarning
+from manyfit._progress import Report, progress, silent
+from manyfit._typing import Array
+from manyfit.model_selection._split import TaskKFold
+from manyfit.sharing._choice import listed_kinds
+
+SEPARATE, POOLED = "Independent", "Pooled"
+
+
+@dataclass(frozen=True)
+class Validation:
+    """Held-out losses: one for each row, or each measured cell of a wide y, that a fold tested."""
+
+    layout: Layout
+    metric: str
+    task: Array
+    losses: dict[str, Array]  # squared errors for "rmse"
+    seconds: dict[str, float]  # the mean time of one fit
+
+    def error(self, name: str) -> tuple[float, float]:
+        """The metric, and its standard error over rows."""
+        losses = self.losses[name]
+        mean, error = losses.mean(), losses.std() / np.sqrt(max(len(losses) - 1, 1))
+        if self.metric == "rmse":
+            mean, error = np.sqrt(mean), error / (2 * np.sqrt(mean) or 1.0)
+        return float(mean), float(error)
+
+    def task_sizes(self) -> Array:
+        return np.bincount(self.task, minlength=len(self.layout.index))
+
+    def task_errors(self, name: str) -> Array:
+        sizes = self.task_sizes()
+        means = np.bincount(self.task, self.losses[name], len(sizes)) / np.where(
+            sizes, sizes, np.nan
+        )
+        return np.sqrt(means) if self.metric == "rmse" else means
+
+    def helped(self, name: str) -> float:
+        """The share of tasks with a lower error than under separate models."""
+        better = self.task_errors(name) < self.task_errors(SEPARATE)
+        return float(better[self.task_sizes() > 0].mean())
+
+
+def compare(
+    X: Any,
+    y: Any,
+    *,
+    task: Any = None,
+    sharings: Any = None,
+    estimator: Any = None,
+    cv: Any = 5,
+    metric: str | None = None,
+    per_task: bool = False,
+    random_state: Any = 0,
+    verbose: bool = False,
+) -> Any:
+    """Cross-validate kinds of sharing beside separate and pooled models, all on the same folds.
+
+    Each kind is tuned inside each fold's training rows, so the errors are not flattered.
+
+    Parameters
+    ----------
+    X, y, task
+        As for `manyfit.MultiTaskRegressor`.
+    sharings : list or dict, optional
+        What to compare: objects from `manyfit.sharing` or "auto", or a dict of them by name. The
+        default is "auto", random effects, the trace norm, the mean and joint sparsity.
+        ``Independent()`` and ``Pooled()`` are always included.
+    estimator : MultiTaskRegressor or MultiTaskClassifier, optional
+        Supplies all other settings. The default is a classifier if y holds text, booleans or just
+        two values, and a regressor otherwise.
+    cv : int, splitter or iterable of (train, test), default=5
+        A number of folds is drawn inside each task.
+    metric : {"rmse", "mae", "log_loss", "error_rate"}, optional
+        The default is "rmse" for regression, "error_rate" for the hinge, and else "log_loss".
+    per_task : bool, default=False
+        Return a row a task instead: its labels, ``n_rows``, and each kind's error.
+    random_state : int, RandomState or None, default=0
+        Seeds the folds.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+
+    Returns
+    -------
+    data frame
+        pandas if X is, else polars. A row a kind, best first: ``sharing``, ``error``, its
+        ``standard_error``, ``helped`` (the share of tasks with a lower error than under separate
+        models) and ``seconds`` (for one fit).
+    """
+    if estimator is None:
+        estimator = MultiTaskClassifier() if _looks_like_classes(X, y) else MultiTaskRegressor()
+    estimator = clone(estimator).set_params(**({} if task is None else {"task": task}))
+    kinds = _named_kinds(sharings, estimator.loss)
+    models = {name: clone(estimator).set_params(sharing=kind) for name, kind in kinds.items()}
+    with progress(verbose) as report:
+        result = validate(models, X, y, cv, metric, random_state, report)
+    schema = result.layout.schema
+    if per_task:
+        names = [schema.name(j) for j in schema.task_columns] or ["task"]
+        columns = [*result.layout.index.columns(), result.task_sizes()]
+        columns += [result.task_errors(name) for name in models]
+        return make_frame([*names, "n_rows", *models], columns, schema.library)
+    rows = [
+        (name, *result.error(name), result.helped(name), result.seconds[name]) for name in models
+    ]
+    table = [list(column) for column in zip(*sorted(rows, key=lambda row: row[1]), strict=True)]
+    return make_frame(
+        ["sharing", "error", "standard_error", "helped", "seconds"], table, schema.library
+    )
+
+
+def validate(
+    models: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    cv: Any = 5,
+    metric: str | None = None,
+    random_state: Any = 0,
+    report: Report = silent,
+) -> Validation:
+    """Fit unfitted estimators of one type and `task` on each fold, and score the held-out rows."""
+    first = next(iter(models.values()))
+    metric = _metric(first, metric)
+    check_cv(cv)
+    layout, observed = Layout.learn(
+        X, y, None, task=first.task, impute=getattr(first, "missing", None) == "impute",
+        classify=is_classifier(first),
+    )  # fmt: skip
+    rows, table = observed.rows, as_table(X)
+    X = X if hasattr(X, "columns") else table.source
+    y = read_target(y, table.n_rows, layout.wide)[0]
+    if isinstance(cv, Integral):
+        cv = TaskKFold(first.task, int(cv), random_state=random_state)
+    splits = list(cv.split(X, y) if hasattr(cv, "split") else cv)
+    origin = np.arange(table.n_rows) if rows.source is None else rows.source
+    losses = {name: np.full(len(origin), np.nan) for name in models}
+    seconds = dict.fromkeys(models, 0.0)
+    for fold, (train, test) in enumerate(splits):
+        place = np.full(table.n_rows, -1)
+        place[test] = np.arange(len(place[test]))
+        cells = np.flatnonzero(place[origin] >= 0)
+        where = (place[origin[cells]], rows.task[cells]) if layout.wide else place[origin[cells]]
+        for number, (name, model) in enumerate(models.items()):
+            report(f"{name}, fold {fold + 1}", (fold + number / len(models)) / len(splits))
+            start = time.perf_counter()
+            fitted = (
+                clone(model).set_params(unseen="ignore").fit(_safe_indexing(X, train), y[train])
+            )
+            seconds[name] += (time.perf_counter() - start) / len(splits)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", UnseenWarning)  # a rare category, held out whole
+                scores = fitted._scores(_safe_indexing(X, test))[where]
+            losses[name][cells] = _losses(metric, scores, rows.y[cells], fitted, layout)
+    tested = ~np.isnan(next(iter(losses.values())))
+    losses = {name: values[tested] for name, values in losses.items()}
+    return Validation(layout, metric, rows.task[tested], losses, seconds)
+
+
+def _losses(metric: str, scores: Array, truth: Array, fitted: Any, layout: Layout) -> Array:
+    if layout.classes is None:
+        return np.abs(scores[:, 0] - truth) ** (2 if metric == "rmse" else 1)
+    scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+    known = class_positions(layout.classes, fitted.classes_)  # a fold may lack a rare class
+    if metric == "error_rate":
+        return (known[scores.argmax(axis=1)] != truth).astype(float)
+    shares = np.zeros((len(truth), len(layout.classes)))
+    shares[:, known] = softmax(log_expit(scores), axis=1)
+    return -np.log(np.maximum(shares[np.arange(len(truth)), truth], 1e-15))
+
+
+def _metric(model: Any, metric: str | None) -> str:
+    choices = ["rmse", "mae"]
+    if is_classifier(model):
+        choices = ["log_loss", "error_rate"] if hasattr(model, "predict_proba") else ["error_rate"]
+    check_choice("metric", metric or choices[0], choices)
+    return metric or choices[0]
+
+
+def _looks_like_classes(X: Any, y: Any) -> bool:
+    values = read_target(y, as_table(X).n_rows, wide=True)[0].ravel()
+    distinct = set(values[~is_empty(values)].tolist())
+    return len(distinct) == 2 or any(isinstance(value, str | bool) for value in distinct)
+
+
+def _named_kinds(sharings: Any, loss: str) -> dict[str, Any]:
+    if sharings is None:
+        usual = [
+            sharing.RandomEffects(),
+            sharing.TraceNorm(),
+            sharing.Mean(),
+            sharing.JointSparse(),
+        ]
+        sharings = [
+            "auto",
+            *(kind for kind in usual if kind._losses is None or loss in kind._losses),
+        ]
+    elif isinstance(sharings, str) or not isinstance(sharings, Mapping | Sequence):
+        sharings = [sharings]
+    for kind in sharings.values() if isinstance(sharings, Mapping) else sharings:
+        listed_kinds(kind, loss)
+    if not isinstance(sharings, Mapping):
+        labels = [kind._label() if hasattr(kind, "_label") else str(kind) for kind in sharings]
+        sharings = {
+            label if labels.count(label) == 1 else repr(kind): kind
+            for label, kind in zip(labels, sharings, strict=True)
+        }
+    return {SEPARATE: sharing.Independent(), POOLED: sharing.Pooled(), **sharings}

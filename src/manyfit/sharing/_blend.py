@@ -1,0 +1,54 @@
+"""Shares for an average of models, from their held-out predictions."""
+
+import numpy as np
+from scipy.optimize import minimize
+
+from manyfit._data.tasks import Block, PerBlock
+from manyfit._losses import Loss
+from manyfit._solvers.problem import Problem
+from manyfit._typing import Array
+
+FIRMNESS = 20.0  # the log likelihood, times two, that it takes to move a whole share
+LEAST_SHARE = 0.05  # anything less is not worth a fit
+
+
+def blend(problem: Problem, held_out: list[PerBlock], prior: Array) -> Array:
+    """The shares with the least held-out loss, pulled towards `prior`.
+
+    The loss is put on the scale of a log likelihood, so the pull decides when validation is noisy
+    and fades as rows accumulate. An average also errs less than a choice when two models tie.
+    """
+    data, count = problem.data, len(held_out)
+
+    def mean_loss(shares: Array) -> tuple[float, Array, float]:
+        value, slope, mass, rows = data.total(_loss, problem.loss, shares, *held_out)
+        return value / mass, slope / mass, rows
+
+    least, _, rows = min((mean_loss(shares) for shares in np.eye(count)), key=lambda x: x[0])
+    scale = rows / data.n_groups / (1.0 if problem.loss.is_margin else 2 * least + 1e-300)
+
+    def objective(shares: Array) -> tuple[float, Array]:
+        value, slope, _ = mean_loss(shares)
+        pull = FIRMNESS * (shares - prior)
+        total = scale * (value - least) + pull @ (shares - prior) / 2
+        return total / size, (scale * slope + pull) / size
+
+    size = FIRMNESS + abs(scale * (mean_loss(prior)[0] - least))
+    simplex = {"type": "eq", "fun": lambda shares: shares.sum() - 1, "jac": np.ones_like}
+    shares = minimize(
+        objective, prior, jac=True, method="SLSQP", bounds=[(0, 1)] * count, constraints=simplex,
+        options={"ftol": 1e-9},
+    ).x  # fmt: skip
+    # Rounded, so that the last digits of the folds' fits do not reach the model.
+    shares = np.where(shares >= LEAST_SHARE, np.round(shares, 2), 0.0)
+    return shares / shares.sum() if shares.any() else prior
+
+
+def _loss(
+    block: Block, loss: Loss, shares: Array, *held_out: Array
+) -> tuple[float, Array, float, int]:
+    rows = np.flatnonzero(~np.isnan(held_out[0]))
+    predictions = np.array([values[rows] for values in held_out])
+    y, weight, fitted = block.y[rows], block.weight[rows], shares @ predictions
+    slope = predictions @ (weight * loss.slope(y, fitted))
+    return weight @ loss.value(y, fitted), slope, weight.sum(), len(rows)
