@@ -1,23 +1,28 @@
 """manyfit certify."""
 
-from dataclasses import asdict
+import numpy as np
 
 from manyfit import bounds
 from manyfit._cli import console
 from manyfit._cli.options import Reading
 from manyfit._cli.saved import Saved
+from manyfit._files.columns import read_ids
 
 
 def run(
     *, model: str, file: str, target: tuple[str, ...], held_out: bool, delta: float,
-    y_range: tuple[float, float] | None, reading: Reading, as_json: bool,
+    y_range: tuple[float, float] | None, groups: str | None, independent_rows: bool,
+    reading: Reading, as_json: bool,
 ) -> None:  # fmt: skip
     saved = Saved.load(model)
-    _, X, y = saved.labelled(saved.read(file, reading), target)
+    sheet, X, y = saved.labelled(saved.read(file, reading), target)
+    labels = np.arange(X.height) if independent_rows else None
+    if groups is not None:
+        labels = read_ids(sheet, sheet.column(groups, "--groups")).to_numpy()
     certificate = bounds.certify(
-        saved.estimator, X, y, held_out=held_out, delta=delta, y_range=y_range
+        saved.estimator, X, y, held_out=held_out, delta=delta, y_range=y_range, groups=labels
     )
     if as_json:
-        console.say_json(asdict(certificate))
+        console.say_json(certificate.to_dict())
     else:
         console.say(console.in_flags(str(certificate)))

@@ -142,7 +142,7 @@ def inspect(**values: Any) -> None:
 @click.argument("file", type=TABLE)
 @options.roles
 @click.option("--folds", type=click.IntRange(min=2), default=5, metavar="N", help="[default: 5]")
-@click.option("--metric", metavar="NAME", help="The error to measure, such as rmse or mae.")
+@click.option("--metric", metavar="NAME", help="rmse or mae; for classes, log_loss or error_rate.")
 @click.option("--per-task", is_flag=True, help="Give each task's errors, as a table.")
 @options.table_output
 @options.method
@@ -219,6 +219,10 @@ def complete(**values: Any) -> None:
     type=(float, float),
     metavar="LOW HIGH",
     help="For regression, the least and the most that the target can be.",
+)
+@click.option("--groups", metavar="COLUMN", help="Rows with the same value here count as one.")
+@click.option(
+    "--independent-rows", is_flag=True, help="With several targets: each row counts as one."
 )
 @options.reading
 @options.as_json

@@ -28,7 +28,8 @@ def run(
     if per_task or as_json or output is not None:
         tables.write(results, output, as_json, [*rows.tasks, "task"])
     else:
-        _say_results(results, metric or ("error rate" if rows.classify else "rmse"))
+        usual = {"logistic": "log_loss", "hinge": "error_rate"}.get(estimator.loss, "rmse")
+        _say_results(results, metric or usual)
 
 
 def _say_results(results: pl.DataFrame, metric: str) -> None:

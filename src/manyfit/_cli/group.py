@@ -14,6 +14,7 @@ import click
 from manyfit import __version__
 from manyfit._cli.commands import adapt, certify, compare, complete, demo, fit, inspect, predict
 from manyfit._cli.console import in_flags, note, printable
+from manyfit._cli.reproduce import reproduce
 
 _INTERRUPTED = 130
 
@@ -77,7 +78,7 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 @click.group(
     cls=_Group,
-    commands=[demo, fit, predict, adapt, inspect, compare, complete, certify],
+    commands=[demo, fit, predict, adapt, inspect, compare, complete, certify, reproduce],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="manyfit")

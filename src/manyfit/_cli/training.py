@@ -99,11 +99,15 @@ def note_empty_cells(features: list[pl.Series]) -> None:
             note(f"Imputed {total} with {filling}: {where}{more}.")
 
 
+def is_id_name(name: str) -> bool:
+    return bool(_ID_NAME.search(name))
+
+
 def looks_like_ids(numbers: pl.Series) -> bool:
     """Whole numbers that are named like ids, or that count the rows."""
     if numbers.has_nulls() or not (numbers == numbers.floor()).all():
         return False
-    if _ID_NAME.search(numbers.name):
+    if is_id_name(numbers.name):
         return True
     span = numbers.max() - numbers.min()  # type: ignore[operator]
     return _ENOUGH_ROWS <= len(numbers) == numbers.n_unique() and bool(span < 2 * len(numbers))  # type: ignore[operator]
