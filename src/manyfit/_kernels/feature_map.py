@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
+from manyfit._data.hashes import row_chunks
 from manyfit._data.scaling import Scaling, moments
 from manyfit._data.threads import parallel_map
 from manyfit._kernels.formulas import Pairs
 from manyfit._kernels.kernel import Kernel, as_kernel
-from manyfit._kernels.landmarks import choose_landmarks, row_chunks
+from manyfit._kernels.landmarks import choose_landmarks
 from manyfit._storage.records import storable
 from manyfit._typing import Array
 
