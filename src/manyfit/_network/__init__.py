@@ -1,0 +1,1 @@
+"""Shared layers with a head for each task. Only `descent` imports JAX."""
