@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 from manyfit._penalties.envelope import envelope_conjugate, envelope_prox, envelope_value
 
 SPECTRUM = [3, 2, 1, 0.5]
-SOLVER = {"solver": cp.CLARABEL, "max_step_fraction": 0.8}
 
 
 @pytest.mark.parametrize(
@@ -45,10 +44,10 @@ def test_known_values(function, arguments, expected):
 def mixture(size, radius):
     """A point as a convex combination of sparse points of the ball, and their mean sparsity."""
     supports = [list(s) for r in range(1, size + 1) for s in combinations(range(size), r)]
-    masks = np.array([np.isin(np.arange(size), support) for support in supports])
-    parts, shares = cp.Variable(masks.shape), cp.Variable(len(masks))
-    constraints = [cp.norm(parts, axis=1) <= radius * shares, cp.sum(shares) <= 1]
-    return cp.sum(cp.multiply(parts, masks), axis=0), masks.sum(axis=1) @ shares, constraints
+    parts, shares = [cp.Variable(len(support)) for support in supports], cp.Variable(len(supports))
+    point = sum(np.eye(size)[:, s] @ part for s, part in zip(supports, parts, strict=True))
+    constraints = [cp.SOC(radius * shares[n], part) for n, part in enumerate(parts)]
+    return point, np.array(list(map(len, supports))) @ shares, [*constraints, cp.sum(shares) <= 1]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -59,10 +58,10 @@ def test_against_brute_force(seed):
     radius = length * rng.uniform(0.5, 1.2)
     point, rank, constraints = mixture(len(values), radius)
     objective = strength * rank + cp.sum_squares(point - values) / 2
-    cp.Problem(cp.Minimize(objective), constraints).solve(**SOLVER)
+    cp.Problem(cp.Minimize(objective), constraints).solve(cp.CLARABEL)
     np.testing.assert_allclose(envelope_prox(values, strength, radius), point.value, atol=2e-4)
     inside = values * radius / length * rng.uniform(0.7, 0.99)
-    least = cp.Problem(cp.Minimize(rank), [*constraints, point == inside]).solve(**SOLVER)
+    least = cp.Problem(cp.Minimize(rank), [*constraints, point == inside]).solve(cp.CLARABEL)
     assert envelope_value(inside, radius) == pytest.approx(least, abs=1e-6)
 
 
