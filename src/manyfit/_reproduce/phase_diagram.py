@@ -63,7 +63,7 @@ def _measured(axes: Any, quick: bool) -> dict[str, Any]:
     axes.set_xticks(range(len(rows)), map(str, rows))
     axes.set_yticks(range(len(tasks)), [f"{count:,}" for count in tasks])
     axes.set(xlabel="rows a task", ylabel="tasks")
-    axes.set_title(f"Measured, in {n_features}: error apart minus error together")
+    axes.set_title(f"Measured gain in error, in {n_features} dimensions")
     return {
         "n_features": n_features,
         "n_tasks": tasks,

@@ -24,6 +24,7 @@ from manyfit.bounds._sample import (
 from manyfit.bounds._training import training_terms
 
 INDEPENDENT = "the rows are independent: no time series, repeated subjects or copies"
+IN_RANGE = "every target lies in y_range, which was fixed before seeing the rows"
 SAME_SOURCE = "new rows come from the same tasks, and from the same distribution as these"
 
 
@@ -178,5 +179,5 @@ def _assumptions(model: Any, held_out: bool, regression: bool, grouped: bool) ->
     if not held_out:
         lines.append("nothing was learned from these rows in preparing X and y")
     if regression:
-        lines.append("every target lies in y_range, which was fixed before seeing the rows")
+        lines.append(IN_RANGE)
     return tuple(lines)

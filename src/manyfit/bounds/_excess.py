@@ -1,5 +1,7 @@
 """A guarantee on how far a linear model is from the best one of its size. Our derivation."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,12 +11,20 @@ from sklearn.utils.extmath import row_norms
 from manyfit._checks import check_number, check_share, draw_seed
 from manyfit._estimators.linear import LinearEstimator
 from manyfit._kernels.feature_map import LandmarkMap
+from manyfit._losses import Loss
 from manyfit._typing import Array
 from manyfit.bounds._certificate import Certificate
-from manyfit.bounds._certify import INDEPENDENT, SAME_SOURCE, unwrap
+from manyfit.bounds._certify import IN_RANGE, INDEPENDENT, SAME_SOURCE, unwrap
 from manyfit.bounds._complexity import Sizes, feature_sign_norms, squared_norm
 from manyfit.bounds._record import ROUNDING
-from manyfit.bounds._sample import check_coverable, read_range, read_sample, task_models
+from manyfit.bounds._sample import (
+    Sample,
+    check_coverable,
+    read_range,
+    read_sample,
+    task_models,
+    task_scores,
+)
 from manyfit.bounds._training import SIMULATION_SHARE
 from manyfit.bounds._uniform import excess_risk_bound, round_up
 from manyfit.sharing._trace_norm import TraceNorm
@@ -60,57 +70,80 @@ def certify_excess(
     notes = sample.notes + check_coverable(model, X, sample)
     if isinstance(model._kernel_map, LandmarkMap):
         raise ValueError("There is no excess-risk bound for a kernel model; use certify instead.")
-    sizes = Sizes(np.bincount(sample.rows.task))
-    (features, target), (coef, intercept) = sample.by_task(), task_models(model, sample)
-    _check_lengths(features, input_bound)
-    assert sample.known is not None
-    fitted = model._model.scores(features, np.repeat(sample.known, sizes.counts))[:, 0]
-    length = input_bound
-    if model.fit_intercept:
-        features, coef = _with_ones(features), np.column_stack([coef, intercept])
-        length = np.hypot(input_bound, 1.0)
-    if sample.rows.n_classes:
-        target = 2.0 * target - 1
-    loss, norm = model._loss(), sizes.radius(coef)
-    empirical = float(sizes.weight @ loss.value(target, fitted))
-
-    plain = _solves_papers_problem(model, sizes)
-    radius, cost = map(float, round_up(norm))
-    fixed = plain and given is model and isinstance(model.sharing, TraceNorm)
-    fixed = fixed and model.sharing.radius is not None and norm <= model.sharing.radius * (1 + 1e-9)
-    if fixed:
-        radius, cost = model.sharing.radius, 0.0
+    fit = _Fit.of(model, sample, input_bound)
+    in_advance = given is model and _has_own_radius(model, fit)
+    radius, cost = (model.sharing.radius, 0.0) if in_advance else map(float, round_up(fit.norm))
+    lipschitz, root_tasks = fit.lipschitz(radius, y_range), np.sqrt(len(fit.coef))
+    signs = feature_sign_norms(fit.features, fit.sizes, rng).upper(SIMULATION_SHARE * delta)
     # With no loss below 0, the empirical risk itself is a gap.
-    slopes = sizes.sign_weight * loss.slope(target, fitted)
-    steepest = np.sqrt(len(coef) * squared_norm(sizes.task_sums(slopes, features)))
-    gaps = [empirical, sizes.weight @ (loss.slope(target, fitted) * fitted) + radius * steepest]
-    if plain:
-        gaps.append(_solver_gap(model, empirical, norm, radius))
-
-    lipschitz = loss.largest_slope
-    if lipschitz == np.inf:  # but inside the ball no prediction is far from its target
-        furthest = length * radius * np.sqrt(len(coef)) / sizes.task_scale.min()
-        lipschitz = furthest + np.abs(read_range(y_range, target)).max()
-    signs = feature_sign_norms(features, sizes, rng).upper(SIMULATION_SHARE * delta)
+    gap = min(fit.empirical, fit.gradient_gap(radius), _solver_gap(model, fit, radius))
+    scale = lipschitz * radius * fit.length
     bound = excess_risk_bound(
-        gap=max(min(gaps), 0.0), complexity=lipschitz * radius * np.sqrt(len(coef)) * signs,
-        n_effective=len(target), log_choices=cost, loss_scale=lipschitz * radius * length,
-        delta=(1 - SIMULATION_SHARE) * delta,
+        gap=max(gap, 0.0), complexity=lipschitz * radius * root_tasks * signs, log_choices=cost,
+        n_effective=len(fit.target), loss_scale=scale, delta=(1 - SIMULATION_SHARE) * delta,
     )  # fmt: skip
-    # No two models of the ball differ in risk by more than this.
-    worst = float(2 * lipschitz * radius * length * np.sqrt(np.mean(sizes.task_scale**-2)))
+    worst = float(2 * scale)  # no two models of the ball differ in risk by more
     assumptions = [INDEPENDENT, SAME_SOURCE, f"no input is longer than {input_bound:g}"]
-    assumptions += ["the radius was fixed before seeing the rows"] * fixed
-    assumptions += ["every target lies in y_range"] * (loss.largest_slope == np.inf)
+    if in_advance:
+        assumptions.append("the radius was fixed before seeing the rows")
+    if fit.loss.largest_slope == np.inf:
+        assumptions.append(IN_RANGE)
     ball = (
         f"The excess is over the best linear model in the trace-norm ball of radius {radius:.3g}."
     )
     return Certificate(
-        bound=min(bound.value, worst), empirical=empirical, quantity=f"excess {loss.name} loss",
-        terms=bound.terms, vacuous=bound.value >= worst, assumptions=tuple(assumptions),
-        notes=(ball, *notes), delta=float(delta), held_out=False, method="rademacher",
-        n_tasks=len(coef), n_rows=len(target),
+        bound=min(bound.value, worst), empirical=fit.empirical, terms=bound.terms,
+        quantity=f"excess {fit.loss.name} loss", vacuous=bound.value >= worst,
+        assumptions=tuple(assumptions), notes=(ball, *notes), delta=float(delta), held_out=False,
+        method="rademacher", n_tasks=len(fit.coef), n_rows=len(fit.target),
     )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """A model on rows sorted by task, with any intercepts as the weights of a constant feature."""
+
+    features: Any
+    target: Array
+    fitted: Array
+    coef: Array
+    sizes: Sizes
+    loss: Loss
+    length: float  # that no row of features can exceed
+
+    @classmethod
+    def of(cls, model: LinearEstimator, sample: Sample, input_bound: float) -> "_Fit":
+        (features, target), (coef, intercept) = sample.by_task, task_models(model, sample)
+        _check_lengths(features, input_bound)
+        if model.fit_intercept:
+            features, coef = _with_ones(features), np.column_stack([coef, intercept])
+        return cls(
+            features, 2.0 * target - 1 if sample.rows.n_classes else target,
+            task_scores(model, sample), coef, Sizes(np.bincount(sample.rows.task)), model._loss(),
+            float(np.hypot(input_bound, float(model.fit_intercept))),
+        )  # fmt: skip
+
+    @cached_property
+    def norm(self) -> float:
+        return self.sizes.radius(self.coef)
+
+    @cached_property
+    def empirical(self) -> float:
+        return float(self.sizes.weight @ self.loss.value(self.target, self.fitted))
+
+    def lipschitz(self, radius: float, y_range: Any) -> float:
+        """The squared loss has no such constant, except on the predictions of the ball."""
+        if self.loss.largest_slope < np.inf:
+            return self.loss.largest_slope
+        furthest = self.length * radius * np.sqrt(len(self.coef)) / self.sizes.task_scale.min()
+        return float(furthest + np.abs(read_range(y_range, self.target)).max())
+
+    def gradient_gap(self, radius: float) -> float:
+        """How far the loss's tangent plane falls inside the ball."""
+        sizes, slopes = self.sizes, self.loss.slope(self.target, self.fitted)
+        gradient = sizes.task_sums(sizes.sign_weight * slopes, self.features)
+        steepest = np.sqrt(len(self.coef) * squared_norm(gradient))
+        return float(sizes.weight @ (slopes * self.fitted) + radius * steepest)
 
 
 def _check_lengths(features: Any, input_bound: float) -> None:
@@ -131,7 +164,7 @@ def _with_ones(features: Any) -> Any:
 
 def _solves_papers_problem(model: LinearEstimator, sizes: Sizes) -> bool:
     """Whether the solver's weights, norm and units are those of the bound."""
-    return (
+    return bool(
         not (model.fit_shared or model.fit_intercept or model.standardize)
         and (model.task_weight == "equal" or np.ptp(sizes.counts) == 0)
         and len(model.blend_) == 1
@@ -141,11 +174,19 @@ def _solves_papers_problem(model: LinearEstimator, sizes: Sizes) -> bool:
     )
 
 
-def _solver_gap(model: LinearEstimator, empirical: float, norm: float, radius: float) -> float:
+def _has_own_radius(model: LinearEstimator, fit: _Fit) -> bool:
+    radius = model.sharing.radius if isinstance(model.sharing, TraceNorm) else None
+    inside = radius is not None and fit.norm <= radius * (1 + 1e-9)
+    return inside and _solves_papers_problem(model, fit.sizes)
+
+
+def _solver_gap(model: LinearEstimator, fit: _Fit, radius: float) -> float:
     """How far the solver's lower bound leaves the model above the least loss within `radius`."""
     kind = model.sharing_
-    alpha = kind.alpha if kind.radius is None else 0.0
-    same_rows = np.isclose(empirical + alpha * norm, model.objective_, rtol=1e-7, atol=0.0)
-    if not (same_rows and np.isfinite(model.gap_)) or radius > (kind.radius or np.inf):
+    if not _solves_papers_problem(model, fit.sizes) or radius > (kind.radius or np.inf):
         return np.inf
-    return float(empirical - model.objective_ * (1 - model.gap_) + alpha * radius)
+    alpha = kind.alpha if kind.radius is None else 0.0
+    same_rows = np.isclose(fit.empirical + alpha * fit.norm, model.objective_, rtol=1e-7, atol=0.0)
+    if not (same_rows and np.isfinite(model.gap_)):
+        return np.inf
+    return float(fit.empirical - model.objective_ * (1 - model.gap_) + alpha * radius)

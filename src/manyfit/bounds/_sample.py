@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,9 @@ class Sample:
     @property
     def shares_rows(self) -> bool:
         """Whether some row of X serves several tasks."""
-        return self.rows.source is not None and np.bincount(self.rows.source).max() > 1
+        return self.rows.source is not None and bool(np.bincount(self.rows.source).max() > 1)
 
+    @cached_property
     def by_task(self) -> tuple[Any, Array]:
         """The encoded features and the targets, sorted by task."""
         order = np.argsort(self.rows.task, kind="stable")
@@ -103,7 +105,7 @@ def are_training_rows(model: Any, sample: Sample) -> bool:
     rows = sample.rows
     if not isinstance(model, LinearEstimator) or model._model.weighting.n_rows != len(rows.y):
         return False
-    scaling, X = model._model.scaling, sample.by_task()[0]
+    scaling, X = model._model.scaling, sample.by_task[0]
     if rows.n_classes:
         # The halves of a designed experiment have equal means too, but few distinct values.
         largest = X.max(axis=1).toarray() if sparse.issparse(X) else X.sum(axis=1)
@@ -172,3 +174,10 @@ def task_models(model: LinearEstimator, sample: Sample) -> tuple[Array, Array]:
     fallback = fitted.scaling.restore_models(fitted.fallback)
     coef = np.vstack([fitted.coef, fallback[:, :-1]])  # -1 picks the fallback
     return coef[sample.known], np.append(fitted.intercept, fallback[:, -1])[sample.known]
+
+
+def task_scores(model: LinearEstimator, sample: Sample) -> Array:
+    """The raw predictions, sorted by task."""
+    assert sample.known is not None
+    features = model._features(sample.by_task[0])
+    return model._model.scores(features, sample.known[np.sort(sample.rows.task)])[:, 0]

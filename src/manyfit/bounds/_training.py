@@ -13,7 +13,7 @@ from manyfit._estimators.linear import LinearEstimator
 from manyfit._kernels.feature_map import LandmarkMap
 from manyfit._typing import Array
 from manyfit.bounds._complexity import Sizes
-from manyfit.bounds._sample import Sample, task_models
+from manyfit.bounds._sample import Sample, task_models, task_scores
 from manyfit.bounds._spaces import Space, kernel_space, linear_spaces
 from manyfit.bounds._uniform import STEPS, risk_bound, round_up
 
@@ -27,34 +27,27 @@ def training_terms(
 ) -> dict[str, float]:  # fmt: skip
     """The terms of the bound on a loss from 0 to 1, whose mean on these rows is `empirical`."""
     sizes = Sizes(np.bincount(sample.rows.task))
-    X, y = sample.by_task()
+    X, y = sample.by_task
     coef, intercept = task_models(model, sample)
     if isinstance(model._kernel_map, LandmarkMap):
         spaces = [kernel_space(X, coef, intercept, model._kernel_map, sizes, rng)]
     else:
         spaces = linear_spaces(X, coef, intercept, model._layout.schema, sizes, rng)
-    margins = None
-    if y_range is None:
-        task = np.sort(sample.rows.task)
-        assert sample.known is not None
-        margins = (2 * y - 1) * model._model.scores(model._features(X), sample.known[task])[:, 0]
+    margins = (2 * y - 1) * task_scores(model, sample)
     candidates = []
     for space in spaces:
         prices = _prices(space, sizes, SIMULATION_SHARE * delta / len(spaces))
-        if margins is not None:
+        if y_range is None:
             ways = _classifier_ways(space, sizes, margins, prices)
         else:
-            assert y_range is not None
             ways = _regressor_ways(space, sizes, empirical, y_range)
-        for loss, radii in ways:
-            terms = _least(loss, radii, prices, space, sizes, (1 - SIMULATION_SHARE) * delta)
-            if margins is not None:
-                terms = {
-                    "empirical": 0.0,
-                    "small margins": terms.pop("empirical") - empirical,
-                } | terms
-            candidates.append(terms | {"empirical": empirical})
-    return min(candidates, key=lambda terms: sum(terms.values()))
+        rest = (1 - SIMULATION_SHARE) * delta
+        candidates += [_least(loss, radii, prices, space, sizes, rest) for loss, radii in ways]
+    terms = min(candidates, key=lambda terms: sum(terms.values()))
+    if y_range is not None:
+        return terms
+    ramp = terms.pop("empirical")
+    return {"empirical": empirical, "small margins": max(ramp - empirical, 0.0), **terms}
 
 
 def _prices(space: Space, sizes: Sizes, delta: float) -> Array:
