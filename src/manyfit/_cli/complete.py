@@ -74,7 +74,8 @@ def _complete_wide(sheet: Sheet, kept: list[str], method: Method) -> pl.DataFram
         table = table.with_columns(
             _filled(table[c.name], c, filled[c.name]) for c in columns if c.has_nulls()
         )
-    note(f"Filled {count(n_holes, 'empty cell')} of {values.height * values.width:,}.")
+    hint = "" if n_holes else " If this is a long table, name its column of values with --target."
+    note(f"Filled {count(n_holes, 'empty cell')} of {values.height * values.width:,}.{hint}")
     return table
 
 
@@ -91,7 +92,7 @@ def _complete_long(
     if len(ids) < 2 or target in ids or (top and len(ids) > 2):
         wanted = "two" if top else "two or more"
         raise ValueError(
-            f"This needs {wanted} --id columns besides the --target, and has {preview(ids) or 'none'}."
+            f"This needs {wanted} --id columns besides the --target, not {len(ids)}."
         )
     X = pl.DataFrame([read_new_ids(sheet, name) for name in ids])
     values = read_column(sheet, target, "number")
@@ -128,8 +129,8 @@ def _absent(X: pl.DataFrame) -> pl.DataFrame:
     size = math.prod(level.height for level in levels)
     if size > MAX_COMBINATIONS:
         raise ValueError(
-            f"The ids make {size:,} combinations, over the limit of {MAX_COMBINATIONS:,}; add a row "
-            "with an empty value for each that you want, or use --top."
+            f"The ids make {size:,} combinations, over the limit of {MAX_COMBINATIONS:,}; add a "
+            "row with an empty value for each that you want, or use --top."
         )
     grid = levels[0]
     for level in levels[1:]:

@@ -18,6 +18,8 @@ from manyfit._cli.reproduce import reproduce
 
 _INTERRUPTED = 130
 
+reproduce.epilog = "\b\nExample:\n  manyfit reproduce half-spaces -o figures"
+
 
 class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:

@@ -24,7 +24,7 @@ def read(path: str, reading: Reading, expected: Sequence[str]) -> Sheet:
 
 def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:
     """Before any work, refuse an output that cannot be written or that would replace an input."""
-    paths = [Path(output) for output in outputs if output not in (None, "-")]  # type: ignore[arg-type]
+    paths = [Path(output) for output in outputs if output is not None and output != "-"]
     if len({path.resolve() for path in paths}) < len(paths):
         raise ValueError(f"Two outputs are both called {paths[0]}; give each its own name.")
     for path in paths:

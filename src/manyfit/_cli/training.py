@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from manyfit._checks import preview
@@ -105,12 +106,11 @@ def is_id_name(name: str) -> bool:
 
 def looks_like_ids(numbers: pl.Series) -> bool:
     """Whole numbers that are named like ids, or that count the rows."""
-    if numbers.has_nulls() or not (numbers == numbers.floor()).all():
+    values = numbers.to_numpy()
+    if (values != np.floor(values)).any():  # true of an empty cell too, as NaN
         return False
-    if is_id_name(numbers.name):
-        return True
-    span = numbers.max() - numbers.min()  # type: ignore[operator]
-    return _ENOUGH_ROWS <= len(numbers) == numbers.n_unique() and bool(span < 2 * len(numbers))  # type: ignore[operator]
+    is_count = _ENOUGH_ROWS <= len(values) and np.ptp(values) < 2 * len(values)
+    return is_id_name(numbers.name) or (is_count and numbers.n_unique() == len(values))
 
 
 def _check_roles(roles: dict[str, list[str]], weights: list[str]) -> set[str]:

@@ -6,7 +6,7 @@ from typing import Literal
 import polars as pl
 
 from manyfit._files.dates import from_serial, read_dates
-from manyfit._files.numbers import read_numbers
+from manyfit._files.numbers import plain_numbers, read_numbers
 from manyfit._files.sheet import Sheet
 from manyfit._inputs.spelling import YES_NO
 
@@ -96,6 +96,10 @@ def _typed(column: pl.Series, sheet: Sheet) -> pl.Series | None:
 
 
 def _from_text(sheet: Sheet, name: str, kind: Kind | None, remedy: str) -> pl.Series:
+    if kind in (None, "number") and not sheet.options.missing:
+        plain = plain_numbers(sheet, sheet.text(name))
+        if plain is not None:
+            return plain
     text = without_missing(sheet, name)
     if kind == "yes/no":
         values = _read_answers(text)
@@ -122,9 +126,9 @@ def _from_text(sheet: Sheet, name: str, kind: Kind | None, remedy: str) -> pl.Se
 def _infer(sheet: Sheet, name: str, text: pl.Series, numbers: pl.Series) -> pl.Series:
     """The values of a column that is not all numbers."""
     words = set(text.drop_nulls().unique().head(50).str.to_lowercase())
-    letters = {word for word in words if len(word) == 1}
-    # F alone is as likely to be "female", and T with N "tumour" and "normal".
-    if words <= YES_NO.keys() and (words > letters or letters in ({"y", "n"}, {"t", "f"})):
+    has_both = {YES_NO.get(word) for word in words} == {True, False}
+    # T with N is more likely to be "tumour" and "normal".
+    if has_both and (max(map(len, words)) > 1 or words in ({"y", "n"}, {"t", "f"})):
         return _read_answers(text)
     if _is_mostly(numbers, text):
         return numbers

@@ -12,6 +12,7 @@ from manyfit._files.numbers import parse_numbers
 from manyfit._files.sheet import ReadOptions, Sheet, count, name_key
 
 SAMPLE_ROWS = 200  # the header is among this many rows that are not blank
+_SAMPLE_CELLS = 20_000  # of a very wide table, fewer rows are searched for names
 
 Row = Sequence[str | None]
 
@@ -79,7 +80,7 @@ def _likely_header(sample: pl.DataFrame, options: ReadOptions) -> int:
     usual = np.flatnonzero(filled.mean(axis=0) > 0.5)[1:]  # row labels often have no name
     spans = filled[:, usual].all(axis=1) & (2 * sizes > sizes.max())
     first = int(spans.argmax())
-    candidates = sample.head(first + 10).rows()
+    candidates = sample.head(max(first + 10, _SAMPLE_CELLS // sample.width)).rows()
     matches = [count_expected(row, options.expected) for row in candidates]
     if max(matches):
         return max(range(len(matches)), key=lambda place: (matches[place], spans[place]))
@@ -96,11 +97,13 @@ def _has_number(row: Row) -> bool:
 
 
 def _is_data(row: Row) -> bool:
-    """Whether a row is all numbers, other than a run like 0, 1, 2 or 2019, 2020."""
+    """Whether a row holds measurements. Numbers that name columns, like years, are in order."""
     cells = [cell for cell in row if cell]
-    if not all(map(_NUMBER.fullmatch, cells)):
-        return False
-    return not (all(map(str.isdigit, cells)) and (np.diff(np.array(cells, float)) == 1).all())
+    numbers = [cell for cell in cells if _NUMBER.fullmatch(cell)]
+    if not all(map(str.isdecimal, numbers)):
+        return 2 * len(numbers) > len(cells)
+    steps = np.diff(np.array(numbers, float))
+    return numbers == cells and not (steps > 0 if row[0] is None else steps == 1).all()
 
 
 def _footer(grid: Sheet, widths: pl.Series, header: int) -> pl.Series:

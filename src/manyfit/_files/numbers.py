@@ -1,11 +1,15 @@
 """Numbers as people and spreadsheets write them."""
 
+import math
+import re
+
 import polars as pl
 
 from manyfit._files.sheet import Sheet
 
 _CURRENCY = r"\p{Sc}"
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}%?$"  # 1.234 may be about one, or over a thousand
+_ONLY_DECIMAL = re.compile(r"\.(\d{1,2}$|\d{4})|^-?0\.")
 _SAMPLE_ROWS = 2000
 
 
@@ -43,16 +47,21 @@ def read_numbers(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     return _read_text(sheet, name, text)
 
 
-def _is_plain(sheet: Sheet, text: pl.Series, values: pl.Series) -> bool:
-    """Whether `values`, a plain cast of `text`, is the only way to read it."""
-    if values.null_count() > text.null_count() or sheet.options.decimal == ",":
-        return False
-    return sheet.options.decimal == "." or not text.str.contains(_EITHER).any()
+def plain_numbers(sheet: Sheet, text: pl.Series) -> pl.Series | None:
+    """The usual case, quickly: finite numbers that there is only one way to read. Else None."""
+    values = text.cast(pl.Float64, strict=False)
+    if values.null_count() > text.null_count() or not math.isfinite(values.sum()):
+        return None
+    if sheet.options.decimal is not None:
+        return values if sheet.options.decimal == "." else None
+    if any(map(_ONLY_DECIMAL.search, filter(None, text[:20].to_list()))):
+        return values
+    return None if text.str.contains(_EITHER).any() else values
 
 
 def _read_text(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     plain = text.cast(pl.Float64, strict=False)
-    if _is_plain(sheet, text, plain) or not text.str.contains(r"\d").any():
+    if not text.str.contains(r"\d").any():
         return plain
     decimal = sheet.options.decimal or _find_decimal(sheet, name, text)
     if decimal == "." and plain.null_count() == text.null_count():
