@@ -12,9 +12,17 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from manyfit._data.kernels import per_row, task_products, task_row_sums
+from manyfit._data.kernels import (
+    column_squares,
+    per_row,
+    row_products,
+    task_products,
+    task_row_sums,
+)
 from manyfit._data.linalg import by_size
 from manyfit._typing import Array
+
+FEW_VECTORS = 24  # up to here BLAS spends longer copying the rows than multiplying them
 
 
 class Design(ABC):
@@ -22,8 +30,11 @@ class Design(ABC):
 
     def __init__(self, matrix: Any, starts: Array) -> None:
         self.matrix = matrix
+        self._measure(matrix.shape, starts)
+
+    def _measure(self, shape: tuple[int, int], starts: Array) -> None:
         self.starts = starts
-        self.n_rows, self.width = matrix.shape
+        self.n_rows, self.width = shape
         self.n_tasks = len(starts) - 1
 
     @cached_property
@@ -108,6 +119,8 @@ class Design(ABC):
 
 class DenseDesign(Design):
     def project(self, basis: Array) -> Array:
+        if 1 < len(basis) <= FEW_VECTORS and self.matrix.flags.c_contiguous:
+            return row_products(self.matrix, np.ascontiguousarray(basis, float))
         return self.matrix @ self._widen(basis).T
 
     def back_project(self, values: Array) -> Array:
@@ -131,7 +144,7 @@ class DenseDesign(Design):
         return rows.T @ rows
 
     def squares(self, weight: Array) -> Array:
-        return weight @ self.matrix**2
+        return column_squares(self.matrix, np.ascontiguousarray(weight, float))
 
     def task_grams(self, scale: Array) -> Array:
         grams = np.zeros((self.n_rows, self.largest_task))

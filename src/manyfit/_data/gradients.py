@@ -1,5 +1,6 @@
 """The loss's gradient with respect to each task's weights, and the norms that duality needs."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -19,7 +20,7 @@ class Gradients:
     def __init__(self, data: TaskData, parts: PerBlock) -> None:
         self.data = data
         self.parts = parts  # designs with one row a task
-        self._by_features = data.n_features <= min(max(data.n_tasks, 128), DENSE_EIGEN_LIMIT)
+        self._by_features = has_small_gram(data)
 
     def dense(self) -> Array:
         return self._whole.dense()[:, :-1]
@@ -67,6 +68,28 @@ class Gradients:
     @cached_property
     def _row_gram(self) -> Array:
         return self._whole.task_grams(np.ones(self.data.n_features))
+
+
+class SummedGradients(Gradients):
+    """G by its Gram matrix, which is all that norms need. Its rows are formed only if asked for."""
+
+    def __init__(self, data: TaskData, gram: Array, make_parts: Callable[[], PerBlock]) -> None:
+        self.data, self._gram, self._make_parts, self._by_features = data, gram, make_parts, True
+
+    @cached_property
+    def parts(self) -> PerBlock:  # type: ignore[override]
+        return self._make_parts()
+
+    @cached_property
+    def column_squares(self) -> Array:
+        return self._gram.diagonal().copy()
+
+    def norms_along(self, directions: Array) -> Array:
+        return np.sqrt(np.maximum(((directions @ self._gram) * directions).sum(axis=1), 0.0))
+
+
+def has_small_gram(data: TaskData) -> bool:
+    return data.n_features <= min(max(data.n_tasks, 128), DENSE_EIGEN_LIMIT)
 
 
 def _squares(block: Block, part: Design) -> Array:

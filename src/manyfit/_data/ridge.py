@@ -47,10 +47,8 @@ def cholesky_solve(factor: Array, size: int, sides: Array, row: int) -> None:
 
 
 @jit
-def _solve_by_columns(
-    work: Array, n: int, r: int, ridge: float, precision: float, gram: Array
-) -> None:
-    """Least squares on the first n rows of [features, ones, targets]; answers go to gram[r+1:]."""
+def _column_gram(work: Array, n: int, r: int, ridge: float, precision: float, gram: Array) -> None:
+    """Factor the normal equations of the first n rows of [features, ones, any target]."""
     width = work.shape[1]
     if n * width * width >= BLAS_FROM:
         np.dot(work[:n].T, work[:n], gram)
@@ -65,46 +63,66 @@ def _solve_by_columns(
         gram[j, j] += ridge
     gram[r, r] = gram[r, r] + precision if precision < np.inf else 0.0
     cholesky(gram, r + 1)
-    for j in range(r + 1, width):
-        cholesky_solve(gram, r + 1, gram, j)
 
 
 @jit
-def _solve_by_rows(work: Array, n: int, r: int, ridge: float, precision: float, out: Array) -> None:
-    """As `_solve_by_columns`, through an n x n system, for a task with fewer rows than codes."""
-    features, sides = np.empty((n, r)), np.empty((work.shape[1] - r, n))
+def _row_gram(work: Array, n: int, r: int, ridge: float, gram: Array) -> bool:
+    """Factor the n x n system of a task with fewer rows than codes, if that is the better way.
+
+    Unlike the system by columns it suffers from codes of very different sizes, so with few codes it
+    is taken only if the ridge keeps it well conditioned.
+    """
+    if not 0 < n < r:
+        return False
+    if n * n * r >= BLAS_FROM:
+        features = np.empty((n, r))
+        for i in range(n):
+            for j in range(r):
+                features[i, j] = work[i, j]
+        products = np.dot(features, features.T)
+        for i in range(n):
+            for k in range(i + 1):
+                gram[i, k] = products[i, k]
+    else:
+        for i in range(n):
+            for k in range(i + 1):
+                total = 0.0
+                for j in range(r):
+                    total += work[i, j] * work[k, j]
+                gram[i, k] = total
     for i in range(n):
-        for j in range(r):
-            features[i, j] = work[i, j]
-        for j in range(len(sides)):
-            sides[j, i] = work[i, r + j]
-    gram = np.dot(features, features.T)
-    for i in range(n):
+        if r <= 12 and gram[i, i] > 1e4 * ridge:
+            return False
         gram[i, i] += ridge
     cholesky(gram, n)
-    for j in range(len(sides)):
-        cholesky_solve(gram, n, sides, j)
-    for j in range(1, len(sides)):
-        above, below = 0.0, precision / ridge
-        for i in range(n):
-            above += work[i, r] * sides[j, i]
-            below += work[i, r] * sides[0, i]
-        intercept = above / below if below > 0 else 0.0
-        for k in range(r):
-            out[r + j, k] = 0.0
-        for i in range(n):
-            dual = sides[j, i] - intercept * sides[0, i]
-            for k in range(r):
-                out[r + j, k] += dual * features[i, k]
-        out[r + j, r] = intercept
+    return True
 
 
 @jit
 def _solve(work: Array, n: int, r: int, ridge: float, precision: float, out: Array) -> None:
-    if 0 < n < r and r > 12:
-        _solve_by_rows(work, n, r, ridge, precision, out)
-    else:
-        _solve_by_columns(work, n, r, ridge, precision, out)
+    """Least squares on the first n rows of [features, ones, target], into out[r + 1]."""
+    if not _row_gram(work, n, r, ridge, out):
+        _column_gram(work, n, r, ridge, precision, out)
+        cholesky_solve(out, r + 1, out, r + 1)
+        return
+    for i in range(n):
+        out[n, i], out[n + 1, i] = work[i, r], work[i, r + 1]
+    cholesky_solve(out, n, out, n + 1)
+    intercept = 0.0
+    if precision < np.inf:
+        cholesky_solve(out, n, out, n)
+        above, below = 0.0, precision / ridge
+        for i in range(n):
+            above += work[i, r] * out[n + 1, i]
+            below += work[i, r] * out[n, i]
+        intercept = above / below if below > 0 else 0.0
+    for j in range(r):
+        out[r + 1, j] = 0.0
+    for i in range(n):
+        dual = out[n + 1, i] - intercept * out[n, i]
+        for j in range(r):
+            out[r + 1, j] += dual * work[i, j]
+    out[r + 1, r] = intercept
 
 
 @jit
@@ -226,28 +244,83 @@ def unexplained(
     targets: Array,
 ) -> Array:
     """The weighted residuals of each column of `targets` after each task's ridge regression."""
-    p = targets.shape[1]
+    p, largest = targets.shape[1], _largest(starts)
     result = np.empty((len(targets), p))
-    work, out = np.empty((_largest(starts), r + 1 + p)), np.empty((r + 1 + p, r + 1 + p))
-    coef = np.empty((r + 1, p))
+    work, gram = np.empty((largest, r + 1)), np.empty((r + 1, r + 1))
+    sides, roots = np.empty((r + 1, p + 1)), np.sqrt(weight)
     for t in range(len(starts) - 1):
         first, n = starts[t], starts[t + 1] - starts[t]
         for i in range(n):
-            root = np.sqrt(weight[first + i])
             for j in range(r):
-                work[i, j] = root * features[first + i, j]
-            work[i, r] = root * ones[first + i]
+                work[i, j] = roots[first + i] * features[first + i, j]
+            work[i, r] = roots[first + i] * ones[first + i]
+        rest = result[first : first + n]
+        for i in range(n):
+            root = roots[first + i]
             for j in range(p):
-                work[i, r + 1 + j] = root * targets[first + i, j]
-        _solve(work, n, r, ridge[t], precision, out)
-        for j in range(p):
-            for k in range(r + 1):
-                coef[k, j] = out[r + 1 + j, k]
-        for i in range(first, first + n):
+                rest[i, j] = root * targets[first + i, j]
+        if _row_gram(work, n, r, ridge[t], gram):
+            _rest_by_rows(work, gram, ridge[t], precision, rest, sides)
+        elif n:
+            _column_gram(work, n, r, ridge[t], precision, gram)
+            _rest_by_columns(work, gram, rest)
+        for i in range(n):
+            root = roots[first + i]
             for j in range(p):
-                result[i, j] = weight[i] * (targets[i, j] - ones[i] * coef[r, j])
-            for k in range(r):
-                value = weight[i] * features[i, k]
-                for j in range(p):
-                    result[i, j] -= value * coef[k, j]
+                rest[i, j] *= root
     return result
+
+
+@jit
+def _solve_columns(factor: Array, size: int, sides: Array) -> None:
+    """Overwrite each column of the first `size` rows of `sides` with its solution."""
+    for i in range(size):
+        for k in range(i):
+            value = factor[i, k]
+            for j in range(sides.shape[1]):
+                sides[i, j] -= value * sides[k, j]
+        value = factor[i, i]
+        for j in range(sides.shape[1]):
+            sides[i, j] *= value
+    for i in range(size - 1, -1, -1):
+        for k in range(i + 1, size):
+            value = factor[k, i]
+            for j in range(sides.shape[1]):
+                sides[i, j] -= value * sides[k, j]
+        value = factor[i, i]
+        for j in range(sides.shape[1]):
+            sides[i, j] *= value
+
+
+@jit
+def _rest_by_columns(work: Array, factor: Array, rest: Array) -> None:
+    rows = work[: len(rest)]
+    coef = np.dot(rows.T, rest)
+    _solve_columns(factor, len(coef), coef)
+    explained = np.dot(rows, coef)
+    for i in range(len(rest)):
+        for j in range(rest.shape[1]):
+            rest[i, j] -= explained[i, j]
+
+
+@jit
+def _rest_by_rows(
+    work: Array, factor: Array, ridge: float, precision: float, rest: Array, sides: Array
+) -> None:
+    (n, p), last = rest.shape, work.shape[1] - 1
+    for i in range(n):
+        for j in range(p):
+            sides[i, j] = rest[i, j]
+        sides[i, p] = work[i, last]
+    _solve_columns(factor, n, sides)
+    for j in range(p + 1):
+        sides[n, j] = 0.0
+    for i in range(n):
+        value = work[i, last]
+        for j in range(p + 1):
+            sides[n, j] += value * sides[i, j]
+    below = sides[n, p] + precision / ridge
+    for i in range(n):
+        value = sides[i, p] / below if below > 0 else 0.0
+        for j in range(p):
+            rest[i, j] = ridge * (sides[i, j] - value * sides[n, j])

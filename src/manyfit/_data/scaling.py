@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._data.design import DenseDesign, Design, SparseDesign
+from manyfit._data.threads import parallel_stream
 from manyfit._data.weights import CHUNK, Weights
 from manyfit._storage.records import storable
 from manyfit._typing import Array
@@ -45,7 +46,8 @@ class Scaling:
         matrix = np.empty((len(X), X.shape[1] + 1))
         np.subtract(X, self.center, out=matrix[:, :-1])
         matrix[:, -1] = 1.0
-        matrix *= np.append(self.factor, 1.0)
+        if (self.factor != 1).any():
+            matrix *= np.append(self.factor, 1.0)
         return DenseDesign(matrix, starts)
 
     def restore_models(self, models: Array) -> Array:
@@ -80,7 +82,19 @@ def moments(X: Any, count: Array) -> tuple[Array, Array]:
         variance = stored + zeros * mean**2 - np.where(full, residue**2, 0.0)
         return mean, np.maximum(variance, 0.0)
     step = max(1, CHUNK // 8 // max(1, X.shape[1]))
-    chunks = [slice(start, start + step) for start in range(0, len(X), step)]
     origin = X[0].astype(float)  # measured from a row of its own, a constant column is exactly 0
-    mean = origin + sum(share[rows] @ (X[rows] - origin) for rows in chunks)
-    return mean, np.asarray(sum(share[rows] @ (X[rows] - mean) ** 2 for rows in chunks))
+
+    def chunk_moments(start: int) -> tuple[float, Array, Array]:
+        own, rows = share[start : start + step], X[start : start + step] - origin
+        mass = own.sum()
+        mean = own @ rows / (mass or 1.0)
+        rows -= mean
+        return mass, mean, own @ np.square(rows, out=rows)
+
+    mass, mean, variance = 0.0, np.zeros(len(origin)), np.zeros(len(origin))
+    for more, own_mean, spread in parallel_stream(chunk_moments, range(0, len(X), step)):
+        if more:
+            move = (own_mean - mean) * (more / (mass + more))
+            variance += spread + mass * move * (own_mean - mean)
+            mass, mean = mass + more, mean + move
+    return origin + mean, variance

@@ -15,8 +15,10 @@ import numpy as np
 from manyfit._data.design import DenseDesign, Design
 from manyfit._data.kernels import per_row
 from manyfit._data.linalg import by_size
-from manyfit._data.threads import parallel_map
+from manyfit._data.threads import parallel_map, parallel_stream
 from manyfit._typing import Array
+
+PILOT_SHARE, LEAST_PILOT_TASKS, MOST_PILOT_TASKS = 16, 1000, 50_000
 
 
 @dataclass(frozen=True)
@@ -58,20 +60,26 @@ class TaskData:
     def map(self, function: Callable[..., Any], *args: Any) -> PerBlock:
         """Call `function(block, *args)` on every block."""
 
-        def call(index: int) -> Any:
-            own = (arg[index] if isinstance(arg, PerBlock) else arg for arg in args)
-            return function(self.blocks[index], *own)
-
-        return PerBlock(parallel_map(call, range(len(self.blocks))))
+        return PerBlock(parallel_map(self._caller(function, args), range(len(self.blocks))))
 
     def total(self, function: Callable[..., Any], *args: Any) -> Any:
         """The sum over blocks of what `function` returns."""
-        return reduce(add, self.map(function, *args))
+        return reduce(add, parallel_stream(self._caller(function, args), range(len(self.blocks))))
 
     def map_and_total(self, function: Callable[..., Any], *args: Any) -> tuple[PerBlock, Any]:
         """For a function that returns one value to keep and one to sum."""
-        kept, summed = zip(*self.map(function, *args), strict=True)
-        return PerBlock(kept), reduce(add, summed)
+        kept, total = PerBlock(), None
+        for own, summed in parallel_stream(self._caller(function, args), range(len(self.blocks))):
+            kept.append(own)
+            total = summed if total is None else add(total, summed)
+        return kept, total
+
+    def _caller(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[int], Any]:
+        def call(index: int) -> Any:
+            own = [arg[index] if isinstance(arg, PerBlock) else arg for arg in args]
+            return function(self.blocks[index], *own)
+
+        return call
 
     def gather(self, values: PerBlock) -> list[Any]:
         return list(values)
@@ -90,7 +98,7 @@ class TaskData:
             return self
         chosen = np.zeros(n_each, bool)
         chosen[np.random.default_rng(seed).choice(n_each, max_tasks, replace=False)] = True
-        parts = self.gather(self.map(_take_tasks, self.split_tasks(np.tile(chosen, self.n_groups))))
+        parts = self.gather(self.map(take_tasks, self.split_tasks(np.tile(chosen, self.n_groups))))
         factor = self.total(_mass) / (sum(map(_mass, parts)) or 1.0)
         per_group, run = len(parts) // self.n_groups, n_each // max_tasks
         blocks = [
@@ -101,6 +109,12 @@ class TaskData:
         blocks = [block for block in blocks if block.design.n_tasks]
         n_rows = sum(block.design.n_rows for block in blocks)
         return TaskData(blocks, max_tasks * self.n_groups, self.n_features, n_rows, self.n_groups)
+
+    def pilot(self, seed: int) -> "TaskData | None":
+        """A sample whose fit is a cheap start for that of all tasks, if there are enough."""
+        size = min(self.n_tasks // self.n_groups // PILOT_SHARE, MOST_PILOT_TASKS)
+        enough = size >= max(LEAST_PILOT_TASKS, 10 * self.n_features)
+        return self.sample(size, seed) if enough else None
 
     def split_rows(self, values: Array) -> PerBlock:
         """Cut an array with an entry for each row into the blocks' parts."""
@@ -150,7 +164,8 @@ def _mass(block: Block) -> float:
     return float(block.weight.sum())
 
 
-def _take_tasks(block: Block, chosen: Array) -> Block:
+def take_tasks(block: Block, chosen: Array) -> Block:
+    """The tasks that a mask marks."""
     rows = np.flatnonzero(per_row(chosen, block.starts))
     starts = np.append(0, np.cumsum(np.diff(block.starts)[chosen]))
     return Block(

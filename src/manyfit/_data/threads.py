@@ -6,8 +6,9 @@ process when two Python threads enter it.
 """
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from numbers import Integral
@@ -56,6 +57,12 @@ class _BlasLimit:
 _limit = _BlasLimit()
 
 
+class _Pool(ThreadPoolExecutor):
+    def __init__(self, count: int) -> None:
+        super().__init__(count, "manyfit")
+        self.count = count
+
+
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Let `parallel_map` use `n_jobs` threads; None means as many as BLAS was allowed."""
@@ -64,7 +71,7 @@ def threads(n_jobs: int | None) -> Iterator[None]:
     with _limit as allowed:
         count = allowed if n_jobs is None else effective_n_jobs(n_jobs)
         outer = getattr(_local, "pool", None)
-        pool = _local.pool = ThreadPoolExecutor(count, "manyfit") if count > 1 else None
+        pool = _local.pool = _Pool(count) if count > 1 else None
         try:
             yield
         finally:
@@ -80,3 +87,19 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     if pool is None or len(items) < 2:
         return [function(item) for item in items]
     return list(pool.map(function, items))
+
+
+def parallel_stream(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """As `parallel_map`, but only a few results exist at a time: for summing large ones."""
+    items = list(items)
+    pool = getattr(_local, "pool", None)
+    if pool is None or len(items) < 2:
+        yield from map(function, items)
+        return
+    waiting: deque[Future[Result]] = deque()
+    for item in items:
+        waiting.append(pool.submit(function, item))
+        if len(waiting) > 4 * pool.count:
+            yield waiting.popleft().result()
+    while waiting:
+        yield waiting.popleft().result()

@@ -21,6 +21,9 @@ class Penalty(ABC):
     uses_task_scale: ClassVar[bool] = False
     """If true, the methods get SV in place of V, and the gradients with respect to that."""
 
+    uses_spectrum: ClassVar[bool] = False
+    """If true, `conjugate` needs only the singular values of the gradients."""
+
     @abstractmethod
     def value(self, coef: Array) -> float:
         """The penalty at a point that `prox` returned, so 0 for a constraint."""

@@ -13,7 +13,7 @@ from manyfit._typing import Array
 @dataclass(frozen=True)
 class TracePenalty(Penalty):
     strength: float
-    uses_task_scale = True
+    uses_task_scale = uses_spectrum = True
 
     def value(self, coef: Array) -> float:
         return self.strength * float(np.linalg.svd(coef, compute_uv=False).sum())
@@ -29,7 +29,7 @@ class TracePenalty(Penalty):
 @dataclass(frozen=True)
 class TraceBall(Penalty):
     radius: float
-    uses_task_scale = True
+    uses_task_scale = uses_spectrum = True
 
     def value(self, coef: Array) -> float:
         return 0.0

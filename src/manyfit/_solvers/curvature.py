@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from manyfit._data.kernels import per_row
 from manyfit._data.linalg import pseudo_inverse
 from manyfit._data.ridge import unexplained
-from manyfit._data.tasks import Block, PerBlock, in_group
+from manyfit._data.tasks import Block, PerBlock, TaskData, in_group, take_tasks
 from manyfit._losses import Loss
 from manyfit._solvers.per_task import BlockFit, prior_features
 from manyfit._solvers.problem import Prior, Problem
@@ -17,10 +18,13 @@ class Curvature:
     """The Hessian in [w0, b0], with the tasks' own weights eliminated.
 
     It is exact inside `frame`, orthonormal rows of which the last is the intercept: all directions
-    if `full`, else the prior's basis. Outside, the loss's own diagonal stands in.
+    if `full`, else the prior's basis. Outside, the loss's own diagonal stands in. With a `stride`
+    it is estimated from one task in that many.
     """
 
-    def __init__(self, problem: Problem, prior: Prior, fits: PerBlock, full: bool) -> None:
+    def __init__(
+        self, problem: Problem, prior: Prior, fits: PerBlock, full: bool, stride: int = 1
+    ) -> None:
         self.problem = problem
         self.full = full
         d = problem.data.n_features
@@ -30,11 +34,20 @@ class Curvature:
         self._probes = probes
         self._inside, self._diagonal = problem.data.total(
             _block_curvature, fits, problem.loss, prior, problem.intercept_precision,
-            None if full else probes, problem.data.n_groups,
+            None if full else probes, problem.data.n_groups, stride,
         )  # fmt: skip
+        if stride > 1:
+            self._add_rare_features()
         # The mean task's, in the features alone.
         self.inside = self._inside.sum(axis=0)[:-1, :-1] / problem.data.n_tasks
         self.diagonal = self._diagonal.sum(axis=0)[:-1] / problem.data.n_tasks
+
+    def _add_rare_features(self) -> None:
+        """A feature that the sample has missed must not look flat."""
+        mean_squares = np.append(self.problem.data.mean_squares, 0.0)
+        missed = np.maximum(self._diagonal[:, -1:] * mean_squares - 2 * self._diagonal, 0.0)
+        self._diagonal = self._diagonal + missed
+        self._inside = self._inside + (self._probes * missed[:, None, :]) @ self._probes.T
 
     def along(self, directions: Array) -> Array:
         """The mean task's curvature along each unit row."""
@@ -77,15 +90,30 @@ def _block_curvature(
     precision: float,
     probes: Array | None,
     n_groups: int,
+    stride: int,
 ) -> tuple[Array, Array]:
+    fitted, factor = fit.fitted, 1.0
+    if stride > 1:
+        chosen = np.arange(block.design.n_tasks) % stride == 0
+        mass, fitted = block.weight.sum(), fitted[per_row(chosen, block.starts)]
+        block = take_tasks(block, chosen)
+        factor = mass / (block.weight.sum() or 1.0)
     design = block.design
-    weight = block.weight * loss.curvature(block.y, fit.fitted)
-    features = prior_features(design, prior, np.zeros(design.width))
-    targets = np.ascontiguousarray(design.dense() if probes is None else design.project(probes))
-    rest = unexplained(
-        features, features.shape[1] - 1, design.ones, weight, block.starts,
-        prior.task_ridge(block), float(precision), targets,
-    )  # fmt: skip
-    inside = targets.T @ rest
-    inside = (inside + inside.T) / 2
-    return in_group(block, n_groups, inside), in_group(block, n_groups, design.squares(weight))
+    weight = block.weight * loss.curvature(block.y, fitted)
+    if probes is None and precision == np.inf and prior.scale is None and not len(prior.basis):
+        inside = design.gram(weight)  # the tasks have nothing of their own
+    else:
+        features = prior_features(design, prior, np.zeros(design.width))
+        targets = np.ascontiguousarray(design.dense() if probes is None else design.project(probes))
+        inside = targets.T @ unexplained(
+            features, features.shape[1] - 1, design.ones, weight, block.starts,
+            prior.task_ridge(block), float(precision), targets,
+        )  # fmt: skip
+    sums = ((inside + inside.T) / 2, design.squares(weight))
+    return in_group(block, n_groups, factor * sums[0]), in_group(block, n_groups, factor * sums[1])
+
+
+def sampling_stride(data: TaskData) -> int:
+    """One task in how many still gives the curvature to within about a fifth."""
+    per_group = min(data.n_rows // (100 * (data.n_features + 1)), data.n_tasks // 250)
+    return int(np.clip(per_group // data.n_groups, 1, 32))

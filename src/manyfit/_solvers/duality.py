@@ -8,13 +8,14 @@ Whatever is unpenalised turns its term into an equality constraint, and a norm t
 an inequality. The slopes are first moved onto the equalities, then scaled into the inequalities.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, cg
 
 from manyfit._data.design import Design
-from manyfit._data.gradients import DENSE_EIGEN_LIMIT, Gradients
+from manyfit._data.gradients import DENSE_EIGEN_LIMIT, Gradients, SummedGradients, has_small_gram
 from manyfit._data.kernels import per_row, task_sums
 from manyfit._data.linalg import pseudo_inverse
 from manyfit._data.tasks import Block, PerBlock, in_group
@@ -28,10 +29,13 @@ def lower_bound(problem: Problem, penalty: Penalty, slopes: PerBlock) -> tuple[f
     """The dual objective, and the gradients at which it was taken."""
     data, loss = problem.data, problem.loss
     slopes, feasible = _balance(problem, slopes, penalty.free_sets)
-    parts, (shared, intercepts, steepest, wrong_sign) = data.map_and_total(
-        _collapse, slopes, loss, penalty.uses_task_scale, data.n_groups
+    scaled, summed = penalty.uses_task_scale, penalty.uses_spectrum and has_small_gram(data)
+    parts, (shared, intercepts, steepest, wrong_sign, gram) = data.map_and_total(
+        _collapse, slopes, loss, scaled, data.n_groups, summed
     )
     gradients = Gradients(data, parts)
+    if summed:
+        gradients = SummedGradients(data, gram, partial(data.map, _gradients, slopes, scaled))
     if wrong_sign or not feasible:
         return 0.0, gradients  # no objective here is negative
     limit, linear, quadratic = penalty.conjugate(gradients)
@@ -44,17 +48,25 @@ def lower_bound(problem: Problem, penalty: Penalty, slopes: PerBlock) -> tuple[f
     return max(float(value), 0.0), gradients
 
 
-def _collapse(
-    block: Block, slopes: Array, loss: Loss, scaled: bool, n_groups: int
-) -> tuple[Design, tuple[Any, ...]]:
+def _gradients(block: Block, slopes: Array, scaled: bool) -> Design:
     values = block.weight * slopes
+    return block.design.collapse(
+        values / per_row(block.task_scale, block.starts) if scaled else values
+    )
+
+
+def _collapse(
+    block: Block, slopes: Array, loss: Loss, scaled: bool, n_groups: int, summed: bool
+) -> tuple[Design | None, tuple[Any, ...]]:
     scale = block.task_scale if scaled else np.ones(len(block.task_scale))
-    part = block.design.collapse(values / per_row(scale, block.starts))
+    part = _gradients(block, slopes, scaled)
     shared = in_group(block, n_groups, part.back_project(scale[:, None])[0])
     used = slopes * (block.weight > 0)
     wrong_sign = loss.is_margin and (used * block.y > 1e-11).any()
     steepest = [float(np.abs(used).max(initial=0.0))]  # lists add by joining
-    return part, (shared, float(((part.ones * scale) ** 2).sum()), steepest, int(wrong_sign))
+    intercepts = float(((part.ones * scale) ** 2).sum())
+    gram = part.gram(np.ones(part.n_rows))[:-1, :-1] if summed else 0.0
+    return None if summed else part, (shared, intercepts, steepest, int(wrong_sign), gram)
 
 
 def _conjugate(block: Block, slopes: Array, loss: Loss, scale: float) -> float:
@@ -120,7 +132,10 @@ def _normal_equations(
 def _move(
     block: Block, slopes: Array, room: Array, shared: Array, own: Array | None, by_task: bool
 ) -> Array:
-    direction = block.design.project(shared[[block.group]])[:, 0]
+    if shared[block.group, :-1].any():
+        direction = block.design.project(shared[[block.group]])[:, 0]
+    else:
+        direction = shared[block.group, -1] * block.design.ones
     if own is not None:
         direction += block.design.predict(own)
     move = room * direction

@@ -15,16 +15,17 @@ import numpy as np
 from manyfit._data.gradients import DENSE_EIGEN_LIMIT, Gradients
 from manyfit._data.tasks import Block, PerBlock, in_group
 from manyfit._losses import Loss
-from manyfit._solvers.curvature import Curvature
+from manyfit._solvers.curvature import Curvature, sampling_stride
 from manyfit._solvers.duality import lower_bound
 from manyfit._solvers.lbfgs import Lbfgs
 from manyfit._solvers.per_task import BlockFit, block_weights, fit_block
 from manyfit._solvers.problem import Control, Problem, Solution
-from manyfit._solvers.shapes import Shape
+from manyfit._solvers.shapes import FixedRidge, Shape
 from manyfit._typing import Array
 
 FULL_CURVATURE_FEATURES = 256  # more than these only once the diagonal has proved too weak
 STEPS_PER_ROUND = 12
+PILOT_TOL = 3e-3
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ def eliminate(
     problem: Problem, shape: Shape, control: Control, start: Solution | None = None
 ) -> Solution:
     given, problem = problem, problem.condensed()
-    point = _first_point(problem, shape, start)
+    point = _first_point(problem, shape, start or _pilot_fit(problem, shape, control))
     descent: Lbfgs[_Point] | None = None
     n_iter, stuck, bound = 0, 0, 0.0
     while True:
@@ -52,8 +53,8 @@ def eliminate(
         gap = problem.relative_gap(point.value, bound)
         if n_iter >= control.max_iter or stuck > 2:
             break
-        limit = FULL_CURVATURE_FEATURES if n_iter < 60 else DENSE_EIGEN_LIMIT
-        curvature = _lazy_curvature(problem, point, problem.data.n_features <= limit)
+        effort = n_iter + 30 * stuck
+        curvature = _lazy_curvature(problem, point, effort)
         revised = _revise(problem, point, gradients, curvature, grow=gap > control.tol)
         if gap <= control.tol:
             if revised is None:
@@ -62,7 +63,7 @@ def eliminate(
             continue
         if revised is not None:
             point, descent = revised, None
-            curvature = _lazy_curvature(problem, point, problem.data.n_features <= limit)
+            curvature = _lazy_curvature(problem, point, effort)
         precondition = _preconditioner(point, curvature(), gradients)
         descent = descent or Lbfgs(partial(_evaluate_at, problem), point, precondition)
         descent.precondition = precondition
@@ -81,17 +82,34 @@ def eliminate(
     )
 
 
+def _pilot_fit(problem: Problem, shape: Shape, control: Control) -> Solution | None:
+    """A rough fit on a sample of the tasks, which finds the directions at a fraction of the cost."""
+    pilot = None if isinstance(shape, FixedRidge) else problem.data.pilot(control.seed)
+    if pilot is None:
+        return None
+    strength = shape.strength * np.sqrt(problem.data.n_tasks / pilot.n_tasks)
+    rough = replace(control, tol=max(control.tol, PILOT_TOL), max_iter=min(control.max_iter, 30))
+    return eliminate(replace(problem, data=pilot), replace(shape, strength=strength), rough)
+
+
 def _first_point(problem: Problem, shape: Shape, start: Solution | None) -> _Point:
     if start is None or not isinstance(start.state, tuple):
         return _evaluate(problem, shape, problem.no_shared(), None)
     old, shared = start.state
     if type(old) is type(shape):
-        shape = replace(shape, size=old.size)
+        # A norm of V grows as the root of the number of tasks, and is the square of `size`.
+        growth = problem.data.n_tasks / start.problem.data.n_tasks
+        shape = replace(shape, size=old.size * growth**0.25)
     return _evaluate(problem, shape, shared * problem.shared_mask, None)
 
 
-def _lazy_curvature(problem: Problem, point: _Point, full: bool) -> Callable[[], Curvature]:
-    return cache(lambda: Curvature(problem, point.shape.prior, point.fits, full))
+def _lazy_curvature(problem: Problem, point: _Point, effort: int) -> Callable[[], Curvature]:
+    """The more steps have been spent, the more exact a curvature is worth computing."""
+    data = problem.data
+    full = data.n_features <= (FULL_CURVATURE_FEATURES if effort < 60 else DENSE_EIGEN_LIMIT)
+    # With a fixed ridge the exact curvature gives Newton's method, which needs hardly any steps.
+    stride = 1 if effort >= 30 or isinstance(point.shape, FixedRidge) else sampling_stride(data)
+    return cache(lambda: Curvature(problem, point.shape.prior, point.fits, full, stride))
 
 
 def _revise(
