@@ -37,6 +37,12 @@ class Gradients:
         """|G q| for each row q."""
         return np.sqrt(self.data.total(_squares_along, self.parts, directions))
 
+    def gram_in(self, frame: Array) -> Array:
+        """G'G between the rows of `frame`."""
+        if self._by_features:
+            return frame @ self._gram @ frame.T
+        return self.data.total(_gram_in, self.parts, frame)
+
     def leading(self, count: int, outside: Array | None = None) -> tuple[Array, Array]:
         """Top singular values and right vectors, away from the orthonormal rows `outside`."""
         d = self.data.n_features
@@ -102,6 +108,11 @@ def _gram(block: Block, part: Design) -> Array:
 
 def _squares_along(block: Block, part: Design, directions: Array) -> Array:
     return (part.project(directions) ** 2).sum(axis=0)
+
+
+def _gram_in(block: Block, part: Design, frame: Array) -> Array:
+    projected = part.project(frame)
+    return projected.T @ projected
 
 
 def _lanczos(whole: Design, inside: Array, count: int) -> tuple[Array, Array]:

@@ -13,6 +13,8 @@ from sklearn.utils import check_array
 from manyfit._checks import suggestion
 from manyfit._typing import Array
 
+TRANSPOSED_ROWS = 4096  # at a time, so that they stay in the cache
+
 
 class Table(ABC):
     names: list[str] | None = None
@@ -32,10 +34,18 @@ class Table(ABC):
     def numbers(self, positions: Sequence[int]) -> Any:
         """Numeric columns as an array or a CSR matrix, which may share memory with the source."""
         columns = [self.column(position) for position in positions]
-        single = bool(columns) and all(column.dtype == np.float32 for column in columns)
-        out = np.empty((self.n_rows, len(columns)), np.float32 if single else float, order="F")
-        for place, (position, column) in enumerate(zip(positions, columns, strict=True)):
-            out[:, place] = as_numbers(column, self.describe(position))
+        single = any(column.dtype == np.float32 for column in columns) and all(
+            np.can_cast(column.dtype, np.float32) for column in columns
+        )
+        columns = [
+            column if column.dtype.kind in "fiub" else as_numbers(column, self.describe(position))
+            for position, column in zip(positions, columns, strict=True)
+        ]
+        # By rows, so that a large fit can work on this array and need not copy it again.
+        out = np.empty((self.n_rows, len(columns)), np.float32 if single else float)
+        for start in range(0, self.n_rows if columns else 0, TRANSPOSED_ROWS):
+            rows = slice(start, start + TRANSPOSED_ROWS)
+            out[rows] = np.array([column[rows] for column in columns], out.dtype).T
         return out
 
     def describe(self, position: int) -> str:
@@ -108,7 +118,7 @@ class _Array(Table):
 
     def is_categorical(self, position: int) -> bool:
         # Stacking text ids beside numbers turns the numbers into text too.
-        return _holds_text(self.column(position), parse=True)
+        return self.source.dtype.kind in "OUST" and _holds_text(self.column(position), parse=True)
 
     def numbers(self, positions: Sequence[int]) -> Any:
         if self.source.dtype.kind not in "fiub" or not positions:

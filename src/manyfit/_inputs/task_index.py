@@ -31,7 +31,7 @@ class TaskIndex:
     @classmethod
     def find(cls, columns: Sequence[Array]) -> tuple["TaskIndex", Array]:
         """The tasks in these columns, and each row's task."""
-        levels, codes = zip(*map(Levels.find, columns), strict=True)
+        levels, codes = zip(*map(_find_levels, columns), strict=True)
         if len(levels) == 1:
             return cls(list(levels), np.arange(len(levels[0]))[:, None]), codes[0]
         cells = np.column_stack(codes)
@@ -86,6 +86,23 @@ class TaskIndex:
         return index, source
 
 
+def _find_levels(values: Array) -> tuple[Levels, Array]:
+    """As `Levels.find`, but many whole numbers in a narrow range are counted, not sorted."""
+    if values.dtype.kind not in "if" or len(values) < 10_000:
+        return Levels.find(values)
+    low, high = float(values.min()), float(values.max())
+    if not (high - low < 2 * len(values) and -(2**53) < low and high < 2**53):
+        return Levels.find(values)
+    steps = values.astype(np.int64)
+    if values.dtype.kind == "f" and (steps != values).any():
+        return Levels.find(values)
+    steps -= int(low)
+    present = np.zeros(int(high - low) + 1, bool)
+    present[steps] = True
+    codes = steps if present.all() else (np.cumsum(present) - 1)[steps]
+    return Levels(np.flatnonzero(present) + int(low)), codes
+
+
 def _keys(cells: Array, levels: Sequence[Levels]) -> Array:
     """One sortable key for each row of `cells`."""
     shape = tuple(map(len, levels))
@@ -96,7 +113,7 @@ def _keys(cells: Array, levels: Sequence[Levels]) -> Array:
 
 def read_ids(table: Table, positions: Sequence[int], rows: Any = slice(None)) -> list[Array]:
     """The id columns, refusing values that cannot be ids."""
-    columns = [table.column(position) for position in positions]
+    columns = [np.ascontiguousarray(table.column(position)) for position in positions]
     for position, values in zip(positions, columns, strict=True):
         check_ids(values, f"The id {table.describe(position)}")
     return [values[rows] for values in columns]

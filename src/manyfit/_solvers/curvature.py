@@ -58,6 +58,8 @@ class Curvature:
 
     def shared_solver(self) -> Callable[[Array], Array]:
         """Newton's step for the shared models, from their gradient."""
+        if not self.problem.shared_mask.any():
+            return np.zeros_like
         mask, ridge, probes = self.problem.shared_mask, self.problem.shared_ridge, self._probes
         used = probes**2 @ mask > 0.5
         probes, sizes = probes[used], self._diagonal + ridge

@@ -7,7 +7,7 @@ Programming for Sparse Regularization" (2021).
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from manyfit._typing import Array
 FULL_CURVATURE_FEATURES = 256  # more than these only once the diagonal has proved too weak
 STEPS_PER_ROUND = 12
 PILOT_TOL = 3e-3
+STALE = 3e-3  # the relative change in the objective after which the curvature is computed anew
 
 
 @dataclass(frozen=True)
@@ -43,19 +44,26 @@ def eliminate(
     problem: Problem, shape: Shape, control: Control, start: Solution | None = None
 ) -> Solution:
     given, problem = problem, problem.condensed()
-    point = _first_point(problem, shape, start or _pilot_fit(problem, shape, control))
+    pilot = None if start else _pilot_fit(problem, shape, control)
+    point, curvatures = _first_point(problem, shape, start or pilot), _Curvatures(problem)
+    # A sample's directions are all a little off, which says nothing about which to add or drop.
+    settled, pilot = pilot is None, None
     descent: Lbfgs[_Point] | None = None
     n_iter, stuck, bound = 0, 0, 0.0
     while True:
-        slopes = problem.data.map(_slopes, point.fits)
-        lower, gradients = lower_bound(problem, shape.penalty, slopes)
+        lower, gradients = lower_bound(
+            problem, shape.penalty, problem.data.map(_slopes, point.fits)
+        )
         bound = max(bound, lower)
         gap = problem.relative_gap(point.value, bound)
         if n_iter >= control.max_iter or stuck > 2:
             break
         effort = n_iter + 30 * stuck
-        curvature = _lazy_curvature(problem, point, effort)
-        revised = _revise(problem, point, gradients, curvature, grow=gap > control.tol)
+        revised = None
+        if settled or n_iter or gap <= control.tol:
+            curvature = partial(curvatures.at, point, effort)
+            revised = _revise(problem, point, gradients, curvature, grow=gap > control.tol)
+            del curvature  # it would keep this point's fits alive
         if gap <= control.tol:
             if revised is None:
                 break
@@ -63,13 +71,13 @@ def eliminate(
             continue
         if revised is not None:
             point, descent = revised, None
-            curvature = _lazy_curvature(problem, point, effort)
-        precondition = _preconditioner(point, curvature(), gradients)
+        precondition = _preconditioner(point, curvatures.at(point, effort), gradients)
         descent = descent or Lbfgs(partial(_evaluate_at, problem), point, precondition)
         descent.precondition = precondition
         # The gap goes as the root of the decrement. Aim a little past the tolerance, but look
         # again early while the directions are still changing.
         progress = max(0.5 * control.tol / gap, 0.1 if revised else 0.01)
+        del point, revised
         steps = _descend(descent, progress**2, min(STEPS_PER_ROUND, control.max_iter - n_iter))
         stuck = 0 if steps else stuck + 1
         n_iter += max(steps, 1)
@@ -103,13 +111,28 @@ def _first_point(problem: Problem, shape: Shape, start: Solution | None) -> _Poi
     return _evaluate(problem, shape, shared * problem.shared_mask, None)
 
 
-def _lazy_curvature(problem: Problem, point: _Point, effort: int) -> Callable[[], Curvature]:
-    """The more steps have been spent, the more exact a curvature is worth computing."""
-    data = problem.data
-    full = data.n_features <= (FULL_CURVATURE_FEATURES if effort < 60 else DENSE_EIGEN_LIMIT)
-    # With a fixed ridge the exact curvature gives Newton's method, which needs hardly any steps.
-    stride = 1 if effort >= 30 or isinstance(point.shape, FixedRidge) else sampling_stride(data)
-    return cache(lambda: Curvature(problem, point.shape.prior, point.fits, full, stride))
+class _Curvatures:
+    """Keeps the last curvature for as long as it will do."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.last: tuple[Curvature, int, float, Array] | None = None
+
+    def at(self, point: _Point, effort: int) -> Curvature:
+        """The more steps have been spent, the more exact a curvature is worth computing."""
+        data = self.problem.data
+        full = data.n_features <= (FULL_CURVATURE_FEATURES if effort < 60 else DENSE_EIGEN_LIMIT)
+        # With a fixed ridge the exact curvature gives Newton's method, which needs very few steps.
+        exact = effort >= 30 or isinstance(point.shape, FixedRidge)
+        stride = 1 if exact else sampling_stride(data)
+        if self.last is not None:
+            curvature, old_stride, value, x = self.last
+            near = full and effort < 30 and abs(value - point.value) <= STALE * value
+            if (curvature.full, old_stride) == (full, stride) and (near or x is point.x):
+                return curvature
+        curvature = Curvature(self.problem, point.shape.prior, point.fits, full, stride)
+        self.last = curvature, stride, point.value, point.x
+        return curvature
 
 
 def _revise(
@@ -143,20 +166,22 @@ def _preconditioner(
     for_shared = curvature.shared_solver()
     for_shape = point.shape.preconditioner(curvature, point.sums, gradients)
 
+    shapes = point.shared.shape, point.shape.size.shape
+
     def solve(gradient: Array) -> Array:
-        shared, size = _unpack(gradient, point)
+        shared, size = _unpack(gradient, *shapes)
         return np.append(for_shared(shared), for_shape(size))
 
     return solve
 
 
-def _unpack(x: Array, like: _Point) -> tuple[Array, Array]:
-    cut = like.shared.size
-    return x[:cut].reshape(like.shared.shape), x[cut:].reshape(like.shape.size.shape)
+def _unpack(x: Array, shared: tuple[int, ...], size: tuple[int, ...]) -> tuple[Array, Array]:
+    cut = shared[0] * shared[1]
+    return x[:cut].reshape(shared), x[cut:].reshape(size)
 
 
 def _evaluate_at(problem: Problem, x: Array, nearby: _Point) -> _Point:
-    shared, size = _unpack(x, nearby)
+    shared, size = _unpack(x, nearby.shared.shape, nearby.shape.size.shape)
     return _evaluate(problem, replace(nearby.shape, size=size), shared, nearby.fits)
 
 

@@ -27,6 +27,7 @@ from manyfit._solvers.curvature import Curvature
 from manyfit._solvers.problem import Prior
 from manyfit._typing import Array
 
+RIVALS = 32
 DYING = 0.999  # a direction that is pulled less than this may be on its way out
 
 
@@ -101,9 +102,45 @@ class Subspace(Shape):
     def preconditioner(
         self, curvature: Curvature, sums: tuple[Any, ...], gradients: Gradients
     ) -> Callable[[Array], Array]:
-        """The inverse of (code Gram) x (mean curvature) + damping, a Kronecker sum."""
         if not len(self.size):
             return lambda gradient: gradient
+        rank, n_features = self.size.shape
+        width = n_features if curvature.full else rank + RIVALS
+        # The systems by direction must cost no more than a few passes over the rows.
+        if width**3 > 2 * gradients.data.n_rows * n_features or rank * width**2 > 2**22:
+            return self._kronecker_solver(curvature, sums, gradients)
+        return self._solver_by_directions(curvature, gradients)
+
+    def _solver_by_directions(
+        self, curvature: Curvature, gradients: Gradients
+    ) -> Callable[[Array], Array]:
+        """One system for each singular direction of the basis, inside the curvature's frame."""
+        rotation, lengths, span = thin_svd(self.size)
+        frame, bend = curvature.frame, curvature.inside
+        if not curvature.full:
+            frame, bend = _with_rivals(curvature, gradients, span)
+        pulls = gradients.gram_in(frame) / self.strength**2
+        systems = _direction_systems(lengths**2, span @ frame.T, pulls, bend / self.strength)
+        inverses = np.linalg.inv(systems) / self.strength
+        beyond = (
+            None if curvature.full else lengths[:, None] ** 2 * curvature.diagonal + self.strength
+        )
+
+        def solve(gradient: Array) -> Array:
+            gradient = rotation.T @ gradient
+            within = gradient @ frame.T
+            step = (inverses @ within[:, :, None])[:, :, 0]
+            if beyond is None:
+                return rotation @ step @ frame
+            outside = (gradient - within @ frame) / beyond
+            return rotation @ (outside + (step - outside @ frame.T) @ frame)
+
+        return solve
+
+    def _kronecker_solver(
+        self, curvature: Curvature, sums: tuple[Any, ...], gradients: Gradients
+    ) -> Callable[[Array], Array]:
+        """The inverse of (code Gram) x (mean curvature) + damping: rougher, but one system."""
         usage, rotation = np.linalg.eigh(sums[1] / self.strength)
         usage, frame = np.maximum(usage, 0.0)[:, None], curvature.frame
         _, lengths, span = thin_svd(self.size)
@@ -190,6 +227,37 @@ class Columns(Shape):
         pulls = np.where(active | wanted, pulls, 0.0)
         for size in _resized(self.size**2, pulls, self._stiffness(curvature())):
             yield replace(self, size=size)
+
+
+def _direction_systems(squares: Array, span: Array, pulls: Array, bend: Array) -> Array:
+    """The Hessian, over the strength, for each row u of `span`, which has the squared length s.
+
+    With the gradients' Gram matrix P and the mean curvature H it is about
+
+        I - P + s (u'Hu P + u'Pu H + Hu u'P + Pu u'H).
+
+    The first term matters: a weak direction turns almost freely towards any other that is pulled
+    as hard, and without it takes many steps to settle.
+    """
+    values, vectors = np.linalg.eigh(pulls)
+    pulls = (vectors * np.clip(values, 0.0, 1.0)) @ vectors.T
+    slack = (vectors * np.clip(np.abs(1 - values), 1e-4, 1.0)) @ vectors.T
+    pulled, bent = span @ pulls, squares[:, None] * (span @ bend)
+    usage, fit = squares * (pulled * span).sum(axis=1), np.maximum((bent * span).sum(axis=1), 0.0)
+    cross = bent[:, :, None] * pulled[:, None, :]
+    systems = slack + fit[:, None, None] * pulls + usage[:, None, None] * bend
+    systems += cross + cross.transpose(0, 2, 1)
+    # Either of two directions can make a turn between them; the stronger does it more linearly.
+    systems[1:] += np.cumsum(span[:-1, :, None] * span[:-1, None, :], axis=0)
+    return systems
+
+
+def _with_rivals(curvature: Curvature, gradients: Gradients, span: Array) -> tuple[Array, Array]:
+    """The curvature's frame with the hardest-pulled directions outside it, and the curvature."""
+    norms, rivals = gradients.leading(RIVALS, outside=curvature.frame)
+    rivals = rivals[norms > 0.1 * gradients.norms_along(span).max()]
+    own = (rivals * curvature.diagonal) @ rivals.T
+    return np.vstack([curvature.frame, rivals]), scipy.linalg.block_diag(curvature.inside, own)
 
 
 def _damping(fit: Array, pulls: Array) -> Array:

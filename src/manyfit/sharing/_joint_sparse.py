@@ -6,6 +6,7 @@ import numpy as np
 
 from manyfit._checks import check_number
 from manyfit._solvers.convex import pooled_gradients
+from manyfit._solvers.coordinates import descend_by_features, suitable_grid
 from manyfit._solvers.elimination import eliminate
 from manyfit._solvers.problem import Control, Prior, Problem, Solution
 from manyfit._solvers.shapes import Columns
@@ -42,6 +43,9 @@ class JointSparse(Sharing):
 
     def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         shape = Columns.empty(self.alpha / np.sqrt(problem.data.n_tasks), problem.data.n_features)
+        grid = suitable_grid(problem)
+        if grid is not None:
+            return descend_by_features(problem, grid, shape.strength, control, start)
         if problem.loss.has_newton_solve:
             return eliminate(problem, shape, control, start)
         solution = split(problem, shape.penalty, control, start)
