@@ -91,7 +91,7 @@ def _find_levels(values: Array) -> tuple[Levels, Array]:
     if values.dtype.kind not in "if" or len(values) < 10_000:
         return Levels.find(values)
     low, high = float(values.min()), float(values.max())
-    if not (high - low < 2 * len(values) and -(2**53) < low and high < 2**53):
+    if not (high - low < 2 * len(values) and max(-low, high) < 2**53):
         return Levels.find(values)
     steps = values.astype(np.int64)
     if values.dtype.kind == "f" and (steps != values).any():

@@ -1,9 +1,7 @@
 """Block coordinate descent for joint sparsity, when the tasks are the columns of one wide y.
 
-With one X for all tasks, a feature's weights in every task have a closed form. Only a working set of
-features is swept, a panel at a time, so that nearly all the arithmetic is in matrix products. Working
-sets and extrapolation follow Bertrand et al., "Beyond L1: Faster and Better Sparse Models with
-skglm" (2022).
+With one X for all tasks, a feature's weights in every task have a closed form. Only a working set
+of features is swept, a panel at a time, so that nearly all the arithmetic is in matrix products.
 """
 
 from dataclasses import dataclass

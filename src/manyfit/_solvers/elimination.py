@@ -91,7 +91,7 @@ def eliminate(
 
 
 def _pilot_fit(problem: Problem, shape: Shape, control: Control) -> Solution | None:
-    """A rough fit on a sample of the tasks, which finds the directions at a fraction of the cost."""
+    """A rough fit on a sample of the tasks, which finds the directions cheaply."""
     pilot = None if isinstance(shape, FixedRidge) else problem.data.pilot(control.seed)
     if pilot is None:
         return None
