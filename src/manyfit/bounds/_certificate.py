@@ -72,12 +72,17 @@ class Certificate:
         if self.y_range is not None:
             lines.append("Predictions are clipped to [{:g}, {:g}].".format(*self.y_range))
         if self.vacuous:
-            remedy = "more rows" if self.held_out else "held-out rows"
+            can_hold_out = not self.held_out and self.quantity in (ERROR, SQUARED_ERROR)
+            remedy = "held-out rows" if can_hold_out else "more rows"
             lines.append(
                 f"The bound is vacuous: any model meets it. It takes {remedy} to say more."
             )
         elif self.quantity == ERROR and self.bound >= 0.5:
             lines.append("Guessing between two classes does as well as this bound.")
+        elif (
+            self.y_range is not None and 4 * self.bound >= (self.y_range[1] - self.y_range[0]) ** 2
+        ):
+            lines.append("Always predicting the middle of that range does as well as this bound.")
         lines += [*self.notes, "It assumes that:", *(f"- {line}" for line in self.assumptions)]
         return "\n".join(lines)
 

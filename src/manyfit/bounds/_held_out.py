@@ -42,7 +42,7 @@ def held_out_bound(
     check_choice("method", method, ("auto", *_INEQUALITIES))
     task = np.zeros(len(values), int) if tasks is None else numbered("tasks", tasks, len(values))
     sizes = np.bincount(task)
-    weight = 1 / (len(sizes) * sizes[task])
+    weight: Array = 1 / (len(sizes) * sizes[task])
     if groups is not None:
         group = numbered("groups", groups, len(values))
         sums, weight = np.bincount(group, weight * values), np.bincount(group, weight)
