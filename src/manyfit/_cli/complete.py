@@ -91,9 +91,7 @@ def _complete_long(
 ) -> pl.DataFrame:
     if len(ids) < 2 or target in ids or (top and len(ids) > 2):
         wanted = "two" if top else "two or more"
-        raise ValueError(
-            f"This needs {wanted} --id columns besides the --target, not {len(ids)}."
-        )
+        raise ValueError(f"This needs {wanted} --id columns besides the --target, not {len(ids)}.")
     X = pl.DataFrame([read_new_ids(sheet, name) for name in ids])
     values = read_column(sheet, target, "number")
     known = values.is_not_null()

@@ -71,14 +71,16 @@ def write(table: pl.DataFrame, output: str | None, as_json: bool, ids: list[str]
 def echo(sheet: Sheet, parsed: Sequence[pl.Series]) -> pl.DataFrame:
     """The input's cells, with `parsed` numbers and dates in the form that the new ones have."""
     tidied = []
-    for values in parsed:
-        text = sheet.cells[values.name]
-        if text.dtype == pl.String and (values.dtype.is_float() or values.dtype == pl.Datetime):
-            plain = text.cast(pl.Float64, strict=False)
-            same = (plain == values).fill_null(False) if values.dtype.is_float() else None
-            if same is None or same.sum() < text.count():
-                clean = as_text(values)
-                tidied.append(clean if same is None else text.zip_with(same, clean))
+    for values in (values for values in parsed if sheet.cells[values.name].dtype == pl.String):
+        if values.dtype == pl.Datetime:
+            tidied.append(as_text(values))
+        elif values.dtype.is_float():
+            # Where they can be, the digits are kept as they were written: 1,50 becomes 1.50.
+            text = sheet.cells[values.name].str.replace(",", ".", literal=True)
+            same = (text.cast(pl.Float64, strict=False) == values).fill_null(False)
+            tidied.append(
+                text if same.sum() == text.count() else text.zip_with(same, as_text(values))
+            )
     return sheet.cells.with_columns(tidied)
 
 

@@ -109,7 +109,7 @@ def looks_like_ids(numbers: pl.Series) -> bool:
     values = numbers.to_numpy()
     if (values != np.floor(values)).any():  # true of an empty cell too, as NaN
         return False
-    is_count = _ENOUGH_ROWS <= len(values) and np.ptp(values) < 2 * len(values)
+    is_count = len(values) >= _ENOUGH_ROWS and np.ptp(values) < 2 * len(values)
     return is_id_name(numbers.name) or (is_count and numbers.n_unique() == len(values))
 
 

@@ -1,6 +1,5 @@
 """A table as a file holds it, before its columns have types."""
 
-import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -116,7 +115,7 @@ class Sheet:
 
 def name_key(name: str) -> str:
     """What is left of a column's name without its letter case and spacing."""
-    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).replace("_", " ").split()).casefold()
 
 
 def as_text(column: pl.Series) -> pl.Series:

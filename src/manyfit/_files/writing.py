@@ -34,11 +34,16 @@ def write_table(table: pl.DataFrame, path: str, ids: list[str]) -> None:
 
 
 def as_csv(table: pl.DataFrame, separator: str = ",") -> bytes:
-    header = pl.DataFrame([pl.Series(name, [name]) for name in table.columns])
+    columns = {column.name: _flat(column) for column in table}
+    texts = [name for name, column in columns.items() if column.dtype == pl.String]
+    # All text as one column, since a pass for each column of a wide table would be slow.
+    names = pl.Series(table.columns, dtype=pl.String)
+    inert = _inert(pl.concat([names, *(columns[name] for name in texts)], rechunk=True))
+    for place, name in enumerate(texts):
+        columns[name] = inert.slice(table.width + place * table.height, table.height)
     out = io.BytesIO()
-    for part in (header, table):
-        inert = pl.DataFrame([_inert(column) for column in part])
-        inert.write_csv(out, include_header=False, separator=separator)
+    for part in (inert.head(table.width).to_frame().transpose(), pl.DataFrame(columns)):
+        part.write_csv(out, include_header=False, separator=separator)
     return out.getvalue()
 
 
@@ -70,15 +75,12 @@ def _flat(column: pl.Series) -> pl.Series:
     return as_text(column)
 
 
-def _inert(column: pl.Series) -> pl.Series:
+def _inert(text: pl.Series) -> pl.Series:
     """An apostrophe goes before text that a spreadsheet would run as a formula."""
-    text = _flat(column)
-    if text.dtype != pl.String:
-        return text
     if text.str.contains(CONTROL).any():
         text = pl.Series(text.name, [cell and printable(cell) for cell in text])
     formula = (text.str.contains(_FORMULA) & ~text.str.contains(_HARMLESS)).fill_null(False)
-    return ("'" + text).zip_with(formula, text).alias(column.name) if formula.any() else text
+    return ("'" + text).zip_with(formula, text) if formula.any() else text
 
 
 def _write_workbook(table: pl.DataFrame, file: BinaryIO) -> None:
