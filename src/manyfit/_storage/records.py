@@ -62,7 +62,7 @@ def encode(value: Any, arrays: list[Array], name: str = "the model") -> Any:
         return {"type": "tuple", "items": each(value)}
     if isinstance(value, dict):
         return {"type": "dict", "keys": each(value), "values": each(value.values())}
-    if hasattr(value, "columns"):  # a frame of edges
+    if nw.dependencies.is_into_dataframe(value):  # a frame of edges
         return each(nw.from_native(value, eager_only=True).rows())
     if isinstance(value, np.random.RandomState):
         return {"type": "random_state", "state": encode(value.get_state(), arrays)}
