@@ -1,0 +1,147 @@
+"""Choose the strength, the weights' power and whether to refit, on held-out entries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit._completion.entries import Entries
+from manyfit._completion.matrix_factors import Factors
+from manyfit._completion.matrix_problem import Problem
+from manyfit._completion.matrix_refit import refit
+from manyfit._completion.matrix_rows import Observed
+from manyfit._completion.matrix_trace import ROUGH, Solver
+from manyfit._completion.offsets import Offsets, fit_offsets
+from manyfit._progress import Report, part
+
+ENOUGH_HELD_OUT = 15_000  # further folds are skipped
+MOST_HELD_OUT = 100_000
+GAIN = 1e-3  # the share of the squared error that a later, costlier fit must save
+CHEAP_RANK = 15  # past this, it must save more in proportion
+STEP_ITERATIONS = 12  # predictions settle long before the gap does
+MAX_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Trial:
+    strength: float  # for all the entries
+    power: float
+    refit: bool
+    rank: int
+    error: float  # the held-out mean square
+
+
+@dataclass(frozen=True)
+class Fold:
+    training: Observed
+    held_out: Entries
+    offsets: Offsets | None  # of the training entries alone
+
+
+def make_folds(observed: Observed, offsets: Offsets | None, n_folds: int, seed: int) -> list[Fold]:
+    """All observations of a cell stay together, or repeats would reward learning them by heart."""
+    n_folds = min(max(n_folds, len(observed) // MOST_HELD_OUT), len(observed))
+    fold = np.random.default_rng(seed).permutation(len(observed)) % n_folds
+    needed = int(np.ceil(n_folds * min(ENOUGH_HELD_OUT / len(observed), 1)))
+    folds = []
+    for number in range(needed):
+        training = observed.subset(fold != number)
+        own = offsets and fit_offsets(training.entries(), offsets.shrinkage, 1e-3)
+        folds.append(Fold(training, observed.subset(fold == number).entries(), own))
+    return folds
+
+
+class Search:
+    """Follows the path of solutions down from W = 0 until the held-out error stops falling."""
+
+    def __init__(
+        self, observed: Observed, offsets: Offsets | None, n_folds: int, max_rank: int | None,
+        seed: int,
+    ) -> None:  # fmt: skip
+        self.max_rank, self.seed = max_rank, seed
+        self.folds = make_folds(observed, offsets, n_folds, seed)
+        # The noise's singular values, which the strength has to match, grow as the root of N.
+        kept = np.mean([fold.training.count.sum() for fold in self.folds])
+        self.scale = float(np.sqrt(observed.count.sum() / kept))
+        self.floor = 1e-10 * observed.y.var()
+        self.is_large = len(observed) > 1_000_000
+        self.trials: list[Trial] = []
+        self.best: Trial | None = None
+        self.start: Factors | None = None  # a fold's trace-norm fit at the best trial
+
+    def run(self, powers: Sequence[float], refits: Sequence[bool], report: Report) -> Trial:
+        """A refit forgets the weights, so further powers are tried only for the plain fit."""
+        self._follow(powers[0], refits, part(report, 0, len(powers)))
+        plain = min((trial.error for trial in self.trials if not trial.refit), default=np.inf)
+        assert self.best is not None
+        if plain <= 1.01 * self.best.error:
+            for index, power in enumerate(powers[1:], 1):
+                self._follow(power, [False], part(report, index, len(powers)))
+        return self.best
+
+    def _follow(self, power: float, refits: Sequence[bool], report: Report) -> None:
+        problems = [Problem(fold.training, fold.offsets, power) for fold in self.folds]
+        solvers = [Solver(problem, 0, self.max_rank, self.seed) for problem in problems]
+        strength = 1.1 * max(solver.largest_strength() for solver in solvers) or 1.0
+        last = leader = self._score(solvers, strength, refits[0])
+        self._keep([last], solvers)
+        misses, stride = 0, 2.0
+        for step in range(MAX_STEPS):
+            report(f"Tuning: rank {last.rank}, error {leader.error**0.5:.4g}", step / (step + 3))
+            strength, trials = self._step(solvers, strength, stride, refits, leader)
+            first, best = trials[0], min(trials, key=lambda trial: trial.error)
+            if self._beats(best, leader):
+                leader, misses = best, 0
+            # While the fit improves and no direction enters, a weaker one may still lie ahead.
+            elif first.rank > last.rank or not self._beats(first, last):
+                misses += 1
+                is_costly = self.is_large or best.rank > 2 * CHEAP_RANK
+                if misses == 2 or is_costly or best.error > 1.01 * leader.error:
+                    break
+            stride, last = 4.0 if first.error < 0.4 * last.error else 2.0, first
+
+    def _step(
+        self, solvers: list[Solver], above: float, stride: float, refits: Sequence[bool],
+        leader: Trial,
+    ) -> tuple[float, list[Trial]]:  # fmt: skip
+        """Lower the strength by about as much as lets the rank grow by half.
+
+        Just under the noise's top singular value, a large matrix's rank leaps into the thousands.
+        So the rank is capped, and a step that meets the cap is retaken shorter, or given up.
+        """
+        rank = max(solver.factors.rank for solver in solvers)
+        growth = max(8, rank // 2)
+        strength = float(np.clip(solvers[0].entry_strength(growth), above / stride, above / 1.1))
+        for _ in range(5):
+            for solver in solvers:
+                solver.max_iter = solver.n_iter + STEP_ITERATIONS
+                solver.max_rank = min(rank + 3 * growth, self.max_rank or np.inf)
+                solver.penalised(strength, ROUGH, certify=False)
+            trials = [self._score(solvers, strength, choice) for choice in refits]
+            if not solvers[0].is_capped() or solvers[0].max_rank == self.max_rank:
+                self._keep(trials, solvers)
+                break
+            if not any(self._beats(trial, leader) for trial in trials):
+                break
+            strength = float(np.sqrt(strength * above))
+        return strength, trials
+
+    def _score(self, solvers: list[Solver], strength: float, refitted: bool) -> Trial:
+        squares = total = 0.0
+        for solver, fold in zip(solvers, self.folds, strict=True):
+            factors = refit(fold.training, solver.factors).factors if refitted else solver.factors
+            held_out = fold.held_out
+            squares += held_out.count @ (held_out.y - factors.predict(held_out.cells)) ** 2
+            total += held_out.count.sum()
+        power, rank = solvers[0].problem.power, solvers[0].factors.rank
+        return Trial(strength * self.scale, power, refitted, rank, float(squares / total))
+
+    def _keep(self, trials: list[Trial], solvers: list[Solver]) -> None:
+        self.trials += trials
+        for trial in trials:
+            if self.best is None or self._beats(trial, self.best):
+                self.best, self.start = trial, solvers[0].factors
+
+    def _beats(self, trial: Trial, other: Trial) -> bool:
+        gain = GAIN * (max(trial.rank / CHEAP_RANK, 1) if trial.rank > other.rank else 1)
+        return trial.error < (1 - gain) * other.error - self.floor
