@@ -8,6 +8,7 @@ level nor its shape is assumed.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -42,13 +43,17 @@ class Intervals:
     unseen: Array
 
     def doubt(self, counts: Array) -> Array:
+        return np.interp(counts, *self._doubts)
+
+    @cached_property
+    def _doubts(self) -> tuple[Array, Array]:
         """A task's rows never point just where a new row does, so n counts as n / (1 + doubt)."""
         grid = np.append(0.0, np.geomspace(0.5, 2**24, 76))
         signals, repeats = self.signals
         doubt = np.full(len(grid), signals @ repeats)
-        for _ in range(30):
+        for _ in range(20):
             doubt = (signals / (1 + np.outer(grid / (1 + doubt), signals))) @ repeats
-        return np.interp(counts, grid, doubt)
+        return grid, doubt
 
     def size(self, design: Design) -> Array:
         alone = design.take(slice(None), np.arange(design.n_rows + 1))
@@ -102,10 +107,17 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
     size = shape.size(design)
     if choice.held_out is None:
         doubt = shape.doubt(counts)
-        seen = residual * np.sqrt(1 + doubt * size) * _optimism(choice, share @ (1 / (1 + doubt)))
+        residual = residual * (1 + doubt * size) * _optimism(choice, share @ (1 / (1 + doubt)))
     else:
-        seen = residual / np.sqrt(1 + shape.doubt(np.minimum(TRAINED * counts, counts - 1)) * size)
-    unseen = unseen_residual / np.sqrt(1 + signals.sum() * size)
+        counts = np.minimum(TRAINED * counts, counts - 1)
+    # A badly set strength makes the prior too narrow or too wide. The errors of the shared model
+    # alone say how far apart the tasks really are.
+    for _ in range(2 if signals.any() else 0):
+        noise = share @ (residual**2 / (1 + shape.doubt(counts) * size)) + 1e-300
+        wanted = max(min(share @ unseen_residual**2, 1e8 * noise) / noise - 1, 0.1 * signals.sum())
+        shape = replace(shape, signals=_thinned(signals * wanted / signals.sum()))
+    seen = residual / np.sqrt(1 + shape.doubt(counts) * size)
+    unseen = unseen_residual / np.sqrt(1 + shape.doubt(np.zeros(1)) * size)
     return replace(shape, seen=_table(seen, share), unseen=_table(unseen, share))
 
 
@@ -183,10 +195,11 @@ def _optimism(choice: Choice, unspent: float) -> float:
     return 1 / max(1 - spent / (max(data.n_counted, data.n_rows) * unspent), 0.25)
 
 
-def _thinned(signals: Array, most: int = 100) -> Array:
+def _thinned(signals: Array) -> Array:
     """Rows of values and how many signals each stands for, so that `doubt` stays cheap."""
-    parts = [part for part in np.array_split(np.sort(signals[signals > 0]), most) if len(part)]
-    return np.array([[part.mean() for part in parts], [len(part) for part in parts]])
+    signals = signals[signals > 0]
+    _, bins, repeats = np.unique(np.round(2 * np.log(signals)), False, True, True)
+    return np.array([np.bincount(bins, signals) / repeats, repeats])
 
 
 def _table(residuals: Array, share: Array) -> Array:

@@ -21,6 +21,7 @@ from manyfit._typing import Array
 
 STRUCTURES = ("spherical", "diagonal", "low_rank", "full")
 FLAT = 1e-9  # a prior precision, relative to the data's, that stands for none
+SEED = 0.02  # the variance, over a task's sampling variance, from which a new direction starts
 EVIDENCE_PER_PARAMETER = 1.5  # chance alone gives the best new direction about 1
 
 
@@ -244,10 +245,15 @@ class _Learner:
         relative = mode.covariance.dense[np.ix_(live, live)] / np.outer(units, units)
         values, vectors = np.linalg.eigh(relative)
         loadings = np.zeros((len(units), len(live)))
-        loadings[:, live] = (vectors * np.sqrt(np.maximum(values, 0.02))) @ vectors.T * units
+        loadings[:, live] = (vectors * np.sqrt(np.maximum(values, SEED))) @ vectors.T * units
         family = replace(self.diagonal_family(False), ties=np.full(len(live), -1))
         family = self._correlated(family, structure, frame, len(loadings))
-        return self.optimise(family, mode, True, Covariance(self.fixed, loadings))
+        mode = self.optimise(family, mode, True, Covariance(self.fixed, loadings))
+        # A direction that is left near its starting size was never wanted.
+        turn, sizes, _ = np.linalg.svd(mode.covariance.loadings[:, live] / units)
+        kept = Covariance(self.fixed, turn.T[sizes**2 > 2 * SEED] @ mode.covariance.loadings)
+        simpler = find_mode(self.mixed, kept, mode.ridge, mode)
+        return simpler if simpler.value <= mode.value else mode
 
     def _correlated(self, family: Family, structure: Structure, frame: Array, rank: int) -> Family:
         shrinkage = {"evenness": structure.evenness, "independence": structure.independence}

@@ -101,7 +101,7 @@ def task_ridge_axis(name: str, problem: Problem) -> Axis:
     """For alpha/(2T) times a sum of squares: first guess that features explain as much as noise."""
     data = problem.data
     return ridge_axis(
-        name, problem, data.mean_squares, data.n_features * data.n_tasks / data.n_counted
+        name, problem, data.mean_squares, max(data.n_features, 1) * data.n_tasks / data.n_counted
     )
 
 
