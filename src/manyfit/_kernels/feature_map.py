@@ -11,11 +11,15 @@ from manyfit._data.scaling import Scaling, moments
 from manyfit._data.threads import parallel_map
 from manyfit._kernels.formulas import Pairs
 from manyfit._kernels.kernel import Kernel, as_kernel
-from manyfit._kernels.landmarks import choose_landmarks
+from manyfit._kernels.landmarks import count_landmarks, distinct_positions
 from manyfit._storage.records import storable
 from manyfit._typing import Array
 
 NULL = 1e-12  # an eigenvalue below this share of the largest is rounding
+# An approximate map also drops what is this far below the second largest eigenvalue (the largest is
+# mostly a constant). On few inputs that halves the features and leaves predictions as they were.
+FAINT = 1e-6
+BANDWIDTH_ROWS = 500
 INDEFINITE = 1e-5  # more than a kernel computed in single precision can be off by
 DENSE_FEATURES = 2048  # up to this width, BLAS on dense chunks beats sparse products
 
@@ -87,15 +91,19 @@ def learn_map(
     mean, variance = moments(X, count)
     inputs = Scaling.identity(n_features)
     if standardize and not formula.takes_raw_inputs:
-        inputs = Scaling.standard(mean, variance, center=center or formula.ignores_shifts)
-    elif formula.ignores_shifts:
+        inputs = Scaling.standard(mean, variance, center=center or formula.of_distances)
+    elif formula.of_distances:
         inputs = replace(inputs, center=mean)  # distances between large numbers would cancel
-    if kernel.gamma is None and formula.spread is not None:
-        spread = formula.spread((mean - inputs.center) * inputs.factor, variance * inputs.factor**2)
-        kernel.gamma = 1 / float(spread or 1.0)
-    chosen, is_exact = choose_landmarks(X, count, kernel.n_components, seed)
-    landmarks = _prepare(X[chosen], inputs, sparse.issparse(X) and n_features > DENSE_FEATURES)
-    projection = _inverse_root(_values(kernel, landmarks, landmarks, inputs))
+    distinct = distinct_positions(X, count, seed)
+    keep_sparse = sparse.issparse(X) and n_features > DENSE_FEATURES
+    if kernel.gamma is None and formula.scale is not None:
+        sample = _prepare(X[distinct[:BANDWIDTH_ROWS]], inputs, keep_sparse)
+        kernel.gamma = 1 / formula.scale(_pairs(sample, sample, inputs))
+    n_landmarks = count_landmarks(len(distinct), kernel.n_components)
+    landmarks = _prepare(X[distinct[:n_landmarks]], inputs, keep_sparse)
+    is_exact = n_landmarks == len(distinct)
+    faint = FAINT if formula.of_distances and not is_exact else 0.0
+    projection = _inverse_root(_values(kernel, landmarks, landmarks, inputs), faint)
     return LandmarkMap(kernel, inputs, landmarks, projection, is_exact)
 
 
@@ -114,10 +122,13 @@ def _prepare(X: Any, inputs: Scaling, keep_sparse: bool) -> Any:
     return ((X.toarray() if sparse.issparse(X) else X) - inputs.center) * inputs.factor
 
 
+def _pairs(left: Any, right: Any, inputs: Scaling) -> Pairs:
+    return Pairs(left, right, inputs.center * inputs.factor * sparse.issparse(right))
+
+
 def _values(kernel: Kernel, left: Any, right: Any, inputs: Scaling) -> Array:
-    offset = inputs.center * inputs.factor * sparse.issparse(right)
     with np.errstate(over="ignore", invalid="ignore"):
-        values = kernel._formula.values(Pairs(left, right, offset), kernel)
+        values = kernel._formula.values(_pairs(left, right, inputs), kernel)
     if not np.isfinite(values).all():
         raise ValueError(
             f"The kernel {kernel.name!r} gave a value that is not finite (NaN or inf); look for "
@@ -126,7 +137,7 @@ def _values(kernel: Kernel, left: Any, right: Any, inputs: Scaling) -> Array:
     return values
 
 
-def _inverse_root(gram: Array) -> Array:
+def _inverse_root(gram: Array, faint: float) -> Array:
     """U diag(e)^(-1/2) for the eigenvalues e that are not null, largest first."""
     if np.abs(gram - gram.T).max() > INDEFINITE * np.abs(gram).max():
         raise ValueError("The kernel is not symmetric; k(A, B) must be the transpose of k(B, A).")
@@ -138,5 +149,6 @@ def _inverse_root(gram: Array) -> Array:
             "product, such as exp(-distance), and not a distance."
         )
     # A negative eigenvalue shows how far the rounding reaches.
-    kept = np.flatnonzero(values > max(NULL * values[-1], -2 * values[0]))[::-1]
+    least = max(NULL * values[-1], -2 * values[0], faint * values[-2:][0])
+    kept = np.flatnonzero(values > least)[::-1]
     return np.ascontiguousarray(vectors[:, kept] / np.sqrt(values[kept]))

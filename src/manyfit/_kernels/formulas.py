@@ -11,6 +11,10 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from manyfit._typing import Array
 
+# The quantile of the distances that sets a bandwidth. In many dimensions it is close to the usual
+# median. In few, where rows lie densely, it is much smaller, and the median would blur detail.
+NEAR = 0.2
+
 
 @dataclass(frozen=True)
 class Pairs:
@@ -43,18 +47,24 @@ class Pairs:
 @dataclass(frozen=True)
 class Formula:
     values: Callable[[Pairs, Any], Array]  # the second argument is the Kernel
-    # The default 1 / gamma, from the means and variances of the inputs. None if there is no gamma.
-    spread: Callable[[Array, Array], float] | None = None
-    ignores_shifts: bool = False
+    # The default 1 / gamma, from the pairs of some distinct rows. None if there is no gamma.
+    scale: Callable[[Pairs], float] | None = None
+    of_distances: bool = False
     takes_raw_inputs: bool = False
 
 
-def _rbf(pairs: Pairs, kernel: Any) -> Array:
-    return np.exp(kernel.gamma * np.minimum(2 * pairs.inner() - pairs.summed_squares(), 0.0))
+def _decaying(distances: Callable[[Pairs], Array]) -> Formula:
+    """exp(-gamma * distance)."""
 
+    def scale(pairs: Pairs) -> float:
+        matrix = distances(pairs)
+        apart = matrix[np.triu_indices(len(matrix), 1)]
+        apart = apart[apart > 1e-12 * apart.max(initial=0.0)]
+        return float(np.quantile(apart, NEAR)) if len(apart) else 1.0
 
-def _laplacian(pairs: Pairs, kernel: Any) -> Array:
-    return np.exp(-kernel.gamma * manhattan_distances(pairs.left, pairs.right))
+    return Formula(
+        lambda pairs, kernel: np.exp(-kernel.gamma * distances(pairs)), scale, of_distances=True
+    )
 
 
 def _poly(pairs: Pairs, kernel: Any) -> Array:
@@ -68,11 +78,9 @@ def _tanimoto(pairs: Pairs, kernel: Any) -> Array:
 
 
 FORMULAS = {
-    "rbf": Formula(_rbf, lambda mean, variance: variance.sum(), ignores_shifts=True),
-    "laplacian": Formula(
-        _laplacian, lambda mean, variance: np.sqrt(variance).sum(), ignores_shifts=True
-    ),
-    "poly": Formula(_poly, lambda mean, variance: (variance + mean**2).sum()),
+    "rbf": _decaying(lambda pairs: np.maximum(pairs.summed_squares() - 2 * pairs.inner(), 0.0)),
+    "laplacian": _decaying(lambda pairs: manhattan_distances(pairs.left, pairs.right)),
+    "poly": Formula(_poly, lambda pairs: float(pairs.inner().diagonal().mean()) or 1.0),
     "tanimoto": Formula(_tanimoto, takes_raw_inputs=True),
     "linear": Formula(lambda pairs, kernel: pairs.inner()),
 }

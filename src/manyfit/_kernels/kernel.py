@@ -27,8 +27,8 @@ class Kernel(BaseEstimator):
         semidefinite kernel; such a model cannot be saved. With ``standardize=True`` every kernel
         but "tanimoto" sees standardised features.
     gamma : float, optional
-        For "rbf", "laplacian" and "poly". By default it is 1 over the sum of the inputs' variances,
-        standard deviations and mean squares respectively: 1 / n_features after standardising.
+        For "rbf", "laplacian" and "poly". For the first two the default makes the kernel exceed
+        1/e on a fifth of the pairs of distinct rows; for "poly" it is 1 over their mean ``|x|^2``.
     n_components : int, optional
         The most landmarks, and so the most features. By default up to 1,000 distinct rows are all
         kept, and of more than that 500 are drawn at random.
@@ -43,8 +43,8 @@ class Kernel(BaseEstimator):
     >>> X, y = datasets.load_gapminder(return_X_y=True)
     >>> kernel = Kernel("rbf", n_components=20)
     >>> model = MultiTaskRegressor("country", sharing.Mean(), kernel=kernel).fit(X, y)
-    >>> round(model.kernel_.gamma, 3)
-    0.333
+    >>> model.coef_.shape
+    (142, 20)
     """
 
     def __init__(
@@ -73,7 +73,7 @@ class Kernel(BaseEstimator):
         check_count("Kernel's n_components", self.n_components, optional=True)
         check_count("Kernel's degree", self.degree)
         check_number("Kernel's coef0", self.coef0, zero=True)
-        if self.gamma is not None and self._formula.spread is None:
+        if self.gamma is not None and self._formula.scale is None:
             raise ValueError(
                 f"The kernel {self.name!r} has no gamma, but got gamma={self.gamma}; leave it out."
             )

@@ -11,16 +11,17 @@ EXACT_ROWS = 1000
 DEFAULT_COMPONENTS = 500
 
 
-def choose_landmarks(
-    X: Any, count: Array, n_components: int | None, seed: int
-) -> tuple[Array, bool]:
-    """Positions of distinct rows that count, drawn at random, and whether those are all of them.
+def distinct_positions(X: Any, count: Array, seed: int) -> Array:
+    """The position of each distinct row that counts, in a random order.
 
-    The draw follows a hash of each row, so it depends neither on the rows' order, nor on repeats,
-    nor on whether X is sparse.
+    The order follows a hash of each row, so it depends neither on the rows' own order, nor on
+    repeats, nor on whether X is sparse.
     """
     counted = np.flatnonzero(count)
-    distinct = counted[np.unique(row_hashes(X, seed)[counted], return_index=True)[1]]
+    return counted[np.unique(row_hashes(X, seed)[counted], return_index=True)[1]]
+
+
+def count_landmarks(n_distinct: int, n_components: int | None) -> int:
     if n_components is None:
-        n_components = EXACT_ROWS if len(distinct) <= EXACT_ROWS else DEFAULT_COMPONENTS
-    return distinct[:n_components], len(distinct) <= n_components
+        return n_distinct if n_distinct <= EXACT_ROWS else DEFAULT_COMPONENTS
+    return min(n_distinct, n_components)
