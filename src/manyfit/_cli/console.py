@@ -15,7 +15,7 @@ from manyfit._files.printable import printable
 _ADVICE = {
     r"Call adapt with rows of theirs, or set unseen='\w+'": "Give them rows with manyfit adapt",
     r"\bRaise max_iter or tol\b": "Use --set to raise max_iter or tol",
-    r"\by_range=\(low, high\)": "--range LOW HIGH",
+    r"\by_range=\(low\w*, high\w*\)": "--range LOW HIGH",
     r"(?<!')\by_range\b": "--range",
     r"groups=range\(len\(X\)\)": "--independent-rows",
 }
