@@ -1,6 +1,7 @@
 """manyfit complete."""
 
 import math
+from typing import Any
 
 import click
 import polars as pl
@@ -37,19 +38,19 @@ def run(
 
 
 def _row_labels(sheet: Sheet) -> list[str]:
-    """The first column, if it numbers the rows. Other labels are words, and so are left alone."""
-    name = sheet.names[0]
-    text = sheet.text(name)
-    if text.has_nulls() or text.n_unique() < len(text):
-        return []
-    numbers = text.cast(pl.Int64, strict=False)
-    counts = not numbers.has_nulls() and numbers.is_sorted()
-    if not (
-        counts or is_id_name(name) or name in sheet.unnamed or text.str.contains(r"^0\d").any()
-    ):
-        return []
-    note(f"Took {name!r} as the rows' labels; --id names other columns.")
-    return [name]
+    """The columns that number the rows. Labels that are words are left alone in any case."""
+    labels = []
+    for name in sheet.names:
+        text = sheet.text(name).drop_nulls()
+        is_code = is_id_name(name) or text.str.contains(r"^0\d+$").any()
+        if name == sheet.names[0] and len(text) == len(sheet.rows):
+            numbers = text.cast(pl.Int64, strict=False)
+            is_code |= name in sheet.unnamed or (not numbers.has_nulls() and numbers.is_sorted())
+        if is_code and text.n_unique() == len(text):
+            labels.append(name)
+    if labels:
+        note(f"Took {preview(labels)} as the rows' labels; --id names other columns.")
+    return labels
 
 
 def _complete_wide(sheet: Sheet, kept: list[str], method: Method) -> pl.DataFrame:
@@ -69,14 +70,26 @@ def _complete_wide(sheet: Sheet, kept: list[str], method: Method) -> pl.DataFram
     n_holes = sum(column.null_count() for column in columns)
     if n_holes:
         given = {"random_state": method.seed, "n_jobs": method.jobs, "verbose": shows_progress()}
-        params = {name: value for name, value in given.items() if value is not None}
-        filled = manyfit.complete(values, **params | estimators.settings(method))
+        params: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        _warn_of_empty_lines(sheet, values)
+        params |= {"unseen": "ignore"} | estimators.settings(method)
+        filled = manyfit.complete(values, **params)
         table = table.with_columns(
             _filled(table[c.name], c, filled[c.name]) for c in columns if c.has_nulls()
         )
     hint = "" if n_holes else " If this is a long table, name its column of values with --target."
     note(f"Filled {count(n_holes, 'empty cell')} of {values.height * values.width:,}.{hint}")
     return table
+
+
+def _warn_of_empty_lines(sheet: Sheet, values: pl.DataFrame) -> None:
+    """The library would count rows from 0, and only those below the header."""
+    rows = sheet.rows.filter(values.select(pl.all_horizontal(pl.all().is_null())).to_series())
+    columns = [column.name for column in values if not column.count()]
+    for noun, empty in (("row", rows.to_list()), ("column", columns)):
+        if empty:
+            lines = f"{count(len(empty), noun)} ({preview(empty)})"
+            note(f"Filled {lines} from averages alone, with no value to go by.", label="Warning")
 
 
 def _filled(written: pl.Series, values: pl.Series, estimates: pl.Series) -> pl.Series:
