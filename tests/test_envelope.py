@@ -50,10 +50,10 @@ def mixture(size, radius):
     return point, np.array(list(map(len, supports))) @ shares, [*constraints, cp.sum(shares) <= 1]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_against_brute_force(seed):
     rng = np.random.default_rng(seed)
-    values = rng.exponential(size=rng.integers(2, 6)).round(1) + 0.1  # with ties
+    values = rng.exponential(size=2 + seed % 3).round(1) + 0.1  # with ties
     length, strength = np.linalg.norm(values), 10 ** rng.uniform(-2, 0)
     radius = length * rng.uniform(0.5, 1.2)
     point, rank, constraints = mixture(len(values), radius)

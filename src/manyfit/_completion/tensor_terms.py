@@ -130,14 +130,16 @@ class Cells:
 def _leading(matrix: Any, size: int, count: int, rng: np.random.Generator) -> Array:
     """Leading left singular vectors times their values, by subspace iteration.
 
-    The Gram matrix's diagonal is left out: when few cells are seen, it drowns all the rest.
+    The Gram matrix's diagonal is left out: when few cells are seen, it drowns all the rest. The
+    mean column is counted again, since it is all there is to go on when no two cells share a fibre.
     """
     matrix.resize((size, matrix.shape[1]))
     diagonal = matrix.power(2).sum(axis=1)[:, None]
+    sums = matrix.sum(axis=1)[:, None] / np.sqrt(matrix.shape[1])
     image = rng.standard_normal((size, min(size, count + SPARE_DIRECTIONS)))
     for _ in range(POWER_STEPS if image.shape[1] < size else 1):
         basis = np.linalg.qr(image)[0]
-        image = matrix @ (matrix.T @ basis) - diagonal * basis
+        image = matrix @ (matrix.T @ basis) - diagonal * basis + sums @ (sums.T @ basis)
     values, vectors = np.linalg.eigh(basis.T @ image)
     sizes = np.sqrt(np.maximum(values, 1e-3 * (np.abs(values).max() or 1.0)))
     return (basis @ vectors * sizes)[:, ::-1][:, :count]

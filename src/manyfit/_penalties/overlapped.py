@@ -57,7 +57,7 @@ class Overlapped:
             return points
         # On the rim the envelope jumps to the rank, which counts every speck of noise.
         return [
-            point * (self.radius * (1 - margin) / max(np.linalg.norm(point), 1e-300))
+            point * (self.radius * (1 - margin) / (float(np.linalg.norm(point)) or 1.0))
             for point in points
             for margin in (0.0, 1e-7, 1e-5, 1e-3)
         ] + [point for point in points if np.linalg.norm(point) < self.radius]

@@ -8,7 +8,7 @@ import numpy as np
 
 from manyfit._data.compiled import jit
 from manyfit._data.weights import CHUNK
-from manyfit._solvers.factored import DEAD, Factored, SmoothTerm, ridge_solver
+from manyfit._solvers.factored import DEAD, Factored, SmoothTerm, Solve, ridge_solver
 from manyfit._storage.records import storable
 from manyfit._typing import Array
 
@@ -78,15 +78,13 @@ class Cp(Factored):
         step = np.hstack([np.zeros_like(self.parts[0]), pull / term.curvature])
         return lambda length: Cp([first + length * step, *rest])
 
-    def preconditioner(
-        self, masses: Sequence[Array], ridge: float
-    ) -> Callable[[list[Array]], list[Array]]:
+    def preconditioned(self, masses: Sequence[Array], ridge: float) -> tuple["Cp", Solve]:
         grams = [(f.T * mass) @ f for f, mass in zip(self.parts, masses, strict=True)]
         solvers = [
             ridge_solver(mass, np.prod(grams[:mode] + grams[mode + 1 :], axis=0), ridge)
             for mode, mass in enumerate(masses)
         ]
-        return lambda gradients: [own(part) for own, part in zip(solvers, gradients, strict=True)]
+        return self, lambda parts: [own(part) for own, part in zip(solvers, parts, strict=True)]
 
 
 @jit

@@ -22,6 +22,8 @@ DEAD = 1e-8  # a component this much smaller than the largest is dropped
 RANKS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128)  # those that validation tries
 STEPS_PER_ROUND, GENTLE_STEPS, WINDOW = 25, 6, 4
 
+Solve = Callable[[list[Array]], list[Array]]
+
 
 @dataclass(frozen=True)
 class Factored(ABC):
@@ -71,10 +73,11 @@ class Factored(ABC):
         """A line of tensors of larger ranks, from this one at 0 downhill to about 1."""
 
     @abstractmethod
-    def preconditioner(
-        self, masses: Sequence[Array], ridge: float
-    ) -> Callable[[list[Array]], list[Array]]:
-        """Newton's step for each part alone, when a cell's curvature is its masses' product."""
+    def preconditioned(self, masses: Sequence[Array], ridge: float) -> tuple[Self, Solve]:
+        """The same tensor, and the map from its parts' gradients to Newton's step for each alone.
+
+        A cell's second derivative is taken to be the product of its positions' masses.
+        """
 
 
 class SmoothTerm(Protocol):
@@ -196,7 +199,7 @@ def _round(
     term: SmoothTerm, tensor: Factored, others: Array, strength: float, most: int, tol: float
 ) -> tuple[_Point, int]:
     """Up to `most` steps with one preconditioner; fewer if they stop paying."""
-    solve = tensor.preconditioner(term.masses, 2 * strength)
+    tensor, solve = tensor.preconditioned(term.masses, 2 * strength)
 
     def precondition(gradient: Array) -> Array:
         parts, rest = _unpack(gradient, tensor)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +12,7 @@ from scipy import sparse
 from manyfit._data.linalg import thin_svd
 from manyfit._data.unfolding import mode_gram, mode_product, unfold
 from manyfit._data.weights import CHUNK
-from manyfit._solvers.factored import DEAD, Factored, SmoothTerm, ridge_solver
+from manyfit._solvers.factored import DEAD, Factored, SmoothTerm, Solve, ridge_solver
 from manyfit._storage.records import storable
 from manyfit._typing import Array
 
@@ -100,7 +101,8 @@ class Tucker(Factored):
         for mode in [*range(len(factors))] * 2:
             basis, triangle = np.linalg.qr(factors[mode])
             core = mode_product(core, triangle, mode)
-            left, values, _ = thin_svd(np.linalg.qr(unfold(core, mode).T, "r").T)
+            small: Any = np.linalg.qr(unfold(core, mode).T, "r")
+            left, values, _ = thin_svd(small.T)
             if not values[0] > 1e-150:
                 return self.zero(self.shape)
             kept = np.flatnonzero(values > DEAD * values[0])[
@@ -128,30 +130,27 @@ class Tucker(Factored):
         gradient = term.evaluate(Tucker([*bases, core]), others)[1][-1]
         return lambda length: Tucker([*bases, core - length / term.curvature * gradient])
 
-    def preconditioner(
-        self, masses: Sequence[Array], ridge: float
-    ) -> Callable[[list[Array]], list[Array]]:
-        grams = [(f.T * mass) @ f for f, mass in zip(self.factors, masses, strict=True)]
+    def preconditioned(self, masses: Sequence[Array], ridge: float) -> tuple["Tucker", Solve]:
+        # Turning a factor and turning the core back changes nothing, and makes its Hessian diagonal.
+        factors, core, spectra = [], self.core, []
+        for mode, (factor, mass) in enumerate(zip(self.factors, masses, strict=True)):
+            values, vectors = np.linalg.eigh((factor.T * mass) @ factor)
+            factors.append(factor @ vectors)
+            spectra.append(values.clip(min=0.0))
+            core = mode_product(core, vectors.T, mode)
         solvers = []
         for mode, mass in enumerate(masses):
-            image = self.core
-            for other, gram in enumerate(grams):
-                image = image if other == mode else mode_product(image, gram, other)
-            solvers.append(ridge_solver(mass, mode_gram(image, self.core, mode), ridge))
-        values, vectors = zip(*map(np.linalg.eigh, grams), strict=True)
-        sizes = reduce(np.multiply.outer, values).clip(min=0.0)
-        sizes += ridge + DEAD * sizes.max()
+            others = [*spectra[:mode], np.ones(1), *spectra[mode + 1 :]]
+            gram = mode_gram(core * reduce(np.multiply.outer, others), core, mode)
+            solvers.append(ridge_solver(mass, gram, ridge))
+        sizes = reduce(np.multiply.outer, spectra)
+        sizes = sizes + (ridge + DEAD * sizes.max())
 
         def solve(gradients: list[Array]) -> list[Array]:
-            core = gradients[-1]
-            for mode, basis in enumerate(vectors):
-                core = mode_product(core, basis.T, mode)
-            core = core / sizes
-            for mode, basis in enumerate(vectors):
-                core = mode_product(core, basis, mode)
-            return [*(own(part) for own, part in zip(solvers, gradients, strict=False)), core]
+            steps = [own(part) for own, part in zip(solvers, gradients[:-1], strict=True)]
+            return [*steps, gradients[-1] / sizes]
 
-        return solve
+        return Tucker([*factors, core]), solve
 
 
 def dense_work(shape: Sequence[int], ranks: Sequence[int], n_cells: int) -> float:

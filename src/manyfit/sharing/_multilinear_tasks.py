@@ -68,7 +68,7 @@ def adapt_to_tensor(
     groups = np.arange(data.n_groups).repeat(n_each)
     cells = np.column_stack([groups, np.tile(cells, (data.n_groups, 1))])
     models = _fibres(tensor, cells) + shared[groups]
-    for mode in np.flatnonzero((cells < 0).any(axis=0)):
+    for mode in np.flatnonzero((cells < 0).any(axis=0)).tolist():
         slices = fold(_directions(unfold(tensor, mode), pull), mode, tensor.shape)
         own = np.delete(cells, mode, axis=1)
         moves = [
