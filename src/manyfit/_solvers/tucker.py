@@ -131,7 +131,7 @@ class Tucker(Factored):
         return lambda length: Tucker([*bases, core - length / term.curvature * gradient])
 
     def preconditioned(self, masses: Sequence[Array], ridge: float) -> tuple["Tucker", Solve]:
-        # Turning a factor and turning the core back changes nothing, and makes its Hessian diagonal.
+        # Turning each factor, and the core back, makes the core's Hessian diagonal at no cost.
         factors, core, spectra = [], self.core, []
         for mode, (factor, mass) in enumerate(zip(self.factors, masses, strict=True)):
             values, vectors = np.linalg.eigh((factor.T * mass) @ factor)
