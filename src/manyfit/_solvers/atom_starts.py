@@ -13,7 +13,7 @@ from manyfit._solvers.codes import CodeFit
 from manyfit._typing import Array
 
 MOST_TASKS = 5000  # more add nothing to a start
-GROUPINGS, GROUPING_STEPS = 3, 15
+GROUPINGS, GROUPING_STEPS = 5, 15
 POWER_STEPS = 8
 
 
@@ -30,15 +30,15 @@ def first_atoms(
     # A little noise separates atoms that would be equal, as they are when tasks are few.
     noise = 1e-2 * _unit(rng.standard_normal((n_atoms, coef.shape[1])) * (varying | ~varying.any()))
     if not isinstance(code_set, BlockBall):
-        centres = min((_centres(points, n_atoms, rng) for _ in range(GROUPINGS)), key=_cost)[1]
+        centres = _best([_centres(points, n_atoms, rng) for _ in range(GROUPINGS)])
         atoms = centres @ basis / code_set.radius
         return into_ball(atoms + noise * np.linalg.norm(atoms, axis=1).mean())
     width = code_set.block_width(n_atoms)
     if width == n_atoms:  # the singular vectors themselves would be a saddle point
         rotation = np.linalg.qr(rng.standard_normal((n_atoms, len(values))))[0]
         return _unit(_unit(rotation * np.sqrt(values) @ basis) + noise)
-    tries = (_subspaces(points, n_atoms // width, width, rng) for _ in range(GROUPINGS))
-    return _unit(min(tries, key=_cost)[1] @ basis + noise)
+    tries = [_subspaces(points, n_atoms // width, width, rng) for _ in range(GROUPINGS)]
+    return _unit(_best(tries) @ basis + noise)
 
 
 def _centres(points: Array, count: int, rng: np.random.Generator) -> tuple[float, Array]:
@@ -50,7 +50,7 @@ def _centres(points: Array, count: int, rng: np.random.Generator) -> tuple[float
         members = gains.argmax(axis=1) == np.arange(count)[:, None]
         sizes = members.sum(axis=1, keepdims=True)
         centres = np.where(sizes > 0, members.astype(float) @ points / sizes.clip(1), centres)
-    return -float(gains.max(axis=1).sum()), centres
+    return float(gains.max(axis=1).sum()), centres
 
 
 def _subspaces(
@@ -67,7 +67,7 @@ def _subspaces(
         gains = (codes**2).sum(axis=1)
         members = gains.argmax(axis=0) == np.arange(count)[:, None]
         bases = (codes * (members + 1e-6)[:, None, :]) @ points
-    return -float(gains.max(axis=0).sum()), atoms
+    return float(gains.max(axis=0).sum()), atoms
 
 
 def block_usage(point: Point, code_set: CodeSet) -> Array:
@@ -76,15 +76,22 @@ def block_usage(point: Point, code_set: CodeSet) -> Array:
 
 
 def renew(
-    data: TaskData, point: Point, code_set: CodeSet, blocks: Array, rng: np.random.Generator
+    data: TaskData,
+    point: Point,
+    code_set: CodeSet,
+    blocks: Array,
+    rng: np.random.Generator,
+    any_parent: bool = False,
 ) -> Array:
     """The atoms, with each of `blocks` replaced by a variant of a block whose tasks fit badly.
 
-    The variant leans in the direction in which those tasks disagree most.
+    The variant leans in the direction in which those tasks disagree most. With `any_parent` the
+    block is drawn at random, since the worst may have but one task and nothing to split.
     """
     width = _width(code_set, len(point.atoms))
     atoms = point.atoms.reshape(-1, width, data.n_features).copy()
     shares, blame = data.map_and_total(_blame, point.fits, width)
+    blame = rng.random(len(blame)) if any_parent else blame
     blame[blocks] = -np.inf
     parents = np.argsort(-blame)[: max(len(atoms) - len(blocks), 1)]
     for block, parent in zip(blocks, np.resize(parents, len(blocks)), strict=True):
@@ -130,8 +137,10 @@ def into_ball(rows: Array) -> Array:
     return rows / np.maximum(np.linalg.norm(rows, axis=-1, keepdims=True), 1.0)
 
 
-def _cost(pair: tuple[float, Array]) -> float:
-    return pair[0]
+def _best(tries: list[tuple[float, Array]]) -> Array:
+    """The first of the greatest gain. Tries often agree; rounding must not pick among them."""
+    most = max(gain for gain, _ in tries)
+    return next(atoms for gain, atoms in tries if gain >= most - 1e-9 * abs(most))
 
 
 def _seed(rng: np.random.Generator) -> int:

@@ -1,8 +1,8 @@
 """Dictionary learning: V = codes @ atoms, with atoms in the unit ball and codes in a set.
 
 The problem is not convex. A run descends from one start, revives atoms that no task uses, and tries
-moving the least used atom elsewhere. It holds on to the best point that it has seen, so its
-objective never rises.
+a few jumps to other minima. It holds on to the best point that it has seen, so its objective never
+rises.
 """
 
 from dataclasses import dataclass, replace
@@ -21,6 +21,8 @@ from manyfit._typing import Array
 
 WINDOW = 3  # the steps over which progress is measured; one alone is often short by chance
 ROUGH_TOL = 1e-3  # enough to tell one local minimum from another
+WORTH_ANOTHER_MOVE = 1e-2  # the share of the objective that the last move must have gained
+REVIVALS = 4  # failed attempts after which dead atoms are taken to be of no use
 FLOOR = 1e-3  # near a perfect fit, progress counts against this share of the loss of predicting 0
 
 
@@ -89,12 +91,12 @@ class _Run:
         self.problem, self.code_set, self.covariance = problem, code_set, covariance
         self.control, self.rng = control, np.random.default_rng(seed)
         self.coders = Coder.stages(problem, code_set)
+        self.rough_tol = max(control.tol, ROUGH_TOL)
         self.history: list[float] = []
         self.converged = True
 
     def begin(self, convex: Weights, n_atoms: int) -> None:
-        varying = self.problem.data.mean_squares > 0
-        atoms = first_atoms(convex.deviations(), n_atoms, self.code_set, varying, self.rng)
+        atoms = self._first_atoms(convex.deviations(), n_atoms)
         point = self._settle(evaluate(self.problem, self.coders[0], atoms, convex.shared))
         self._finish(self._explore(point))
 
@@ -150,33 +152,49 @@ class _Run:
         return point
 
     def _settle(self, point: Point) -> Point:
-        """Descend roughly, and again for as long as new atoms in place of dead ones help."""
-        point = self._descend(point, self.coders[0], max(self.control.tol, ROUGH_TOL))
-        while not self._spent:
-            dead = np.flatnonzero(block_usage(point, self.code_set) == 0)
-            revived = self._replace(point, dead) if len(dead) else None
-            if revived is None:
-                break
-            point = revived
+        """Descend roughly, and put new atoms in place of dead ones for as long as that helps."""
+        point, failures = self._descend(point, self.coders[0], self.rough_tol), 0
+        while failures < REVIVALS and not self._spent and len(dead := self._dead(point)):
+            atoms = renew(self.problem.data, point, self.code_set, dead, self.rng, failures > 0)
+            trial = self._try(point, atoms)
+            failures += not (trial.value < point.value and len(self._dead(trial)) < len(dead))
+            point = trial if trial.value < point.value else point
         return point
+
+    def _dead(self, point: Point) -> Array:
+        return np.flatnonzero(block_usage(point, self.code_set) == 0)
 
     def _explore(self, point: Point) -> Point:
-        """Escape the usual local minimum: two atoms doing one's work, and one doing two's."""
-        for _ in range(len(block_usage(point, self.code_set)) - 1):
-            weakest = block_usage(point, self.code_set).argmin(keepdims=True)
-            moved = None if self._spent else self._replace(point, weakest)
-            if moved is None:
-                break
-            point = moved
-        return point
+        """Make the moves that leave the usual local minima, each for as long as it pays."""
+        n_blocks = len(block_usage(point, self.code_set))
+        moves = [self._regrouped] if isinstance(self.code_set, BlockBall) else []
+        for move in [*moves, self._moved]:
+            for _ in range(n_blocks - 1):
+                trial = point if self._spent else self._try(point, move(point))
+                if not self._is_gain(point.value, trial.value, WORTH_ANOTHER_MOVE):
+                    break
+                point = trial
+        return self._settle(self.best) if len(self._dead(self.best)) else self.best
 
-    def _replace(self, point: Point, blocks: Array) -> Point | None:
-        """The minimum that new atoms in these blocks lead to, if it is clearly a better one."""
-        atoms = renew(self.problem.data, point, self.code_set, blocks, self.rng)
-        tol = max(self.control.tol, ROUGH_TOL)
+    def _regrouped(self, point: Point) -> Array:
+        """Start again from the fitted weights, whose groups are clearer than the convex fit's."""
+        data = self.problem.data
+        codes = np.vstack([fit.codes for fit in data.gather(point.fits)])
+        return self._first_atoms(codes @ point.atoms, len(point.atoms))
+
+    def _moved(self, point: Point) -> Array:
+        """For when two atoms do one's work, and one does two's."""
+        weakest = block_usage(point, self.code_set).argmin(keepdims=True)
+        return renew(self.problem.data, point, self.code_set, weakest, self.rng)
+
+    def _first_atoms(self, coef: Array, n_atoms: int) -> Array:
+        varying = self.problem.data.mean_squares > 0
+        return first_atoms(coef, n_atoms, self.code_set, varying, self.rng)
+
+    def _try(self, point: Point, atoms: Array) -> Point:
+        """The minimum to which other atoms lead."""
         trial = evaluate(self.problem, self.coders[0], atoms, point.shared, point.fits)
-        trial = self._descend(trial, self.coders[0], tol)
-        return trial if self._is_gain(point.value, trial.value, WINDOW * tol) else None
+        return self._descend(trial, self.coders[0], self.rough_tol)
 
     def _finish(self, point: Point) -> None:
         """Descend to the tolerance. At a kink, the codes alone take the narrowest bands."""
