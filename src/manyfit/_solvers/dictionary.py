@@ -59,7 +59,7 @@ def learn_dictionary(
         runs[0].resume(state)
         if start.problem.data is given.data:
             return runs[0].solution(given)
-    convex = convex_start(problem, control)
+    convex = convex_start(given, control)
     for attempt in range(n_init):
         runs.append(_Run(problem, code_set, covariance, control, [control.seed, attempt]))
         runs[-1].begin(convex, n_atoms)
