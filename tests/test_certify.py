@@ -269,3 +269,32 @@ def test_optimisation_term_is_at_least_the_true_gap(options):
     assert gap - 1e-3 <= certificate.terms["optimisation"]
     if "task_weight" in options:
         assert certificate.terms["optimisation"] < gap + 0.02
+
+
+@pytest.mark.parametrize(
+    ("name", "options"), [("MatrixCompletion", {}), ("TensorCompletion", {"method": "trace"})]
+)
+def test_completion_is_certified_as_a_mean_over_cells(name, options):
+    cells = np.random.default_rng(0).permutation(np.argwhere(np.ones((12, 10))))
+    values = cells.prod(axis=1) / 99
+    model = getattr(manyfit, name)(alpha=0.01, **options).fit(cells[:80], values[:80])
+    certificate = certify(model, cells[80:], values[80:], y_range=(0, 1))
+    errors = (model.predict(cells[80:]).clip(0, 1) - values[80:]) ** 2
+    assert certificate.bound == pytest.approx(held_out_bound(errors).value)
+    assert "over cells" in str(certificate)
+    with pytest.raises(ValueError, match=f"not {name}"):
+        certify(model, cells[:80], values[:80], held_out=False, y_range=(0, 1))
+
+
+def test_other_estimators_are_certified_on_held_out_rows(fitted):
+    _, X, y = fitted
+    model = manyfit.LatentSubcategoryClassifier(0, 2, alpha=0.1, task_alpha=0.1)
+    certificate = certify(model.fit(X[::2], y[::2]), X[1::2], y[1::2])
+    assert certificate.empirical == pytest.approx(1 - model.score(X[1::2], y[1::2]))
+    assert certificate.empirical < certificate.bound < certificate.empirical + 0.1
+
+
+def test_a_loaded_model_gets_the_same_certificate(fitted, tmp_path):
+    model, X, y = fitted
+    model.save(tmp_path / "model")
+    assert certify(manyfit.load(tmp_path / "model"), X, y, False) == certify(model, X, y, False)

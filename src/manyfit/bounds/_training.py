@@ -59,9 +59,11 @@ def _prices(space: Space, sizes: Sizes, delta: float) -> Array:
 
 def _radii(coef: Array, intercept: Array, sizes: Sizes) -> Iterator[Array]:
     """The norms of the PARTS, with and without the mean task taken out."""
-    mean = np.average(coef, axis=0, weights=sizes.task_scale**2)
+    # Measured from the first task, the mean of equal tasks leaves a radius of exactly 0.
+    mean = coef[0] + np.average(coef - coef[0], axis=0, weights=sizes.task_scale**2)
+    level = intercept[0] + np.mean(intercept - intercept[0])
     weights = [(sizes.radius(coef - shared), np.linalg.norm(shared)) for shared in (0.0, mean)]
-    intercepts = [(np.linalg.norm(intercept - c), abs(c)) for c in (0.0, intercept.mean())]
+    intercepts = [(np.linalg.norm(intercept - shared), abs(shared)) for shared in (0.0, level)]
     return (np.ravel(pair) for pair in product(weights, intercepts))
 
 
