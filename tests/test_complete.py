@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from manyfit import UnseenWarning, complete
+from manyfit import TensorCompletion, UnseenWarning, complete
 from manyfit._completion.matrix_scales import differ_in_scale
 
 
@@ -138,3 +138,22 @@ def test_empty_rows_and_columns_come_from_the_offsets():
 def test_bad_input_is_explained(array, params, message):
     with pytest.raises(ValueError, match=message):
         complete(array, **params)
+
+
+def test_a_tensor_with_an_empty_slice():
+    truth, holes = planted((9, 8, 7))
+    masked = np.ma.array(truth, mask=holes.copy())
+    masked[:, :, 3] = np.ma.masked
+    with pytest.warns(UnseenWarning, match=r"slice\(s\) of axis 2: 3"):
+        filled = complete(masked, method="cp")
+    np.testing.assert_array_equal(filled[~masked.mask], truth[~masked.mask])
+    assert np.isfinite(filled).all()
+    holes[:, :, 3] = False
+    assert error(filled, truth, holes) < 0.15 * truth.std()
+
+
+def test_a_method_sends_a_matrix_to_tensor_completion():
+    truth, holes = planted()
+    model = TensorCompletion(method="trace").fit(np.argwhere(~holes), truth[~holes])
+    filled = complete(np.where(holes, np.nan, truth), method="trace")
+    np.testing.assert_array_equal(filled[holes], model.predict(np.argwhere(holes)))

@@ -345,3 +345,13 @@ def test_bad_input_is_explained(X, y, message):
         model.fit(X, y)
     with pytest.raises(NotFittedError):
         model.recommend(0)
+
+
+@pytest.mark.parametrize("refit", ["auto", True])
+def test_a_weak_direction_is_found_far_below_a_strong_one(refit):
+    rng = np.random.default_rng(0)
+    truth = rng.normal(size=(50, 2)) * [100, 1] @ rng.normal(size=(2, 40))
+    seen = rng.random(truth.shape) < 0.6
+    y = truth[seen] + 0.1 * rng.normal(size=seen.sum())
+    model = MatrixCompletion(refit=refit, cv=2).fit(np.argwhere(seen), y)
+    assert rmse(model, np.argwhere(~seen), truth[~seen]) < 0.1

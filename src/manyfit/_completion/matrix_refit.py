@@ -45,7 +45,7 @@ def refit(observed: Observed, factors: Factors) -> Model:
 def _start(observed: Observed, factors: Factors, noise: float) -> Model:
     sides = []
     for mode, table in enumerate([factors.rows, factors.columns]):
-        prior = np.average(table**2, axis=0, weights=observed.totals[mode]) if table.size else []
+        prior = observed.totals[mode] @ table**2 / observed.count.sum()
         ridge = np.append(
             noise / np.maximum(prior, 1e-30 * noise**0.5), factors.offsets.shrinkage[mode]
         )

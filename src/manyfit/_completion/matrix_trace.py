@@ -13,6 +13,7 @@ from manyfit._typing import Array
 
 ROUGH = 3e-3  # a gap at which predictions have settled: the objective's error is about its square
 STRIDE = 4.0  # the most by which the strength falls at once; more would inflate the rank
+SLACK_ITERATIONS = 40  # the most that are spent on a strength on the way to a much smaller one
 FIRST_RANK = 12
 GUARDS = 4  # singular vectors tracked beyond those that are needed
 
@@ -63,15 +64,16 @@ class Solver:
         if self.strength == np.inf and not self.factors.rank:
             self.largest_strength()
         while strength * STRIDE**2 < self.strength < np.inf and self.n_iter < self.max_iter:
-            self._solve(self.strength / STRIDE, 10 * ROUGH, certify=False)
+            self._solve(self.strength / STRIDE, 10 * ROUGH, certify=False, budget=SLACK_ITERATIONS)
         return self._solve(strength, tol, certify)
 
     def constrained(self, radius: float, tol: float) -> Solution:
         """Search for the strength at which the penalised solution has this trace norm."""
         top = self.largest_strength() or 1.0
-        secant, accuracy = _Secant(top, -radius), ROUGH
+        secant, accuracy, is_slack = _Secant(top, -radius), ROUGH, True
         while True:
-            solution = self._solve(secant.strength, accuracy, certify=False)
+            budget = SLACK_ITERATIONS if is_slack else np.inf
+            solution = self._solve(secant.strength, accuracy, certify=False, budget=budget)
             self.n_iter += 1
             miss = (solution.trace_norm / radius - 1) ** 2
             ended = self.n_iter >= self.max_iter or secant.strength < 1e-13 * top
@@ -81,11 +83,15 @@ class Solver:
                 best = self._within(radius, solution, self._certified_norm(tol))
                 if ended or best.gap <= tol:
                     return best
-            accuracy = max(min(accuracy / 2, gap / 20), tol / 1000)
             secant.step(solution.trace_norm - radius)
+            is_slack = secant.strength <= solution.strength / STRIDE
+            if not is_slack:
+                accuracy = max(min(accuracy / 2, gap / 20), tol / 1000)
 
-    def _solve(self, strength: float, tol: float, certify: bool) -> Solution:
-        self.strength = strength
+    def _solve(
+        self, strength: float, tol: float, certify: bool, budget: float = np.inf
+    ) -> Solution:
+        self.strength, limit = strength, min(self.max_iter, self.n_iter + budget)
         self._move(self.factors, strength)
         gap, stalls = np.inf, 0
         while True:
@@ -94,7 +100,7 @@ class Solver:
                 self._look(max(FIRST_RANK, self.factors.rank), steps=1)
             last, gap = gap, self._gap(self.norm)
             stalls = stalls + 1 if gap > 0.98 * last else 0
-            ended = self.n_iter >= self.max_iter or stalls > 20
+            ended = self.n_iter >= limit or stalls > 20
             ended |= self.is_capped() and self._gap(self.inner_norm) <= tol
             if certify and (gap <= tol or ended):
                 gap = self._gap(self._certified_norm(tol))

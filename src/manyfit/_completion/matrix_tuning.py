@@ -1,7 +1,7 @@
 """Choose the strength, the weights' power and whether to refit, on held-out entries."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -82,49 +82,60 @@ class Search:
     def _follow(self, power: float, refits: Sequence[bool], report: Report) -> None:
         problems = [Problem(fold.training, fold.offsets, power) for fold in self.folds]
         solvers = [Solver(problem, 0, self.max_rank, self.seed) for problem in problems]
-        strength = 1.1 * max(solver.largest_strength() for solver in solvers) or 1.0
-        last = leader = self._score(solvers, strength, refits[0])
-        self._keep([last], solvers)
-        misses, stride = 0, 2.0
+        top = 1.1 * max(solver.largest_strength() for solver in solvers) or 1.0
+        last = self._score(solvers, top, False)
+        leader = replace(last, refit=refits[0])  # at rank 0 there is nothing to refit
+        self._keep([leader], solvers)
+        misses, strides, idle_rank = 0, (1.1, 2.0), -1
         for step in range(MAX_STEPS):
             report(f"Tuning: rank {last.rank}, error {leader.error**0.5:.4g}", step / (step + 3))
-            strength, trials = self._step(solvers, strength, stride, refits, leader)
-            first, best = trials[0], min(trials, key=lambda trial: trial.error)
+            plain, best = self._step(solvers, last, strides, refits, leader, idle_rank)
+            # While shrinkage is most of the plain fit's error, a weak direction may lie ahead.
+            is_early = plain.rank <= last.rank or plain.error > 1.5 * leader.error
             if self._beats(best, leader):
                 leader, misses = best, 0
-            # While the fit improves and no direction enters, a weaker one may still lie ahead.
-            elif first.rank > last.rank or not self._beats(first, last):
+            elif is_early and self._beats(plain, last):
+                idle_rank = plain.rank if self.is_large else -1
+            else:
                 misses += 1
                 is_costly = self.is_large or best.rank > 2 * CHEAP_RANK
                 if misses == 2 or is_costly or best.error > 1.01 * leader.error:
                     break
-            stride, last = 4.0 if first.error < 0.4 * last.error else 2.0, first
+            if leader.error <= self.floor:
+                break
+            shortest = 1.4 if is_early else 1.1
+            strides, last = (shortest, 4.0 if plain.error < 0.4 * last.error else 2.0), plain
 
     def _step(
-        self, solvers: list[Solver], above: float, stride: float, refits: Sequence[bool],
-        leader: Trial,
-    ) -> tuple[float, list[Trial]]:  # fmt: skip
-        """Lower the strength by about as much as lets the rank grow by half.
+        self, solvers: list[Solver], last: Trial, strides: tuple[float, float],
+        refits: Sequence[bool], leader: Trial, idle_rank: int,
+    ) -> tuple[Trial, Trial]:  # fmt: skip
+        """Lower the strength by a factor within `strides`, so that the rank grows by about half.
 
         Just under the noise's top singular value, a large matrix's rank leaps into the thousands.
         So the rank is capped, and a step that meets the cap is retaken shorter, or given up.
+        Returns the plain trial and the best one. At `idle_rank`, a refit is known not to gain.
         """
-        rank = max(solver.factors.rank for solver in solvers)
-        growth = max(8, rank // 2)
-        strength = float(np.clip(solvers[0].entry_strength(growth), above / stride, above / 1.1))
+        above, growth = last.strength / self.scale, max(8, last.rank // 2)
+        entry = solvers[0].entry_strength(growth)
+        strength = float(np.clip(entry, above / strides[1], above / strides[0]))
         for _ in range(5):
             for solver in solvers:
                 solver.max_iter = solver.n_iter + STEP_ITERATIONS
-                solver.max_rank = min(rank + 3 * growth, self.max_rank or np.inf)
+                solver.max_rank = min(last.rank + 3 * growth, self.max_rank or np.inf)
                 solver.penalised(strength, ROUGH, certify=False)
-            trials = [self._score(solvers, strength, choice) for choice in refits]
+            plain = self._score(solvers, strength, False)
+            trials = [plain] if False in refits else []
+            if True in refits and plain.rank != idle_rank:
+                trials.append(self._score(solvers, strength, True))
+            best = min(trials, key=lambda trial: trial.error, default=leader)
             if not solvers[0].is_capped() or solvers[0].max_rank == self.max_rank:
                 self._keep(trials, solvers)
                 break
-            if not any(self._beats(trial, leader) for trial in trials):
+            if not self._beats(best, leader):
                 break
             strength = float(np.sqrt(strength * above))
-        return strength, trials
+        return plain, best
 
     def _score(self, solvers: list[Solver], strength: float, refitted: bool) -> Trial:
         squares = total = 0.0

@@ -62,7 +62,7 @@ def fit_offsets(
         if moved <= tol * spread:
             break
         if shrinkage is None:
-            ridges = estimate_shrinkage(effects, totals, ridges, count @ residual**2)
+            ridges = estimate_shrinkage(effects, totals, ridges, float(count @ residual**2))
     return Offsets(float(mean), effects, ridges)
 
 

@@ -17,7 +17,7 @@ from manyfit._inputs.task_index import UnseenWarning
 from manyfit._typing import Array
 
 
-def complete(array: Any, *, standardize: bool | str = "auto", **params: Any) -> Any:
+def complete(array: Any, *, standardize: Any = "auto", **params: Any) -> Any:
     """Return a copy of an array or a frame with its NaN, null or masked cells filled in.
 
     Observed cells come back unchanged, and what lies under a mask is never read. A row, column or
@@ -64,7 +64,7 @@ def complete(array: Any, *, standardize: bool | str = "auto", **params: Any) -> 
 
 def _complete_array(array: Any, standardize: bool | str, params: dict[str, Any]) -> Any:
     is_masked = isinstance(array, np.ma.MaskedArray)
-    source = array if is_masked else np.asarray(array)
+    source: Any = array if is_masked else np.asarray(array)
     if source.ndim < 2 or source.dtype.kind in "Mm":
         raise ValueError(
             f"array has the shape {source.shape} and the type {source.dtype}; give numbers in two "
@@ -172,7 +172,7 @@ def _report_empty_slices(holes: Array, rule: str, labels: dict[int, Any]) -> Non
     for axis in range(holes.ndim):
         empty = np.flatnonzero(holes.all(axis=tuple(k for k in range(holes.ndim) if k != axis)))
         if len(empty):
-            kind = ("row(s)", "column(s)")[axis] if holes.ndim == 2 else f"slice(s) of axis {axis}"
+            kind = ("row(s)", "column(s)")[axis] if holes.ndim == 2 else f"slice(s) of axis {axis}:"
             names = [labels[axis][k] for k in empty] if axis in labels else empty
             found.append(f"the {kind} {preview(names)}")
     if not found or rule == "ignore":
