@@ -167,6 +167,16 @@ def test_several_targets_are_tasks(sales):
     assert adapted["target"] == ["sales", "returns", "costs"]
 
 
+def test_a_folder_of_parquet_files_is_one_table(sales):
+    Path("parts").mkdir()
+    for number, part in enumerate(sales.iter_slices(5)):
+        part.write_parquet(f"parts/{number}.parquet")
+    run(f"{FIT} -o m")
+    run(f"fit parts --task store --target sales {FIXED} -o n")
+    np.testing.assert_array_equal(manyfit.load("m").coef_, manyfit.load("n").coef_)
+    assert "also an input" in refusal("predict m parts -o parts/3.parquet")
+
+
 def test_weights_count_as_repeated_rows(sales):
     sales.with_columns(times=pl.int_range(60) // 50 + 1).write_csv("weighted.csv")
     pl.concat([sales, sales[50:]]).write_csv("sales.csv")

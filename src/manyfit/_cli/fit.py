@@ -12,7 +12,8 @@ from manyfit._cli.saved import Saved
 from manyfit._cli.summary import say_summary, summarize
 from manyfit._cli.targets import read_targets
 from manyfit._cli.training import prepare
-from manyfit._files.parquet import parquet_files
+from manyfit._files.parquet import parquet_files, read_parquet
+from manyfit._files.sheet import ReadOptions
 
 
 def run(
@@ -24,13 +25,15 @@ def run(
         raise click.UsageError("Say where to save the model, with -o MODEL.")
     if report is not None and model != "linear":
         raise click.UsageError("--report compares kinds of sharing, so it needs --model linear.")
+    if "auto" in method.sharing and len(set(method.sharing)) > 1:
+        raise click.UsageError("--sharing auto picks its own kinds; give it alone, or list others.")
     tables.check_outputs([output, report], [file, method.edges])
     if roles.classify is None:
         roles = replace(roles, classify=estimators.needs_classes(model, method))
     if scheduler is not None or workers is not None:
         local = {"--report": report, "--weight": weight, "--categorical": roles.categorical}
         _check_cluster(file, scheduler, workers, local | {"--model": model != "linear"})
-        estimator = _fit_on_cluster(file, roles, method, reading, scheduler, workers)
+        estimator = _fit_on_cluster(file, roles, method, scheduler, workers)
     else:
         sheet = tables.read(file, reading, [*roles.task, *roles.target])
         rows = prepare(sheet, roles, weight, ids_only=model in ("matrix", "tensor"))
@@ -76,14 +79,13 @@ def _check_cluster(
 
 
 def _fit_on_cluster(
-    folder: str, roles: Roles, method: Method, reading: Reading, scheduler: str | None,
-    workers: int | None,
+    folder: str, roles: Roles, method: Method, scheduler: str | None, workers: int | None,
 ) -> Any:  # fmt: skip
-    """The columns' names and the target's kind are taken from the first file."""
+    """The columns' names and the target's kind are taken from a sample of the rows."""
     from manyfit._cli.cluster import fit_on_cluster
 
-    sheet = tables.read(str(parquet_files(Path(folder))[0]), reading, [])
-    tasks = [sheet.find(name) or name for name in roles.task]  # or a folder's name holds it
+    sheet = read_parquet(Path(folder), folder, ReadOptions(), sample=True)
+    tasks = sheet.columns(roles.task, "--task")
     targets = sheet.columns(roles.target, "--target")
     if len(targets) > 1:
         raise click.UsageError("With --scheduler or --workers, give one --target.")
@@ -91,7 +93,7 @@ def _fit_on_cluster(
     task = tasks[0] if len(tasks) == 1 else tasks or None
     estimator = fit_on_cluster(
         estimators.build("linear", method, classify, task), folder, target=targets[0],
-        drop=[sheet.find(name) or name for name in roles.drop], scheduler=scheduler,
+        drop=sheet.columns(roles.drop, "--drop"), scheduler=scheduler,
         workers=workers,
     )  # fmt: skip
     estimator._origin = {"file": Path(folder).name, "targets": targets, "notes": console.notes()}

@@ -3,6 +3,7 @@
 import io
 import re
 from pathlib import Path
+from typing import BinaryIO
 from urllib.parse import unquote
 
 import polars as pl
@@ -10,6 +11,7 @@ import polars as pl
 from manyfit._files import limits
 from manyfit._files.sheet import ReadOptions, Sheet, trimmed
 
+_SAMPLE_FILES, _SAMPLE_ROWS = 20, 10_000
 _INDEX = re.compile(r"__(index_level_\d+|null_dask_index)__")  # row labels of pandas and Dask
 
 
@@ -23,10 +25,15 @@ def parquet_files(folder: Path) -> list[Path]:
     return sorted((path for path in paths if path.is_file() and path.name[0] != "."), key=order)
 
 
-def read_parquet(data: bytes | Path, source: str, options: ReadOptions) -> Sheet:
-    """`data` is a file's content, or a folder."""
+def read_parquet(
+    data: bytes | Path, source: str, options: ReadOptions, sample: bool = False
+) -> Sheet:
+    """`data` is a file's content, or a folder. A `sample` is the start of a few of its files."""
     try:
-        cells = _read_file(data, source) if isinstance(data, bytes) else _read_folder(data, source)
+        if isinstance(data, bytes):
+            cells = _read_file(io.BytesIO(data), source)
+        else:
+            cells = _read_folder(data, source, sample)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise ValueError(
             f"{source} is damaged, or is not one Parquet table ({str(error).splitlines()[0]})."
@@ -37,18 +44,21 @@ def read_parquet(data: bytes | Path, source: str, options: ReadOptions) -> Sheet
     return Sheet(source, trimmed(cells), pl.int_range(1, cells.height + 1, eager=True), options)
 
 
-def _read_file(data: bytes, source: str) -> pl.DataFrame:
-    limits.check_columns(source, len(pl.read_parquet_schema(io.BytesIO(data))))
-    return pl.read_parquet(io.BytesIO(data))
+def _read_file(file: BinaryIO, source: str, n_rows: int | None = None) -> pl.DataFrame:
+    limits.check_columns(source, len(pl.read_parquet_schema(file)))
+    file.seek(0)
+    return pl.read_parquet(file, n_rows=n_rows)
 
 
-def _read_folder(folder: Path, source: str) -> pl.DataFrame:
+def _read_folder(folder: Path, source: str, sample: bool) -> pl.DataFrame:
+    paths = parquet_files(folder)
     parts: list[pl.DataFrame] = []
-    for path in parquet_files(folder):
+    for path in paths[:: 1 + len(paths) // _SAMPLE_FILES] if sample else paths:
         # Folders named like store=001 hold a column. Left to polars, 001 would become 1.
         pairs = [name.split("=", 1) for name in path.relative_to(folder).parts[:-1] if "=" in name]
         keys = [pl.lit(unquote(value)).alias(unquote(key)) for key, value in pairs]
-        part = _read_file(path.read_bytes(), source).with_columns(keys)
+        with path.open("rb") as file:
+            part = _read_file(file, source, _SAMPLE_ROWS if sample else None).with_columns(keys)
         if parts and set(part.columns) != set(parts[0].columns):
             raise ValueError(f"{path} has other columns than the files before it in {source}.")
         parts.append(part)

@@ -76,7 +76,8 @@ class Sheet:
     def suggest(self, name: str, among: Sequence[str] = ()) -> str:
         if len(self.names) == 1:
             return f"its only column is {self.names[0][:80]!r}. Does it need --separator?"
-        return suggestion(name, among or self.names)
+        hint = suggestion(name, among or self.names)
+        return hint if hint.endswith("?") else f"its columns are {preview(self.names, 10)}."
 
     def keep(self, rows: pl.Series) -> "Sheet":
         """With the rows that are marked true."""
