@@ -9,7 +9,7 @@ demo: $(VENV)/.core
 	$(BIN)/manyfit demo --report demo-report.html
 
 test: $(VENV)/.all
-	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
 
 lint: $(VENV)/.all
 	$(BIN)/ruff check .
@@ -25,9 +25,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e .
+	$(BIN)/python -m pip install -q -e .
 	@touch $@
 
 $(VENV)/.all: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e '.[network,dask,test,lint,docs]'
+	$(BIN)/python -m pip install -q -e '.[network,dask,test,lint,docs]'
 	@touch $@ $(VENV)/.core

@@ -18,8 +18,8 @@ EDGES = [(0, 1), (1, 2, 2.5), (3, 4, 0.5), (2, 6), (6, 0)]  # 5 has no edge, and
 def test_against_cvxpy(loss, task_weight, ridge, parts):
     X, y = small_tasks(loss, sizes=(1, 8, 30, 20, 20, 40), n_features=2)
     model = estimator_for(
-        loss, sharing=Graph(EDGES, 0.7, ridge), task_weight=task_weight, standardize=False, tol=1e-6,
-        fit_shared=parts, shared_alpha=0.1, fit_intercept=parts, intercept_alpha=0.3,
+        loss, sharing=Graph(EDGES, 0.7, ridge), task_weight=task_weight, standardize=False,
+        tol=1e-6, fit_shared=parts, shared_alpha=0.1, fit_intercept=parts, intercept_alpha=0.3,
     ).fit(X, y)  # fmt: skip
 
     def formula(V, S):

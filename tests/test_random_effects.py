@@ -105,10 +105,10 @@ def test_the_gradient_matches_finite_differences(small):
 @pytest.mark.parametrize("covariance", ["spherical", "diagonal", "low_rank", "full"])
 @pytest.mark.parametrize("loss", ["squared", "logistic"])
 def test_identical_tasks_are_pooled(covariance, loss):
-    X, y = small_tasks(loss, sizes=[30])
-    X, y = np.c_[np.arange(8).repeat(30), np.tile(X[:, 1:], (8, 1))], np.tile(y, 8)
-    model = estimator_for(loss, sharing=RandomEffects(covariance), shared_alpha=0.01).fit(X, y)
-    pooled = estimator_for(loss, sharing=Pooled(), shared_alpha=0.01, tol=1e-10).fit(X, y)
+    X, y = small_tasks(loss, sizes=[60])
+    X, y = np.c_[np.arange(8).repeat(60), np.tile(X[:, 1:], (8, 1))], np.tile(y, 8)
+    model = estimator_for(loss, sharing=RandomEffects(covariance), shared_alpha=0).fit(X, y)
+    pooled = estimator_for(loss, sharing=Pooled(), shared_alpha=0, tol=1e-10).fit(X, y)
     assert model.variances_.max() < 1e-5
     np.testing.assert_allclose(model.coef_, pooled.coef_, atol=1e-4)
 

@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from manyfit._distributed import is_dask
 from manyfit._estimators.layout import Layout
 from manyfit._inputs.table import is_empty
 from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
@@ -75,9 +76,19 @@ class TaskEstimator(SavedEstimator):
         """Raw predictions: (n_rows, n_groups), or (n_rows, n_tasks, n_groups) after a wide y."""
         raise NotImplementedError
 
+    def _lazily(
+        self, method: str, X: Any, columns: Any, dtype: Any = float, *arguments: Any
+    ) -> Any:
+        """A method's result for a Dask frame: a lazy Series, or a frame with these columns."""
+        from manyfit._distributed.predict import predict_lazily
+
+        if self._fitted_layout().wide:
+            raise ValueError("A model of a wide y cannot predict a Dask frame; pass X.compute().")
+        return predict_lazily(self, method, X, columns, dtype, *arguments)
+
     def _measured(self, X: Any, y: Any, sample_weight: Any) -> list[tuple[Array, Array, Array]]:
         """Truth, prediction and weight, for y or for each column of a wide y, without its holes."""
-        predicted = self.predict(X)
+        predicted = np.asarray(self.predict(X))
         truth = read_target(y, len(predicted), wide=True)[0].reshape(predicted.shape)
         count = read_sample_weight(sample_weight, len(predicted))
         columns = zip(np.atleast_2d(truth.T), np.atleast_2d(predicted.T), strict=True)
@@ -94,6 +105,8 @@ class TaskEstimator(SavedEstimator):
 class TaskRegressor(RegressorMixin, TaskEstimator):
     def predict(self, X: Any) -> Array:
         """Each row's prediction by its task: (n_rows,), or (n_rows, n_tasks) after a wide y."""
+        if is_dask(X):
+            return self._lazily("predict", X, None)
         return self._scores(X)[..., 0]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -122,16 +135,24 @@ class TaskClassifier(ClassifierMixin, TaskEstimator):
 
         After a wide y there is an axis of tasks after that of the rows.
         """
+        if is_dask(X):
+            return self._lazily(
+                "decision_function", X, self.classes_ if len(self.classes_) > 2 else None
+            )
         scores = self._scores(X)
         return scores[..., 0] if scores.shape[-1] == 1 else scores
 
     def predict(self, X: Any) -> Array:
         """The class with the highest score."""
+        if is_dask(X):
+            return self._lazily("predict", X, None, self.classes_.dtype)
         scores = self._scores(X)
         chosen = (scores[..., 0] > 0).astype(int) if scores.shape[-1] == 1 else scores.argmax(-1)
         return self.classes_[chosen]
 
     def _probabilities(self, X: Any) -> Any:
+        if is_dask(X):
+            return self._lazily("predict_proba", X, self.classes_)
         scores = self._scores(X)
         if scores.shape[-1] > 1:
             shares = softmax(log_expit(scores), axis=-1)

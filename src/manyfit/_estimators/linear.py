@@ -12,16 +12,15 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._data.build import Rows, Weighting, build
-from manyfit._data.scaling import Scaling, moments
+from manyfit._data.build import build
 from manyfit._data.threads import threads
 from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
 from manyfit._estimators.intervals import Intervals, learn_intervals
-from manyfit._estimators.layout import Layout
 from manyfit._estimators.linear_model import LinearModel
-from manyfit._estimators.validation import check_cv, make_search
+from manyfit._estimators.prepare import prepare
+from manyfit._estimators.validation import check_cv
 from manyfit._inputs.frames import make_frame
-from manyfit._kernels.feature_map import KernelMap, check_saveable, learn_map
+from manyfit._kernels.feature_map import KernelMap, check_saveable
 from manyfit._kernels.kernel import Kernel
 from manyfit._losses import Loss, make_loss
 from manyfit._progress import progress
@@ -52,7 +51,8 @@ class LinearEstimator(TaskEstimator):
         Parameters
         ----------
         X : data frame, array or sparse matrix of shape (n_rows, n_columns)
-            The task column and the features. Text and categorical columns are encoded.
+            The task column and the features. Text and categorical columns are encoded. A Dask
+            DataFrame is fitted on the current client; `y` is then a column of the same frame.
         y : array-like of shape (n_rows,) or, with ``task=None``, (n_rows, n_tasks)
             The target. In a 2-D `y`, NaN marks a cell that was not measured.
         sample_weight : array-like of shape (n_rows,), optional
@@ -61,30 +61,21 @@ class LinearEstimator(TaskEstimator):
         kinds = self._check_parameters()
         control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
         with threads(self.n_jobs), progress(self.verbose) as report:
-            layout, observed = Layout.learn(
-                X, y, sample_weight, task=self.task, impute=self.missing == "impute",
-                classify=is_classifier(self),
-            )  # fmt: skip
-            for kind in kinds:
-                observed = observed.reindexed(kind._extend(observed.index))
-            kernel_map, rows = self._learn_kernel(observed.rows, control.seed)
-            scaling = self._learn_scaling(rows, kernel_map)
-            counts = rows.task_counts()
-            weighting = Weighting.of(self.task_weight, counts)
-            data, order = build(rows, scaling, weighting)
+            given = prepare(self, kinds, X, y, sample_weight, control)
             problem = Problem(
-                data, self._loss(), self.fit_shared, self.shared_alpha, self.fit_intercept,
-                self.intercept_alpha, observed.index,
+                given.data, self._loss(), self.fit_shared, self.shared_alpha, self.fit_intercept,
+                self.intercept_alpha, given.layout.index,
             )  # fmt: skip
-            search = make_search(self.cv, X, y, rows, data, order, control)
-            choice = choose(kinds, problem, replace(search, report=report))
-            model = LinearModel.assemble(choice.members, choice.solutions, scaling, weighting)
+            choice = choose(kinds, problem, replace(given.search, report=report))
+            model = LinearModel.assemble(
+                choice.members, choice.solutions, given.scaling, given.weighting
+            )
             intervals = None
-            if not rows.n_classes:
-                intervals = learn_intervals(choice, model.fallback, counts, control.seed)
+            if not is_classifier(self):
+                intervals = learn_intervals(choice, model.fallback, given.task_counts, control.seed)
         self._warn_if_short(choice.members, choice.solutions)
-        self._model, self._layout = model, replace(layout, index=observed.index)
-        self._kernel_map, self._intervals = kernel_map, intervals
+        self._model, self._layout = model, given.layout
+        self._kernel_map, self._intervals = given.kernel_map, intervals
         gaps = [solution.gap for solution in choice.solutions if not np.isnan(solution.gap)]
         self.gap_ = max(gaps, default=np.nan)
         self.objective_ = choice.solutions[0].objective if len(choice.solutions) == 1 else np.nan
@@ -267,30 +258,6 @@ class LinearEstimator(TaskEstimator):
         check_count("max_iter", self.max_iter)
         check_cv(self.cv)
         return listed_kinds(self.sharing, self.loss)
-
-    def _learn_kernel(self, rows: Rows, seed: int) -> tuple[KernelMap | None, Rows]:
-        """The kernel's map, and the rows with its features."""
-        if self.kernel is None:
-            return None, rows
-        kernel_map = learn_map(
-            self.kernel, rows.X, rows.row_counts(), standardize=self.standardize,
-            center=self.fit_intercept, seed=seed,
-        )  # fmt: skip
-        return kernel_map, replace(rows, X=kernel_map.transform(rows.X))
-
-    def _learn_scaling(self, rows: Rows, kernel_map: KernelMap | None) -> Scaling:
-        scaling = Scaling.identity(rows.X.shape[1])
-        if self.standardize:
-            scaling = Scaling.standard(
-                *moments(rows.X, rows.row_counts()), center=self.fit_intercept
-            )
-            if kernel_map is not None:
-                scaling = kernel_map.scaling(scaling)
-        if self.fit_intercept and not rows.n_classes:
-            # b0 is free, so this changes nothing but the rounding.
-            center = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
-            scaling = replace(scaling, y_center=float(center))
-        return scaling
 
     def _warn_if_short(self, members: Sequence[Member], solutions: Sequence[Solution]) -> None:
         for member, solution in zip(members, solutions, strict=True):

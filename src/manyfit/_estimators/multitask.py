@@ -7,6 +7,7 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from manyfit._checks import check_share
+from manyfit._distributed import is_dask
 from manyfit._estimators.base import TaskClassifier, TaskRegressor
 from manyfit._estimators.linear import LinearEstimator
 from manyfit._storage.records import storable
@@ -135,6 +136,8 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
             The lower and upper ends.
         """
         check_share("coverage", coverage)
+        if is_dask(X):
+            return self._lazily("predict_interval", X, ["lower", "upper"], float, coverage)
         features, task = self._queries(X)
         assert self._intervals is not None
         center = self._model.scores(features, task)

@@ -43,6 +43,13 @@ class Sharing(BaseEstimator):
     def _check(self) -> None:
         """Refuse invalid parameters."""
 
+    @property
+    def _runs_on_cluster(self) -> bool:
+        """Whether, under a smooth loss, its solver reaches the rows by sums over blocks alone."""
+        return self._label() in ("Mean", "JointSparse", "Pooled") or (
+            self._label() == "Independent" and self.radius is None
+        )
+
     def _label(self) -> str:
         """A short name for tables of results."""
         return type(self).__name__

@@ -52,6 +52,8 @@ class RandomEffects(Sharing):
         self.rank = rank
         self.shrinkage = shrinkage
 
+    _runs_on_cluster = True
+
     @property
     def _losses(self) -> tuple[str, ...]:
         return ("squared", "logistic")

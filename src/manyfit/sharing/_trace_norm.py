@@ -51,6 +51,10 @@ class TraceNorm(Sharing):
     def _losses(self) -> tuple[str, ...] | None:
         return ("squared", "logistic") if self.refit else None
 
+    @property
+    def _runs_on_cluster(self) -> bool:
+        return self.radius is None
+
     def _label(self) -> str:
         return "TraceNorm(refit)" if self.refit else "TraceNorm"
 

@@ -1,0 +1,241 @@
+"""From a Dask frame in any row order to partitions of whole, consecutive tasks."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import dask
+import numpy as np
+import pandas as pd
+from distributed import get_client
+
+from manyfit._data.build import Rows, Weighting, build
+from manyfit._data.scaling import Scaling, moments
+from manyfit._distributed import is_dask
+from manyfit._distributed.remote import Held, RemoteData
+from manyfit._inputs.levels import Levels
+from manyfit._inputs.schema import Schema
+from manyfit._inputs.table import as_table
+from manyfit._inputs.targets import (
+    class_positions,
+    find_classes,
+    numeric_target,
+    read_sample_weight,
+    read_target,
+)
+from manyfit._inputs.task_index import TaskIndex
+from manyfit._typing import Array
+
+TARGET, COUNT, TASK = "__manyfit_target", "__manyfit_count", "__manyfit_task"
+LEAST_PARTITION_CELLS = 2**20
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What one pass over the rows finds: nothing in it grows with their number."""
+
+    schema: Schema
+    index: TaskIndex
+    task_counts: Array
+    task_rows: Array
+    filled: Array  # for each numeric column, the weight of the cells that are not empty
+    classes: Array | None
+
+
+class RemoteTable:
+    """X, y and the sample weights on the current client."""
+
+    def __init__(
+        self, X: Any, y: Any, sample_weight: Any, task: Any, impute: bool, classify: bool
+    ) -> None:
+        try:
+            self.client = get_client()
+        except ValueError:
+            raise ValueError(
+                "X is a Dask frame, but there is no Dask client; start one with "
+                "dask.distributed.Client(), or pass X.compute()."
+            ) from None
+        frame = _assemble(X, y, sample_weight)
+        parts = [
+            dask.delayed(_survey)(part, number, task, impute, classify)
+            for number, part in enumerate(frame.to_delayed())
+        ]
+        self.survey = _combine([part for part in self.client.compute(parts, sync=True) if part])
+        self.cuts = _cuts(self.survey, frame.npartitions, sum(self.client.nthreads().values()))
+        self.partitions = self._shuffle(frame)
+
+    def moments(self) -> tuple[Array, Array]:
+        """The mean and variance of each encoded feature, and last of y."""
+        mass, means, variances = map(
+            np.array, zip(*self.client.gather(self._map(_moments)), strict=True)
+        )
+        share = mass / mass.sum()
+        mean = means[0] + share @ (means - means[0])
+        return mean, share @ (variances + (means - mean) ** 2)
+
+    def build(self, scaling: Scaling, weighting: Weighting) -> RemoteData:
+        classes = self.survey.classes
+        n_groups = len(classes) if classes is not None and len(classes) > 2 else 1
+        futures = self._map(_build, scaling=scaling, weighting=weighting)
+        self.partitions = []  # each is freed as soon as its blocks are made
+        return RemoteData.of(self.client, futures, len(scaling.center), n_groups)
+
+    def _map(self, function: Any, **arguments: Any) -> list[Any]:
+        reader = _Reader(self.survey.schema, self.survey.classes)
+        return self.client.map(function, self.partitions, reader=reader, pure=False, **arguments)
+
+    def _shuffle(self, frame: Any) -> list[Any]:
+        # Partitions may each have their own categories, which a shuffle cannot join.
+        mixed = [
+            name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)
+        ]
+        frame = frame.astype(
+            {
+                name: frame[name].dtype.categories.dtype if frame[name].cat.known else object
+                for name in mixed
+            }
+        )
+        numbering = dask.delayed(_Numbering(self.survey.schema, self.survey.index), traverse=False)
+        frame = frame.map_partitions(_numbered, numbering, meta=frame._meta.assign(**{TASK: 0}))
+        divisions = [*self.cuts[:-1], self.cuts[-1] - 1]
+        # Tasks, unlike the peer-to-peer method, leave a history from which one lost partition can
+        # be made again.
+        frame = frame.set_index(TASK, divisions=divisions, shuffle_method="tasks")
+        return self.client.compute(list(frame.to_delayed()))
+
+
+def _assemble(X: Any, y: Any, sample_weight: Any) -> Any:
+    if not hasattr(X, "columns"):
+        raise ValueError(
+            f"X is a Dask {type(X).__name__}; give a Dask DataFrame with a task column."
+        )
+    columns = {TARGET: y} | ({} if sample_weight is None else {COUNT: sample_weight})
+    for name, value in zip(("y", "sample_weight"), columns.values(), strict=False):
+        if not (
+            is_dask(value)
+            and hasattr(value, "name")
+            and value.ndim == 1
+            and value.npartitions == X.npartitions
+        ):
+            raise ValueError(
+                f"X is a Dask frame, so {name} must be a Dask Series with the same partitions, "
+                "such as a column of the frame that X was taken from."
+            )
+    return X.assign(**{COUNT: 1.0} | columns)
+
+
+def _features(part: pd.DataFrame) -> Any:
+    return as_table(part.drop(columns=[TARGET, COUNT]))
+
+
+def _survey(
+    part: pd.DataFrame, number: int, task: Any, impute: bool, classify: bool
+) -> Survey | None:
+    if not (part[COUNT] != 0).any():
+        return None
+    try:
+        table = _features(part)
+        count = read_sample_weight(part[COUNT], len(part))
+        schema, places = Schema.learn(table, task, impute, count), list(range(table.n_columns))
+        schema.features(table, places, quiet=True)
+        target = read_target(part[TARGET], len(part), wide=False)[0]
+        classes = pd.unique(target[count > 0]) if classify else None
+        if classes is None:
+            numeric_target(target)
+        index, own = TaskIndex.find(schema.ids(table, places, count > 0))
+    except ValueError as error:
+        raise ValueError(f"In partition {number}: {error}") from None
+    filled = count @ np.isfinite(table.numbers(schema.numeric_columns)) if impute else np.empty(0)
+    return Survey(
+        schema, index, np.bincount(own, count[count > 0]), np.bincount(own), filled, classes
+    )
+
+
+def _combine(parts: list[Survey]) -> Survey:
+    if not parts:
+        raise ValueError("X has no rows, or every sample_weight is zero; there is nothing to fit.")
+    columns = zip(*(part.index.columns() for part in parts), strict=True)
+    index, task = TaskIndex.find([_joined(column) for column in columns])
+    counts, rows = (
+        np.bincount(task, np.concatenate([getattr(part, name) for part in parts]))
+        for name in ("task_counts", "task_rows")
+    )
+    schemas = [part.schema for part in parts]
+    categories = {
+        j: Levels.find(_joined([s.categories[j].labels for s in schemas if j in s.categories]))[0]
+        for j in sorted({j for schema in schemas for j in schema.categories})
+    }
+    schema, filled = replace(schemas[0], categories=categories), np.empty(0)
+    if schema.fill is not None:
+        # A column of text that is empty in one partition looks numeric there.
+        own = [np.isin(s.numeric_columns, schema.numeric_columns) for s in schemas]
+        filled = sum(
+            (part.filled[kept] for part, kept in zip(parts, own, strict=True)), np.zeros(1)
+        )
+        sums = sum(
+            (part.filled * part.schema.fill)[kept] for part, kept in zip(parts, own, strict=True)
+        )
+        schema = replace(schema, fill=sums / np.where(filled > 0, filled, 1.0))
+    labels = [part.classes for part in parts if part.classes is not None]
+    return Survey(
+        schema,
+        index,
+        counts,
+        rows,
+        filled,
+        find_classes(np.concatenate(labels)) if labels else None,
+    )
+
+
+def _joined(arrays: Any) -> Array:
+    arrays = [array for array in arrays if len(array)] or [np.empty(0, str)]
+    alike = len({array.dtype.kind for array in arrays}) == 1
+    return np.concatenate(arrays if alike else [array.astype(object) for array in arrays])
+
+
+def _cuts(survey: Survey, n_partitions: int, n_threads: int) -> list[int]:
+    """The task at which each partition begins, and the end. Every thread gets one if it can."""
+    ends = np.cumsum(survey.task_rows)
+    worthwhile = int(np.ceil(ends[-1] * survey.schema.n_columns / LEAST_PARTITION_CELLS))
+    count = max(min(n_partitions, worthwhile), n_threads, 1)
+    inner = np.searchsorted(ends, np.linspace(0, ends[-1], count + 1)[1:-1], "right")
+    return np.unique([0, *inner, len(ends)]).tolist()
+
+
+@dataclass(frozen=True)
+class _Numbering:
+    schema: Schema
+    index: TaskIndex
+
+
+def _numbered(part: pd.DataFrame, numbering: _Numbering) -> pd.DataFrame:
+    part = part[part[COUNT] > 0]
+    if not len(part):
+        return part.assign(**{TASK: 0})
+    ids = numbering.schema.ids(_features(part), list(range(numbering.schema.n_columns)))
+    return part.assign(**{TASK: numbering.index.lookup(ids)})
+
+
+@dataclass(frozen=True)
+class _Reader:
+    schema: Schema
+    classes: Array | None
+
+    def rows(self, part: pd.DataFrame) -> Rows:
+        X = self.schema.features(_features(part), list(range(self.schema.n_columns)), quiet=True)
+        task, y = part.index.to_numpy() - part.index.min(), part[TARGET].to_numpy()
+        count = part[COUNT].to_numpy(float)
+        if self.classes is None:
+            return Rows(X, task, task.max() + 1, numeric_target(y), count)
+        y = class_positions(self.classes, y)
+        return Rows(X, task, task.max() + 1, y, count, n_classes=len(self.classes))
+
+
+def _moments(part: pd.DataFrame, reader: _Reader) -> tuple[float, Array, Array]:
+    rows = reader.rows(part)
+    both = moments(rows.X, rows.count), moments(rows.y[:, None], rows.count)
+    mean, variance = map(np.concatenate, zip(*both, strict=True))
+    return rows.count.sum(), mean, variance
+
+
+def _build(part: pd.DataFrame, reader: _Reader, scaling: Scaling, weighting: Weighting) -> Held:
+    return Held(build(reader.rows(part), scaling, weighting)[0].blocks)

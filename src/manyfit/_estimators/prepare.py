@@ -1,0 +1,115 @@
+"""From the arguments of `fit` to task data, here or on a Dask cluster."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from manyfit._data.build import Weighting, build
+from manyfit._data.scaling import Scaling, moments
+from manyfit._data.tasks import TaskData
+from manyfit._distributed import is_dask
+from manyfit._estimators.layout import Layout
+from manyfit._estimators.validation import dealt_search, make_search
+from manyfit._inputs.task_index import warn_if_all_distinct
+from manyfit._kernels.feature_map import KernelMap, learn_map
+from manyfit._solvers.problem import Control
+from manyfit._typing import Array
+from manyfit.sharing._base import Sharing
+from manyfit.sharing._tuning import Search
+
+
+@dataclass(frozen=True)
+class Prepared:
+    layout: Layout
+    kernel_map: KernelMap | None
+    scaling: Scaling
+    weighting: Weighting
+    task_counts: Array
+    data: TaskData
+    search: Search
+
+
+def prepare(
+    model: Any, kinds: Sequence[Sharing], X: Any, y: Any, sample_weight: Any, control: Control
+) -> Prepared:
+    """`model` is the estimator, which is only read."""
+    if is_dask(X):
+        _check_distributable(model, kinds)
+        return _on_cluster(model, X, y, sample_weight, control)
+    layout, observed = Layout.learn(
+        X, y, sample_weight, task=model.task, impute=model.missing == "impute",
+        classify=is_classifier(model),
+    )  # fmt: skip
+    for kind in kinds:
+        observed = observed.reindexed(kind._extend(observed.index))
+    rows, kernel_map = observed.rows, None
+    if model.kernel is not None:
+        kernel_map = learn_map(
+            model.kernel, rows.X, rows.row_counts(), standardize=model.standardize,
+            center=model.fit_intercept, seed=control.seed,
+        )  # fmt: skip
+        rows = replace(rows, X=kernel_map.transform(rows.X))
+    scaling = Scaling.identity(rows.X.shape[1])
+    if model.standardize:
+        scaling = Scaling.standard(*moments(rows.X, rows.row_counts()), center=model.fit_intercept)
+        scaling = scaling if kernel_map is None else kernel_map.scaling(scaling)
+    if _centres_y(model):
+        center = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
+        scaling = replace(scaling, y_center=float(center))
+    counts = rows.task_counts()
+    weighting = Weighting.of(model.task_weight, counts)
+    data, order = build(rows, scaling, weighting)
+    search = make_search(model.cv, X, y, rows, data, order, control)
+    layout = replace(layout, index=observed.index)
+    return Prepared(layout, kernel_map, scaling, weighting, counts, data, search)
+
+
+def _centres_y(model: Any) -> bool:
+    """b0 is free, so centring y changes nothing but the rounding."""
+    return model.fit_intercept and not is_classifier(model)
+
+
+def _check_distributable(model: Any, kinds: Sequence[Sharing]) -> None:
+    if not find_spec("distributed"):
+        raise ImportError("Fitting a Dask frame needs the extra: pip install 'manyfit[dask]'.")
+    refused = {
+        f"loss={model.loss!r}": not model._loss().has_newton_solve,
+        "task=None": model.task is None,
+        "a kernel": model.kernel is not None,
+        "a splitter as cv": not isinstance(model.cv, Integral),
+    } | {f"{kind._label()} with these settings": not kind._runs_on_cluster for kind in kinds}
+    for what, applies in refused.items():
+        if applies:
+            raise ValueError(
+                f"A Dask frame cannot be fitted with {what}. On a cluster manyfit fits 'auto', "
+                "TraceNorm(alpha), RandomEffects, Mean, JointSparse and the baselines, with the "
+                "squared or logistic loss, a task column and a number of folds. Use those, or "
+                "pass X.compute()."
+            )
+
+
+def _on_cluster(model: Any, X: Any, y: Any, sample_weight: Any, control: Control) -> Prepared:
+    from manyfit._distributed.frames import RemoteTable
+
+    table = RemoteTable(
+        X, y, sample_weight, model.task, model.missing == "impute", is_classifier(model)
+    )
+    survey = table.survey
+    warn_if_all_distinct(len(survey.index), int(survey.task_rows.sum()), model.task)
+    mean, variance = table.moments()
+    scaling = Scaling.identity(len(mean) - 1)
+    if model.standardize:
+        scaling = Scaling.standard(mean[:-1], variance[:-1], center=model.fit_intercept)
+    if _centres_y(model):
+        scaling = replace(scaling, y_center=float(mean[-1]))
+    weighting = Weighting.of(model.task_weight, survey.task_counts)
+    data = table.build(scaling, weighting)
+    n_classes = 0 if survey.classes is None else len(survey.classes)
+    search = dealt_search(int(model.cv), data, n_classes, control)
+    layout = Layout(survey.schema, survey.index, False, survey.classes)
+    return Prepared(layout, None, scaling, weighting, survey.task_counts, data, search)
