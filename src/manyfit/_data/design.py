@@ -5,7 +5,7 @@ whole model is one vector of length `width`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, Self
 
@@ -18,8 +18,10 @@ from manyfit._data.kernels import (
     row_products,
     task_products,
     task_row_sums,
+    task_sums,
 )
 from manyfit._data.linalg import by_size
+from manyfit._data.sparse_rows import SparseRows
 from manyfit._typing import Array
 
 FEW_VECTORS = 24  # up to here BLAS spends longer copying the rows than multiplying them
@@ -173,17 +175,36 @@ class SparseDesign(Design):
         return self.matrix @ (np.arange(self.width) == self.width - 1).astype(float)
 
     @cached_property
+    def _is_centred(self) -> bool:
+        return bool(self.center.any())
+
+    @cached_property
+    def _apart(self) -> tuple[sparse.csr_array, Array]:
+        """The matrix with each task's own copy of the columns that it uses, and those columns."""
+        keys = per_row(self._task_of_row, self.matrix.indptr) * self.width + self.matrix.indices
+        used, column = np.unique(keys, return_inverse=True)
+        parts = (self.matrix.data.copy(), column, self.matrix.indptr)
+        return sparse.csr_array(parts, (self.n_rows, len(used))), used % self.width
+
+    @cached_property
     def _task_of_row(self) -> Array:
         return per_row(np.arange(self.n_tasks), self.starts)
 
     def project(self, basis: Array) -> Array:
         basis = self._widen(basis)
-        return self.matrix @ basis.T - np.outer(self.ones, basis @ self.center)
+        out = self.matrix @ basis.T
+        return out - np.outer(self.ones, basis @ self.center) if self._is_centred else out
 
     def back_project(self, values: Array) -> Array:
-        return (self.matrix.T @ values).T - np.outer(self.ones @ values, self.center)
+        out = self.matrix.T @ values
+        if self._is_centred:
+            out -= np.outer(self.center, self.ones @ values)
+        return out.T
 
     def predict(self, coef: Array) -> Array:
+        if isinstance(coef, SparseRows):
+            shift = coef.times(self.center[:-1])[self._task_of_row]
+            return coef.own_products(self.matrix, self._task_of_row) - self.ones * shift
         coef = self._widen(coef)
         row = per_row(np.arange(self.n_rows), self.matrix.indptr)
         terms = self.matrix.data * coef[self._task_of_row[row], self.matrix.indices]
@@ -212,22 +233,41 @@ class SparseDesign(Design):
         return np.maximum(raw - self.center * (2 * sums - sums[-1] * self.center), 0.0)
 
     def task_grams(self, scale: Array) -> Array:
-        scale = np.append(scale, 0.0)
-        entries = (self.matrix @ sparse.diags_array(scale)).tocoo()
-        # Giving each task its own copy of the columns makes one product block-diagonal.
-        keys = self._task_of_row[entries.row] * self.width + entries.col
-        used, column = np.unique(keys, return_inverse=True)
-        apart = sparse.csr_array((entries.data, (entries.row, column)), (self.n_rows, len(used)))
-        products = (apart @ apart.T).tocoo()
+        apart, variances, along = self._scaled_parts(scale)
+        apart = apart @ sparse.diags_array(np.sqrt(variances))
         grams = np.zeros((self.n_rows, self.largest_task))
+        if self.n_tasks == 1:  # then BLAS is faster on the columns that many rows use
+            common = np.bincount(apart.indices, minlength=apart.shape[1]) > self.n_rows / 16
+            dense, apart = apart[:, common].toarray(), apart[:, ~common]
+            grams += dense @ dense.T
+        products = (apart @ apart.T).tocoo()
         place = products.col - self.starts[self._task_of_row[products.col]]
-        grams[products.row, place] = products.data
-        center = self.center * scale
-        along = entries @ center - center @ center / 2 * self.ones
-        for _, rows in by_size(self.starts):
+        grams[products.row, place] += products.data
+        for _, rows in by_size(self.starts) if self._is_centred else ():
             cross = along[rows][:, :, None] * self.ones[rows][:, None, :]
             grams[rows, : rows.shape[1]] -= cross + cross.transpose(0, 2, 1)
         return grams
+
+    def task_kernel(self, scale: Array) -> Callable[[Array], Array]:
+        """The product with `task_grams`, without forming them."""
+        apart, variances, along = self._scaled_parts(scale)
+        back, ones, starts = apart.T, self.ones, self.starts
+
+        def multiply(values: Array) -> Array:
+            out = apart @ (variances * (back @ values))
+            if self._is_centred:
+                out -= along * per_row(task_sums(ones * values, starts), starts)
+                out -= ones * per_row(task_sums(along * values, starts), starts)
+            return out
+
+        return multiply
+
+    def _scaled_parts(self, scale: Array) -> tuple[sparse.csr_array, Array, Array]:
+        """Inside a task the products are A diag(variances) A' - along ones' - ones along'."""
+        (apart, columns), variances = self._apart, np.append(scale**2, 0.0)
+        center = self.center * variances
+        along = self.matrix @ center - center @ self.center / 2 * self.ones
+        return apart, variances[columns], along
 
     def stack(self, parts: Sequence[Self]) -> Design:
         matrix = sparse.vstack([part.matrix for part in parts], format="csr")

@@ -1,6 +1,7 @@
 """Dense linear algebra that several layers need."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 import scipy.linalg
@@ -21,10 +22,30 @@ def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
 
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    if len(matrix) and matrix.shape[1] > max(4096, 20 * len(matrix)):
+        with suppress(np.linalg.LinAlgError):
+            return _wide_svd(matrix)
     try:
         return tuple(np.linalg.svd(matrix, full_matrices=False))  # type: ignore[return-value]
     except np.linalg.LinAlgError:  # divide and conquer fails on rare, harmless matrices
         return scipy.linalg.svd(matrix, full_matrices=False, lapack_driver="gesvd")
+
+
+def _wide_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """By matrix products alone: on such a shape LAPACK's reflections are far slower.
+
+    The Gram matrix's eigenvectors make the rows nearly orthogonal, whatever their lengths, and a
+    Cholesky factor finishes that.
+    """
+    turn = np.linalg.eigh(matrix @ matrix.T)[1]
+    rows = turn.T @ matrix
+    gram = rows @ rows.T
+    lengths = np.sqrt(gram.diagonal())
+    if not lengths.all() or np.linalg.cond(gram / np.outer(lengths, lengths)) > 100:
+        raise np.linalg.LinAlgError("The rows are nearly dependent.")
+    factor = np.linalg.cholesky(gram / np.outer(lengths, lengths))
+    left, values, right = np.linalg.svd(lengths[:, None] * factor)
+    return turn @ left, values, (right @ np.linalg.inv(factor) / lengths) @ rows
 
 
 def pseudo_inverse(matrix: Array, diagonal: Array, cutoff: float = 1e-12) -> Array:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._data.design import DenseDesign, Design, SparseDesign
+from manyfit._data.sparse_rows import SparseRows
 from manyfit._data.threads import parallel_stream
 from manyfit._data.weights import CHUNK, Weights
 from manyfit._storage.records import storable
@@ -57,6 +58,10 @@ class Scaling:
 
     def restore(self, weights: Weights) -> Weights:
         """All weights in the user's units. No task's rounding depends on the others."""
+        if isinstance(weights.codes, SparseRows):
+            rows = weights.codes.scaled(self.factor)
+            intercepts = weights.intercepts - rows.times(self.center)
+            return Weights(self.restore_models(weights.shared), rows, None, intercepts)
         if weights.basis is None:
             codes, basis, center = weights.codes * self.factor, None, self.center
         else:

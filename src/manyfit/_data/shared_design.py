@@ -61,6 +61,8 @@ class SharedDesign(Design):
         return self.base.squares(np.bincount(self.source, weight, self.base.n_rows))
 
     def task_grams(self, scale: Array) -> Array:
+        if self.base.n_rows**2 > 4 * self.n_rows * self.largest_task:  # most products are unused
+            return self.base.take(self.source, self.starts).task_grams(scale)
         products = self.base.task_grams(scale)
         grams = np.zeros((self.n_rows, self.largest_task))
         for _, rows in by_size(self.starts):

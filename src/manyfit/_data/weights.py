@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._data.kernels import per_row
+from manyfit._data.sparse_rows import SparseRows
 from manyfit._data.tasks import Block
 from manyfit._storage.records import storable
 from manyfit._typing import Array
@@ -21,7 +22,7 @@ class Weights:
     """Task t of group g has the weights shared[g] + [codes[t] @ basis, intercepts[t]]."""
 
     shared: Array  # (n_groups, n_features + 1): w0, then b0
-    codes: Array  # (n_tasks, r), group after group
+    codes: Any  # (n_tasks, r), group after group: an array or, with no basis, maybe SparseRows
     basis: Array | None  # (r, n_features); None if the codes are the deviations themselves
     intercepts: Array  # (n_tasks,)
 
@@ -32,16 +33,22 @@ class Weights:
     def deviations(self) -> Array:
         """V, one row a task. Unlike in BLAS, a row's rounding does not depend on the other rows."""
         if self.basis is None:
-            return self.codes
+            return np.asarray(self.codes)
         out = np.zeros((len(self.codes), self.basis.shape[1]))
-        for code, direction in zip(self.codes.T, self.basis, strict=True):
-            out += code[:, None] * direction
+        step = max(1, CHUNK // 16 // max(1, out.shape[1]))
+        for start in range(0, len(out), step):
+            rows = slice(start, start + step)
+            for code, direction in zip(self.codes[rows].T, self.basis, strict=True):
+                out[rows] += code[:, None] * direction
         return out
 
     def mean_task(self) -> Array:
         """(n_groups, n_features + 1): the mean of each group's models."""
         shape = (len(self.shared), len(self.codes) // len(self.shared))
-        codes = self.codes.reshape(*shape, self.codes.shape[1]).mean(axis=1)
+        if isinstance(self.codes, SparseRows):
+            codes = np.array([self.codes[self.groups == g].mean_row() for g in range(shape[0])])
+        else:
+            codes = self.codes.reshape(*shape, self.codes.shape[1]).mean(axis=1)
         coef = codes if self.basis is None else codes @ self.basis
         return self.shared + np.column_stack([coef, self.intercepts.reshape(shape).mean(axis=1)])
 
@@ -51,21 +58,28 @@ class Weights:
     def own_part(self, X: Any, tasks: Array) -> Array:
         """What each row's own task adds to the shared prediction. NumPy alone: no compilation."""
         out = self.intercepts[tasks]
+        if isinstance(self.codes, SparseRows):
+            return out + self.codes.own_products(X, tasks)
         if self.basis is None and sparse.issparse(X):
             entries = X.tocoo()
             terms = entries.data * self.codes[tasks[entries.row], entries.col]
             return out + np.bincount(entries.row, terms, len(tasks))
+        directions = None if self.basis is None else np.ascontiguousarray(self.basis.T)
         step = max(1, CHUNK // max(1, self.codes.shape[1], 0 if sparse.issparse(X) else X.shape[1]))
         for start in range(0, len(tasks), step):
             rows = slice(start, start + step)
-            features = X[rows] if self.basis is None else X[rows] @ self.basis.T
+            features = X[rows] if directions is None else X[rows] @ directions
             out[rows] += np.einsum("ij,ij->i", features, self.codes[tasks[rows]])
         return out
 
 
 def join(parts: Sequence[Weights]) -> Weights:
     """The weights of consecutive blocks as one."""
-    codes = np.ascontiguousarray(np.vstack([part.codes for part in parts]))
+    codes: Any = [part.codes for part in parts]
+    if any(isinstance(own, SparseRows) for own in codes):
+        codes = SparseRows.stack([SparseRows.of(own) for own in codes])
+    else:
+        codes = np.ascontiguousarray(np.vstack(codes))
     return replace(parts[0], codes=codes, intercepts=np.concatenate([p.intercepts for p in parts]))
 
 
@@ -77,6 +91,12 @@ def average(parts: Sequence[Weights], shares: Sequence[float]) -> Weights:
     shared = np.sum([share * part.shared for share, part in pairs], axis=0)
     intercepts = np.sum([share * part.intercepts for share, part in pairs], axis=0)
     bases = [part.basis for part in parts if part.basis is not None]
+    if any(isinstance(part.codes, SparseRows) for part in parts):
+        terms = [
+            SparseRows.of(p.codes) if p.basis is None else SparseRows.of_factors(p.codes, p.basis)
+            for p in parts
+        ]
+        return Weights(shared, SparseRows.combine(terms, shares), None, intercepts)
     if len(bases) < len(parts):
         codes = np.zeros((len(intercepts), shared.shape[1] - 1))
         for share, part in pairs:

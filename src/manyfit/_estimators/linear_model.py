@@ -50,7 +50,13 @@ class LinearModel:
     @cached_property
     def coef(self) -> Array:
         weights = self.user_weights
-        return self.by_task(weights.deviations() + weights.shared[weights.groups, :-1])
+        coef = weights.deviations()
+        coef = (
+            coef.copy() if isinstance(weights.codes, np.ndarray) and weights.basis is None else coef
+        )
+        for own, shared in zip(np.split(coef, self.n_groups), weights.shared, strict=True):
+            own += shared[:-1]  # in place: with sparse features this array dwarfs the model
+        return self.by_task(coef)
 
     @cached_property
     def intercept(self) -> Array:
@@ -62,7 +68,7 @@ class LinearModel:
         """The singular values and right singular vectors of V, in the user's units."""
         weights = self.user_weights
         small = (
-            weights.codes
+            weights.deviations()
             if weights.basis is None
             else np.linalg.qr(weights.codes, "r") @ weights.basis
         )
@@ -84,7 +90,8 @@ class LinearModel:
         n_tasks = len(weights.codes) // self.n_groups
         out = X @ weights.shared[:, :-1].T + weights.shared[:, -1]
         if task is None:
-            own = (X if weights.basis is None else X @ weights.basis.T) @ weights.codes.T
+            features = X if weights.basis is None else X @ weights.basis.T
+            own = features @ np.asarray(weights.codes).T
             own = (own + weights.intercepts).reshape(X.shape[0], self.n_groups, n_tasks)
             return out[:, None, :] + own.swapaxes(1, 2)
         for group in range(self.n_groups):

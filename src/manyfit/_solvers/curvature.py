@@ -5,12 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from manyfit._data.kernels import per_row
-from manyfit._data.linalg import pseudo_inverse
+from manyfit._data.linalg import pseudo_inverse, thin_svd
 from manyfit._data.ridge import unexplained
 from manyfit._data.tasks import Block, PerBlock, TaskData, in_group, take_tasks
 from manyfit._losses import Loss
 from manyfit._solvers.per_task import BlockFit, prior_features
 from manyfit._solvers.problem import Prior, Problem
+from manyfit._solvers.tall_tasks import TallTasks, is_tall
 from manyfit._typing import Array
 
 
@@ -28,7 +29,7 @@ class Curvature:
         self.problem = problem
         self.full = full
         d = problem.data.n_features
-        self.frame = np.eye(d) if full else np.linalg.qr(prior.basis.T)[0].T
+        self.frame = np.eye(d) if full else thin_svd(prior.basis)[2]
         probes = np.zeros((len(self.frame) + 1, d + 1))
         probes[:-1, :-1], probes[-1, -1] = self.frame, 1.0
         self._probes = probes
@@ -104,6 +105,10 @@ def _block_curvature(
     weight = block.weight * loss.curvature(block.y, fitted)
     if probes is None and precision == np.inf and prior.scale is None and not len(prior.basis):
         inside = design.gram(weight)  # the tasks have nothing of their own
+    elif probes is not None and is_tall(design, prior):
+        tasks, targets = TallTasks(block, prior, precision), design.project(probes).T
+        rests = [tasks.regress(weight, target, np.zeros(len(weight))) for target in targets]
+        inside = targets @ np.transpose(rests)
     else:
         features = prior_features(design, prior, np.zeros(design.width))
         targets = np.ascontiguousarray(design.dense() if probes is None else design.project(probes))

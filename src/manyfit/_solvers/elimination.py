@@ -44,6 +44,7 @@ def eliminate(
     problem: Problem, shape: Shape, control: Control, start: Solution | None = None
 ) -> Solution:
     given, problem = problem, problem.condensed()
+    shape = replace(shape, max_cells=control.max_cells)
     pilot = None if start else _pilot_fit(problem, shape, control)
     point, curvatures = _first_point(problem, shape, start or pilot), _Curvatures(problem)
     # A sample's directions are all a little off, which says nothing about which to add or drop.
@@ -56,7 +57,8 @@ def eliminate(
         )
         bound = max(bound, lower)
         gap = problem.relative_gap(point.value, bound)
-        if n_iter >= control.max_iter or stuck > 2:
+        cramped = n_iter > 0 and gap > control.tol and point.shape.is_cramped(gradients)
+        if n_iter >= control.max_iter or stuck > 2 or cramped:
             break
         effort = n_iter + 30 * stuck
         revised = None
@@ -85,9 +87,9 @@ def eliminate(
     prior = point.shape.prior
     parts = problem.data.map(block_weights, point.fits, prior, point.shared)
     state = (point.shape, point.shared)
-    return Solution(
-        given, parts, prior, point.value, gap, max(n_iter, 1), gap <= control.tol, gradients, state
-    )
+    n_iter, converged = max(n_iter, 1), gap <= control.tol
+    solution = Solution(given, parts, prior, point.value, gap, n_iter, converged, gradients, state)
+    return replace(solution, too_large=cramped)
 
 
 def _pilot_fit(problem: Problem, shape: Shape, control: Control) -> Solution | None:

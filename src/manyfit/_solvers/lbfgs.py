@@ -10,6 +10,8 @@ from typing import Generic, Protocol, TypeVar
 
 from manyfit._typing import Array
 
+HISTORY_CELLS = 2**23  # a long x gets a shorter memory
+
 
 class Evaluation(Protocol):
     @property
@@ -36,6 +38,7 @@ class Lbfgs(Generic[Point]):
         self.evaluate = evaluate
         self.point = point
         self.precondition = precondition
+        memory = min(memory, max(3, HISTORY_CELLS // max(point.x.size, 1)))
         self.pairs: deque[tuple[Array, Array, float]] = deque(maxlen=memory)
 
     def decrement(self) -> float:

@@ -3,14 +3,20 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import sparse
 
-from manyfit._data.design import DenseDesign, Design
+from manyfit._data.design import DenseDesign, Design, SparseDesign
+from manyfit._data.kernels import per_row
 from manyfit._data.ridge import solve_tasks
+from manyfit._data.sparse_rows import SparseRows
 from manyfit._data.tasks import Block
 from manyfit._data.weights import Weights
 from manyfit._losses import Loss
 from manyfit._solvers.problem import Prior, intercept_penalty
+from manyfit._solvers.tall_tasks import TallTasks, is_tall
 from manyfit._typing import Array
+
+SPARSE_WEIGHTS_FROM = 10_000  # features; with more sparse ones, V is never formed
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,7 @@ class BlockFit:
     fitted: Array
     slopes: Array
     value: float  # the loss, plus the cost of the codes and intercepts
+    duals: Array | None = None  # of tall tasks, whose codes are those of the prior's basis alone
 
 
 def _is_compressed(design: Design, prior: Prior) -> bool:
@@ -28,8 +35,9 @@ def _is_compressed(design: Design, prior: Prior) -> bool:
 
 def prior_features(design: Design, prior: Prior, shared: Array) -> Array:
     """Features on which the prior is a plain ridge; a last column is the shared prediction."""
-    basis = np.column_stack([prior.basis, np.zeros(len(prior.basis))])
-    projected = design.project(np.vstack([basis, shared]))
+    vectors = np.empty((len(prior.basis) + 1, design.width))
+    vectors[:-1, :-1], vectors[:-1, -1], vectors[-1] = prior.basis, 0.0, shared
+    projected = design.project(vectors)
     if prior.scale is None:
         return np.ascontiguousarray(projected)
     if not _is_compressed(design, prior):
@@ -51,6 +59,8 @@ def fit_block(
     previous: BlockFit | None = None,
 ) -> BlockFit:
     """For the losses that have a Newton solve. `previous` only makes it faster."""
+    if is_tall(block.design, prior):
+        return _fit_tall(block, loss, TallTasks(block, prior, precision), shared, previous)
     features = prior_features(block.design, prior, shared[block.group])
     offset = features[:, -1] + (0.0 if block.offset is None else block.offset)
     ridge = prior.task_ridge(block)
@@ -66,18 +76,50 @@ def fit_block(
     return BlockFit(codes, intercepts, fitted, loss.slope(block.y, fitted), float(value))
 
 
+def _fit_tall(
+    block: Block, loss: Loss, tasks: TallTasks, shared: Array, previous: BlockFit | None
+) -> BlockFit:
+    offset = block.design.project(shared[[block.group]])[:, 0]
+    offset += 0.0 if block.offset is None else block.offset
+    guess = None if previous is None else previous.duals
+    duals, intercepts, fitted, value = tasks.fit(loss, offset, guess)
+    slopes = loss.slope(block.y, fitted)
+    return BlockFit(tasks.codes(duals), intercepts, fitted, slopes, value, duals)
+
+
 def block_weights(block: Block, fit: BlockFit, prior: Prior, shared: Array) -> Weights:
-    rank = len(prior.basis)
     if prior.scale is None:
         return Weights(shared, fit.codes, prior.basis, fit.intercepts)
+    design, rank = block.design, len(prior.basis)
+    sums = None
+    if fit.duals is not None or _is_compressed(design, prior):
+        # The optimality condition makes a task's weights a combination of its rows.
+        duals = -block.weight * fit.slopes if fit.duals is None else fit.duals
+        sums = design.collapse(duals / per_row(prior.task_ridge(block), block.starts))
+    if isinstance(design, SparseDesign) and design.width > SPARSE_WEIGHTS_FROM:
+        return Weights(shared, _sparse_weights(design, fit, prior, sums), None, fit.intercepts)
     coef = fit.codes[:, :rank] @ prior.basis
-    if _is_compressed(block.design, prior):  # read the weights off the optimality condition
-        gradients = block.design.collapse(block.weight * fit.slopes).dense()[:, :-1]
-        coef -= gradients * prior.scale**2 / prior.task_ridge(block)[:, None]
+    if sums is not None:
+        coef += sums.dense()[:, :-1] * prior.scale**2
     else:
         active = np.flatnonzero(prior.scale)
         coef[:, active] += fit.codes[:, rank:] * prior.scale[active]
     return Weights(shared, coef, None, fit.intercepts)
+
+
+def _sparse_weights(
+    design: SparseDesign, fit: BlockFit, prior: Prior, sums: Design | None
+) -> SparseRows:
+    assert prior.scale is not None
+    rank, variances = len(prior.basis), prior.scale**2
+    if sums is None:
+        own, totals = sparse.csr_array(fit.codes[:, rank:]), np.zeros(design.n_tasks)
+        entries = own @ sparse.diags_array(prior.scale, format="csr")[np.flatnonzero(prior.scale)]
+    else:
+        entries, totals = sums.matrix[:, :-1] @ sparse.diags_array(variances), sums.ones
+    entries.sum_duplicates()  # sorts each row, for looking entries up
+    right = np.vstack([prior.basis, -variances * design.center[:-1]])
+    return SparseRows(entries, np.column_stack([fit.codes[:, :rank], totals]), right)
 
 
 def in_basis(block: Block, basis: Array, shared: Array) -> Block:

@@ -102,6 +102,7 @@ class Control:
     tol: float = 1e-4
     max_iter: int = 10_000
     seed: int = 0
+    max_cells: float = np.inf  # of a learned basis; a solver that needs more gives up
 
 
 @storable("prior")
@@ -143,6 +144,7 @@ class Solution:
     gradients: Gradients | None = None
     state: Any = None  # lets the same solver start from here
     details: dict[str, Any] = field(default_factory=dict)  # what the kind keeps in the model
+    too_large: bool = False  # it stopped because of `Control.max_cells`
 
     @cached_property
     def weights(self) -> Weights:

@@ -11,6 +11,7 @@ directions that are missing and drops those that are dying, which smooth steps a
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -35,6 +36,7 @@ DYING = 0.999  # a direction that is pulled less than this may be on its way out
 class Shape(ABC):
     strength: float
     size: Array  # what is learned; the penalty on it is strength/2 |size|^2
+    max_cells: float = np.inf  # the most that `size` may grow to
 
     @classmethod
     def empty(cls, strength: float, n_features: int) -> Self:
@@ -69,6 +71,10 @@ class Shape(ABC):
         """Shapes with directions added or dropped, boldest first."""
         return iter(())
 
+    def is_cramped(self, gradients: Gradients) -> bool:
+        """Whether a direction is missing for which there is no room."""
+        return False
+
 
 class FixedRidge(Shape):
     """Nothing to learn but the shared model."""
@@ -89,7 +95,7 @@ class Subspace(Shape):
     def penalty(self) -> Penalty:
         return TracePenalty(self.strength)
 
-    @property
+    @cached_property
     def prior(self) -> Prior:
         return Prior(self.size / np.sqrt(self.strength), uses_task_scale=True)
 
@@ -169,8 +175,8 @@ class Subspace(Shape):
     ) -> Iterator[Self]:
         _, lengths, span = thin_svd(self.size)
         new, pulls = span[:0], gradients.norms_along(span) / self.strength
-        if grow and len(span) < min(span.shape[1], gradients.data.n_tasks):
-            norms, new = gradients.leading(max(8, len(span)), outside=span)
+        if grow and self._room > 0 and len(span) < min(span.shape[1], gradients.data.n_tasks):
+            norms, new = gradients.leading(int(min(max(8, len(span)), self._room)), outside=span)
             wanted = norms > self.strength * max(1 + 1e-12, pulls.max(initial=1.0) ** 0.5)
             new, pulls = new[wanted], np.append(pulls, norms[wanted] / self.strength)
         if not len(new) and (pulls > DYING).all():
@@ -179,6 +185,16 @@ class Subspace(Shape):
         squares = np.append(lengths**2, np.zeros(len(new)))
         for size in _resized(squares, pulls, curvature().along(directions) / self.strength):
             yield replace(self, size=(size[:, None] * directions)[size > 0])
+
+    def is_cramped(self, gradients: Gradients) -> bool:
+        if self._room > 0:
+            return False
+        return gradients.leading(1, outside=thin_svd(self.size)[2])[0][0] > 1.01 * self.strength
+
+    @property
+    def _room(self) -> float:
+        """How many directions may still be added."""
+        return np.floor((self.max_cells - self.size.size) / max(self.size.shape[1], 1))
 
 
 class Columns(Shape):
