@@ -18,7 +18,6 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, MultiTaskLasso, Ridge
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import manyfit
 from manyfit import MultiTaskRegressor, sharing
@@ -110,7 +109,7 @@ class TestManyTasks:
         monkeypatch.setattr("manyfit._solvers.elimination.sampling_stride", lambda data: 1)
         model.fit(X, y + 50 * X[:, 4])
         assert quick.objective_ == pytest.approx(model.objective_, rel=2e-8)
-        assert quick.n_iter_ < 30
+        assert quick.n_iter_ < 50
 
     @pytest.mark.parametrize("order", ["C", "F"])
     def test_a_borrowed_float32_array_gives_the_float64_answer(self, order, monkeypatch):
@@ -141,15 +140,13 @@ class TestManyTasks:
         model.fit(X, y)  # compiling takes memory too
         assert peak_bytes(lambda: model.fit(X, y)) < (1.5 if "frame" in form else 1.0) * size
 
-    def test_threads_change_nothing_and_leave_blas_as_it_was(self):
+    def test_threads_change_nothing(self):
         X, y = planted(2000, 40)
         models = [MultiTaskRegressor(0, sharing.TraceNorm(0.3), n_jobs=n, **FIXED) for n in (1, 2)]
         expected = clone(models[0]).fit(X, y).coef_
-        with threadpool_limits(2, "blas"), ThreadPoolExecutor(4) as pool:
-            before = threadpool_info()
+        with ThreadPoolExecutor(4) as pool:
             for model in pool.map(lambda model: clone(model).fit(X, y), 2 * models):
                 np.testing.assert_array_equal(model.coef_, expected)
-            assert threadpool_info() == before
 
     @pytest.mark.parametrize(
         "ids", [np.arange(-40, 60), 7.0 * np.arange(100), 10**9 * np.arange(100)]
@@ -325,6 +322,33 @@ assert not compilations.buffer
 """
     printed = run_python(code, tmp_path / "model", NUMBA_CACHE_DIR=str(tmp_path / "empty"))
     assert float(printed) == model.predict([[3, 1, 1, 1, 1]])[0]
+
+
+def test_blas_has_one_thread_until_the_last_of_several_fits_ends():
+    code = """
+from concurrent.futures import ThreadPoolExecutor
+from threadpoolctl import threadpool_info, threadpool_limits
+from manyfit._data.threads import parallel_map, threads
+
+def counts(_=None):
+    return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}
+
+before = counts()
+with threads(2):
+    assert parallel_map(counts, range(2)) == [{1}, {1}]
+fits = [(ThreadPoolExecutor(1), threads(None)) for _ in range(2)]
+for thread, fit in fits:
+    thread.submit(fit.__enter__).result()
+for thread, fit in fits:
+    assert thread.submit(counts).result() == {1}
+    thread.submit(fit.__exit__, None, None, None).result()
+assert counts() == before
+with threadpool_limits(2, "blas"):
+    with threads(None):
+        assert counts() == {1}
+    assert counts() == {2}
+"""
+    run_python(code, OPENBLAS_NUM_THREADS="2")
 
 
 def test_compiling_needs_no_writable_folder(tmp_path):

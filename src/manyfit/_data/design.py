@@ -24,6 +24,7 @@ from manyfit._data.linalg import by_size
 from manyfit._data.sparse_rows import SparseRows
 from manyfit._typing import Array
 
+COMPILED_CELLS = 2**15  # so that predicting a few rows needs no compilation
 FEW_VECTORS = 24  # up to here BLAS spends longer copying the rows than multiplying them
 
 
@@ -121,7 +122,8 @@ class Design(ABC):
 
 class DenseDesign(Design):
     def project(self, basis: Array) -> Array:
-        if 1 < len(basis) <= FEW_VECTORS and self.matrix.flags.c_contiguous:
+        large = self.n_rows * self.width > COMPILED_CELLS
+        if large and 1 < len(basis) <= FEW_VECTORS and self.matrix.flags.c_contiguous:
             return row_products(self.matrix, np.ascontiguousarray(basis, float))
         return self.matrix @ self._widen(basis).T
 

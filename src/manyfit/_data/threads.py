@@ -9,7 +9,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -29,21 +29,42 @@ def _blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
+def _blas_threads() -> list[int]:
+    """How many threads each BLAS that has any would use if this thread called it."""
+    libraries = _blas().lib_controllers
+    return [
+        lib.num_threads for lib in libraries if getattr(lib, "threading_layer", "") != "disabled"
+    ]
+
+
+def _blas_is_threaded() -> bool:
+    return max(_blas_threads(), default=1) > 1
+
+
+def _one_blas_thread() -> AbstractContextManager[Any]:
+    return _blas().limit(limits=1) if _blas_is_threaded() else nullcontext()
+
+
 class _BlasLimit:
-    """BLAS has one setting a process: the first fit in lowers it, the last out restores it."""
+    """Most BLAS have one setting a process: the first fit in lowers it, the last out restores it.
+
+    threadpoolctl lets only the thread that lowered the setting restore it, so a thread is kept for
+    just that.
+    """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        self.lock, self.stack = threading.Lock(), ExitStack()
         self.users = 0
         self.allowed = 1
-        self.limiter: Any = None
 
     def __enter__(self) -> int:
         with self.lock:
             if self.users == 0:
-                counts = [library["num_threads"] for library in _blas().info()]
-                self.allowed = min(counts) if counts else cpu_count()
-                self.limiter = _blas().limit(limits=1)
+                self.allowed = min(_blas_threads() or [cpu_count()])
+                if _blas_is_threaded():
+                    keeper, limit = self.stack.enter_context(ThreadPoolExecutor(1)), ExitStack()
+                    self.stack.callback(lambda: keeper.submit(limit.close).result())
+                    keeper.submit(lambda: limit.enter_context(_one_blas_thread())).result()
             self.users += 1
             return self.allowed
 
@@ -51,7 +72,7 @@ class _BlasLimit:
         with self.lock:
             self.users -= 1
             if self.users == 0:
-                self.limiter.restore_original_limits()
+                self.stack.close()
 
 
 _limit = _BlasLimit()
@@ -59,7 +80,7 @@ _limit = _BlasLimit()
 
 class _Pool(ThreadPoolExecutor):
     def __init__(self, count: int) -> None:
-        super().__init__(count, "manyfit")
+        super().__init__(count, "manyfit", _one_blas_thread)  # some BLAS have a setting a thread
         self.count = count
 
 
@@ -68,7 +89,10 @@ def threads(n_jobs: int | None) -> Iterator[None]:
     """Let `parallel_map` use `n_jobs` threads; None means as many as BLAS was allowed."""
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs={n_jobs!r} is not valid; give a number of threads, -1 or None.")
-    with _limit as allowed:
+    # The second limit acts if the setting is this thread's own, or is in this thread's hands.
+    with _limit as allowed, _one_blas_thread():
+        if _blas_is_threaded():  # another thread of the user's holds it there
+            allowed = 1
         count = allowed if n_jobs is None else effective_n_jobs(n_jobs)
         outer = getattr(_local, "pool", None)
         pool = _local.pool = _Pool(count) if count > 1 else None
