@@ -248,7 +248,12 @@ class _Learner:
         loadings[:, live] = (vectors * np.sqrt(np.maximum(values, SEED))) @ vectors.T * units
         family = replace(self.diagonal_family(False), ties=np.full(len(live), -1))
         family = self._correlated(family, structure, frame, len(loadings))
-        return self.optimise(family, mode, True, Covariance(self.fixed, loadings))
+        mode = self.optimise(family, mode, True, Covariance(self.fixed, loadings))
+        # A direction that is left near its starting size was never wanted.
+        turn, sizes, _ = np.linalg.svd(mode.covariance.loadings[:, live] / units)
+        kept = Covariance(self.fixed, turn.T[sizes**2 > 2 * SEED] @ mode.covariance.loadings)
+        simpler = find_mode(self.mixed, kept, mode.ridge, mode)
+        return simpler if simpler.value <= mode.value else mode
 
     def _correlated(self, family: Family, structure: Structure, frame: Array, rank: int) -> Family:
         shrinkage = {"evenness": structure.evenness, "independence": structure.independence}
