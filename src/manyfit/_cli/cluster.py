@@ -41,7 +41,8 @@ def _connect(stack: ExitStack, scheduler: str | None, workers: int | None) -> No
     if scheduler is None:
         cluster = LocalCluster(
             n_workers=workers, threads_per_worker=1, host="127.0.0.1", scheduler_port=0,
-            dashboard_address=None, silence_logs=logging.CRITICAL,
+            dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False},
+            silence_logs=logging.CRITICAL,
         )  # fmt: skip
         stack.enter_context(Client(stack.enter_context(cluster)))
         return

@@ -27,7 +27,7 @@ class _Group(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with _warnings_as_notes(), _termination_as_interrupt():
+            with _warnings_as_notes(ctx), _termination_as_interrupt():
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
@@ -55,9 +55,10 @@ def _sentence(error: Exception) -> str:
 
 
 @contextmanager
-def _warnings_as_notes() -> Iterator[None]:
+def _warnings_as_notes(ctx: click.Context) -> Iterator[None]:
     def show(message: Warning | str, *where: Any, **more: Any) -> None:
-        note(in_flags(str(message)), label="Warning")
+        with ctx.scope(cleanup=False):  # other threads warn too, and have no context of their own
+            note(in_flags(str(message)), label="Warning")
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)

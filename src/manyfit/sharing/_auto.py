@@ -31,7 +31,7 @@ LARGEST_LIKELIHOOD = (
 SAMPLE_ROWS, LEAST_SAMPLE_TASKS = 30_000, 1000  # kinds are chosen on a sample about this large
 FINAL_SAMPLE = 5  # their variances are learned on a sample this many times larger
 HELD_OUT_ROWS = 4000  # folds past the second are used until this many rows are held out
-ANCHOR_SHARE = 0.6
+ANCHOR_SHARE = 0.75
 DENSE_WEIGHTS = 2**24  # the most cells of V for a kind that cannot keep it as factors
 
 

@@ -8,7 +8,7 @@ from manyfit._losses import Loss
 from manyfit._solvers.problem import Problem
 from manyfit._typing import Array
 
-FIRMNESS = 20.0  # the log likelihood, times two, that it takes to move a whole share
+FIRMNESS = 60.0  # the log likelihood, times two, that it takes to move a whole share
 LEAST_SHARE = 0.05  # anything less is not worth a fit
 
 
