@@ -355,3 +355,13 @@ def test_a_weak_direction_is_found_far_below_a_strong_one(refit):
     y = truth[seen] + 0.1 * rng.normal(size=seen.sum())
     model = MatrixCompletion(refit=refit, cv=2).fit(np.argwhere(seen), y)
     assert rmse(model, np.argwhere(~seen), truth[~seen]) < 0.1
+
+
+def test_directions_of_equal_size_are_found_from_the_first_step():
+    rng = np.random.default_rng(0)
+    left, right = (np.linalg.qr(rng.normal(size=(n, 3)))[0] for n in (100, 80))
+    table = 50 * left @ right.T + 0.1 * rng.normal(size=(100, 80))
+    X = np.argwhere(np.isfinite(table))
+    trials = MatrixCompletion(cv=2).fit(X, table.ravel()).cv_results_
+    assert trials["rank"][1] == 3
+    assert trials["rmse"][2] < 0.12

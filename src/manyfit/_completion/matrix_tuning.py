@@ -86,7 +86,8 @@ class Search:
         last = self._score(solvers, top, False)
         leader = replace(last, refit=refits[0])  # at rank 0 there is nothing to refit
         self._keep([leader], solvers)
-        misses, strides, idle_rank = 0, (1.1, 2.0), -1
+        # The first step must end well under the top, even if all directions enter together there.
+        misses, strides, idle_rank = 0, (1.35, 2.0), -1
         for step in range(MAX_STEPS):
             report(f"Tuning: rank {last.rank}, error {leader.error**0.5:.4g}", step / (step + 3))
             plain, best = self._step(solvers, last, strides, refits, leader, idle_rank)
@@ -98,7 +99,7 @@ class Search:
                 idle_rank = plain.rank if self.is_large else -1
             else:
                 misses += 1
-                is_costly = self.is_large or best.rank > 2 * CHEAP_RANK
+                is_costly = best.rank > CHEAP_RANK * (1 if self.is_large else 2)
                 if misses == 2 or is_costly or best.error > 1.01 * leader.error:
                     break
             if leader.error <= self.floor:
