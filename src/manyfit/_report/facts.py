@@ -70,6 +70,8 @@ def _check(model: Any, layout: Layout, rows: Rows, evidence: Evidence) -> list[s
     facts = [
         f"Each task's rows were dealt at random into {N_FOLDS} parts, and {used} held out: "
         f"{n_held_out} in all. Every model was tuned and fitted afresh without them.",
+        "With a fifth fewer rows, models do somewhat worse than they would on the whole table, "
+        "separate ones above all.",
         "Errors count all rows alike. They hold for new rows of these tasks that resemble the old "
         "ones, and not for new tasks or for forecasts.",
     ]

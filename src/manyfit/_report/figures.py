@@ -123,8 +123,8 @@ def _of_theory(model: Any, rows: Rows) -> Iterator[Drawing]:
         yield (
             "What more tasks could buy, in theory",
             "Maurer and Pontil's bound for tasks of this mean size with these inputs, standardised "
-            "and scaled to length 1, at a radius of 1. It shows what shrinks as tasks are added. "
-            "It is no guarantee for this model; manyfit certify gives one.",
+            "and scaled to length 1, at a radius of 1. Above 1 it says nothing. It shows what "
+            "shrinks as tasks are added, and is no guarantee for this model.",
             partial(_draw_bound, rows),
         )
 

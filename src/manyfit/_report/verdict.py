@@ -1,9 +1,11 @@
 """The evidence in plain words."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from manyfit._estimators.layout import Layout
 from manyfit._report.evidence import Change, Evidence
 from manyfit._report.rivals import MODEL
 from manyfit._typing import Array
@@ -100,7 +102,7 @@ def which_tasks(evidence: Evidence, sizes: Array) -> list[str]:
     for verb, values in (("gained", gains), ("lost", -gains)):
         top = [task for task in np.argsort(-values, kind="stable")[:3] if values[task] > 0]
         if top:
-            names = "; ".join(_shortened(name_of(labels[task])) for task in top)
+            names = "; ".join(_task_name(labels[task], validation.layout) for task in top)
             sentences.append(f"{verb.capitalize()} most against a model of their own: {names}.")
     return sentences
 
@@ -127,5 +129,10 @@ def _by_size(evidence: Evidence, sizes: Array, tested: Array) -> list[str]:
     return [f"Against separate models, the error is {' and '.join(parts)}."]
 
 
-def _shortened(name: str) -> str:
+def _task_name(label: Any, layout: Layout) -> str:
+    """A bare number in a sentence would read as a count, so it gets its column's name."""
+    name, schema = name_of(label), layout.schema
+    if name.isdigit():
+        is_named = schema.names is not None and schema.task_columns
+        name = f"{name_of(schema.name(schema.task_columns[0])) if is_named else 'task'} {name}"
     return name if len(name) <= 60 else f"{name[:59]}…"

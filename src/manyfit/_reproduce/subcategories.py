@@ -31,7 +31,7 @@ def run(quick: bool = False) -> Result:
         for name, curve in zip(METHODS, values, strict=True):
             ax.plot(biases, curve, marker="o", label=name)
         ax.set(title=title, xlabel="Size of the shifts", ylabel="Accuracy", ylim=(0.4, 1.0))
-    panels[0].legend(frameon=False, loc="center left", bbox_to_anchor=(0, 0.55))
+    panels[0].legend(frameon=False, loc="lower left", fontsize=9)
     numbers = {
         "n_training_tasks": N_TASKS - 1,
         "n_rows": N_ROWS,
@@ -71,7 +71,8 @@ def _accuracies(bias: float, seed: int) -> list[list[float]]:
 
 def _draw_boundary(ax: Any) -> None:
     X, y, train, new = _draw(0.5, 0)
-    model = LatentSubcategoryClassifier(task=0, unseen="ignore").fit(X[train], y[train])
+    model = LatentSubcategoryClassifier(task=0, alpha=0.01, task_alpha=0.01, unseen="ignore")
+    model.fit(X[train], y[train])
     ticks = np.linspace(-9, 9, 150)
     grid = np.reshape(np.meshgrid(ticks, ticks), (2, -1)).T
     for task in range(N_TASKS):

@@ -83,6 +83,7 @@ def name_points(
         ax.annotate(
             text, (x[point], y[point]), (4 * side, 0), textcoords="offset points", fontsize=8,
             ha="left" if side > 0 else "right", va="center", color=INK, in_layout=False,
+            bbox={"facecolor": "white", "alpha": 0.7, "linewidth": 0, "pad": 0.6},
         )  # fmt: skip
         boxes.append((left, right, up * height))
         if len(boxes) == most:
@@ -96,5 +97,5 @@ def plain_log_ticks(axis: Any) -> None:
     low, high = axis.get_view_interval()
     steps = (1.0, 2.0, 5.0) if high / low < 300 else (1.0,)
     axis.set_major_locator(ticker.LogLocator(subs=steps, numticks=7))
-    axis.set_major_formatter(lambda value, _: f"{value:,g}")
+    axis.set_major_formatter(lambda value, _: f"{value:,.10g}")
     axis.set_minor_locator(ticker.NullLocator())

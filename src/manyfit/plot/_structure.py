@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_NAMED_TASKS, MOST_STRIPES = 25, 400
+NEGLIGIBLE = 0.005  # as a share of the variance
 
 
 def spectrum(model: Any, *, ax: "Axes | None" = None) -> "Axes":
@@ -47,6 +48,7 @@ def spectrum(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     ax = axes(ax)
     bars = ax.bar(1 + np.arange(len(shares)), shares, color=BLUE, width=0.7)
     if len(shares) <= 10:
+        ax.margins(y=0.08)
         ax.bar_label(bars, [_percent(share) for share in shares], padding=2, fontsize=9)
     ax.set_xticks(np.arange(1, len(shares) + 1, 1 if len(shares) <= 12 else 2))
     ax.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
@@ -98,7 +100,7 @@ def directions(
     ----------
     model : fitted multitask estimator, with no kernel and no network
     n_directions : int, default=4
-        The most directions to show, strongest first.
+        The most directions to show, strongest first. Those with a negligible share are left out.
     max_features : int, default=15
         The rows to show: the features that take the largest part in those directions.
     ax : matplotlib axes, optional
@@ -109,7 +111,8 @@ def directions(
     features = weights.require_features("directions")
     if weights.atoms is None:
         variation = weights.require_variation("directions")
-        vectors, shares = variation.directions[:n_directions], variation.shares[:n_directions]
+        count = min(n_directions, max(np.sum(variation.shares >= NEGLIGIBLE), 1))
+        vectors, shares = variation.directions[:count], variation.shares[:count]
         heads = [f"{number}\n{_percent(share)}" for number, share in enumerate(shares, 1)]
     else:
         vectors = weights.atoms[:n_directions]
@@ -164,7 +167,7 @@ def task_map(model: Any, *, n_labels: int = 10, ax: "Axes | None" = None) -> "Ax
 
 
 def _percent(share: float) -> str:
-    return f"{share:.0%}" if share >= 0.005 else "<1%"
+    return f"{share:.0%}" if share > NEGLIGIBLE else "<1%"
 
 
 def _column_names(weights: TaskWeights, chosen: Array) -> list[str]:
@@ -180,6 +183,7 @@ def _heat_map(
 ) -> None:
     sizes = np.abs(values)
     limit = (np.quantile(sizes, 0.99) if values.size > 200 else 0.0) or sizes.max() or 1.0
+    limit *= 1.15  # the colour map's last stretch is nearly black
     image = ax.imshow(
         values, cmap="RdBu_r", vmin=-limit, vmax=limit, aspect="auto", interpolation="nearest"
     )
