@@ -62,7 +62,7 @@ def task_rows(page):
 
 def test_the_page_agrees_with_compare(write):
     X, y = tasks()
-    model = MultiTaskRegressor("shop", sharing.Mean(0.2), intercept_alpha=0.1)
+    model = MultiTaskRegressor("shop", sharing.Mean(), intercept_alpha=0.1, cv=2)
     page = write(model, X, y, notes=["Dropped 3 rows."])
     assert texts("h1", page) == ["Sharing helped."]
     assert len(texts("h3", page)) == 8
@@ -155,6 +155,13 @@ def test_subcategories_are_judged_against_linear_models(write, no_figures):
     assert "held-out error rate" in page
 
 
+def test_a_network_shows_its_heads(write):
+    pytest.importorskip("optax")
+    page = write(manyfit.SharedNetworkRegressor("shop", hidden=(4,)), *tasks(5, 20))
+    assert texts("h3", page)[2:] == ["Map of tasks", "Spectrum"]
+    assert "a linear model for each task" in page
+
+
 def test_completion_is_judged_against_means(write):
     rng = np.random.default_rng(0)
     matrix = rng.normal(size=(30, 1)) @ rng.normal(size=(1, 20))
@@ -193,12 +200,14 @@ document.title = JSON.stringify([...seen, count()]);
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_ten_thousand_tasks_sort_in_a_browser(write, no_figures, tmp_path):
-    page = write(regressor(cv=2), *tasks(10_000, 4))
+    page = write(regressor(cv=2), *tasks(10_000, 3))
     assert len(page) < 1_000_000
     digest = base64.b64encode(hashlib.sha256(PROBE.encode()).digest()).decode()
     probed = page.replace("script-src", f"script-src 'sha256-{digest}'")
     (tmp_path / "probed.html").write_text(f"{probed}<script>{PROBE}</script>", "utf-8")
-    flags = ["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync", "--dump-dom"]
+    flags = ["--headless", "--dump-dom", "--no-first-run"]
+    unwanted = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    flags += [f"--disable-{name}" for name in unwanted]
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags.append("--no-sandbox")
     flags += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probed.html").as_uri()]
