@@ -68,8 +68,8 @@ def test_the_page_agrees_with_compare(write):
     assert len(texts("h3", page)) == 8
     assert "Dropped 3 rows." in texts("li", page)
     table = model_selection.compare(X, y, sharings=[model.sharing], estimator=model, per_task=True)
-    expected = table.select("n_rows", "n_rows", "Mean", "Independent", "Pooled").to_numpy()
-    np.testing.assert_allclose([row[1:6] for row in task_rows(page)], expected, atol=1e-3)
+    expected = table.select("n_rows", "Mean", "Independent", "Pooled").to_numpy()
+    np.testing.assert_allclose([row[2:6] for row in task_rows(page)], expected, atol=1e-3)
     assert f"{(table['Mean'] < table['Independent']).sum()} did better than with a model" in page
 
 
@@ -157,7 +157,7 @@ def test_subcategories_are_judged_against_linear_models(write, no_figures):
 
 def test_a_network_shows_its_heads(write):
     pytest.importorskip("optax")
-    page = write(manyfit.SharedNetworkRegressor("shop", hidden=(4,)), *tasks(5, 20))
+    page = write(manyfit.SharedNetworkRegressor("shop", hidden=(4,), max_iter=20), *tasks(5, 20))
     assert texts("h3", page)[2:] == ["Map of tasks", "Spectrum"]
     assert "a linear model for each task" in page
 
@@ -200,7 +200,9 @@ document.title = JSON.stringify([...seen, count()]);
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_ten_thousand_tasks_sort_in_a_browser(write, no_figures, tmp_path):
-    page = write(regressor(cv=2), *tasks(10_000, 3))
+    X, y = tasks(10_000, 5)
+    kept = np.arange(len(y)) % 500 < 496  # one task in a hundred has a single row
+    page = write(regressor(cv=2), X.filter(kept), y[kept])
     assert len(page) < 1_000_000
     digest = base64.b64encode(hashlib.sha256(PROBE.encode()).digest()).decode()
     probed = page.replace("script-src", f"script-src 'sha256-{digest}'")

@@ -35,8 +35,8 @@ class Problem:
         """Each subcategory's part of the ridge."""
         squares = np.einsum("tkj,tkj->tk", weights[..., :-2], weights[..., :-2])
         squares += 2 * weights[..., -2] * weights[..., -1]
-        parts = squares[0], squares[1:].sum(axis=0)
-        return sum(part / (2 * rate) for part, rate in zip(parts, self.rates, strict=True) if rate)
+        ridges = 1 / np.where(self.rates > 0, self.rates, np.inf)
+        return (ridges[0] * squares[0] + ridges[1] * squares[1:].sum(axis=0)) / 2
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Units:
             return cls(Scaling.identity(rows.X.shape[1]), 1.0)
         scaling = Scaling.standard(*moments(rows.X, rows.count), center=True)
         # As long as a typical row, so that the ridge holds the intercept back very little.
-        return cls(scaling, float(np.sqrt(max(1, np.count_nonzero(scaling.factor)))))
+        return cls(scaling, float(np.sqrt(np.count_nonzero(scaling.factor) or 1)))
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def distinct_rows(rows: Rows) -> Rows:
     X = rows.X if rows.source is None else rows.X[rows.source]
     X = X.astype(float, copy=False)
     is_sparse = sparse.issparse(X)
-    size = X.max(axis=0) - X.min(axis=0) if X.shape[1] else np.zeros(0)
+    size: Any = X.max(axis=0) - X.min(axis=0) if X.shape[1] else np.zeros(0)
     size = size.toarray().ravel() if sparse.issparse(size) else size
     probe = np.random.default_rng(0).standard_normal(len(size)) / np.where(size > 0, size, np.inf)
     key = X @ probe if is_sparse else np.einsum("ij,j->i", X, probe)

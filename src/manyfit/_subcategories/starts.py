@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -44,7 +45,7 @@ def clusterings(
             yield clusters
 
 
-def _leading(X: Array, n_directions: int, seed: int) -> Array:
+def _leading(X: Any, n_directions: int, seed: int) -> Array:
     if X.shape[1] <= n_directions:
         return X.toarray() if sparse.issparse(X) else X
     left, values, _ = randomized_svd(X, min(n_directions, X.shape[0]), n_iter=2, random_state=seed)

@@ -72,7 +72,7 @@ def name_points(
     """Name up to `most` points, in this order, passing over those whose names would collide."""
     ax.autoscale_view()
     places = (ax.transData + ax.transAxes.inverted()).transform(np.column_stack([x, y]))
-    width, height = ax.bbox.size * 72 / ax.figure.dpi
+    width, height = np.array(ax.bbox.size) * 72 / ax.figure.dpi
     boxes: list[tuple[float, float, float]] = []  # left, right and height, in points
     for point in order[: 5 * most]:
         text, (across, up) = literal(labels[point], 20), places[point]

@@ -100,7 +100,7 @@ def draw_gains(
         span = " to ".join(f"{size:,}" for size in dict.fromkeys([sizes.min(), sizes.max()]))
         ax.set_xlabel(f"Tasks by gain, with {span} rows each")
     order = np.argsort(-np.abs(gains - np.median(gains)), kind="stable")
-    name_points(ax, x, gains, [tasks[task] for task in measured], order, 6)
+    name_points(ax, x, gains, [tasks[task] for task in measured.tolist()], order, 6)
     return ax
 
 

@@ -49,7 +49,8 @@ def spectrum(model: Any, *, ax: "Axes | None" = None) -> "Axes":
     bars = ax.bar(1 + np.arange(len(shares)), shares, color=BLUE, width=0.7)
     if len(shares) <= 10:
         ax.margins(y=0.08)
-        ax.bar_label(bars, [_percent(share) for share in shares], padding=2, fontsize=9)
+        labels = [_percent(share) if share > NEGLIGIBLE else "" for share in shares]
+        ax.bar_label(bars, labels, padding=2, fontsize=9)
     ax.set_xticks(np.arange(1, len(shares) + 1, 1 if len(shares) <= 12 else 2))
     ax.yaxis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
     ax.set(xlabel="Direction", ylabel="Share of the differences between tasks")

@@ -87,7 +87,7 @@ def _label(kind: str, share: float) -> str:
 def _draw_curves(
     ax: "Axes", kinds: dict[str, Array], values: Array, loss: Array, error: Array, weight: Array
 ) -> None:
-    drawn = []
+    drawn: list[float] = []
     for number, (kind, rows) in enumerate(kinds.items()):
         color, label = COLORS[number % len(COLORS)], _label(kind, weight[rows].sum())
         grid = _distinct(values[rows])

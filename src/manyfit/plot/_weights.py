@@ -86,7 +86,7 @@ class TaskWeights:
             left, values, right = randomized_svd(centred, MOST_DIRECTIONS, random_state=0)
         scale = np.linalg.norm(self.codes) + np.linalg.norm(self.shared) * np.sqrt(n_tasks)
         k = min(int(np.sum(values > 1e-8 * scale)), MOST_DIRECTIONS)
-        vectors = right[:k].reshape(k, n_groups, width)
+        vectors: Array = right[:k].reshape(k, n_groups, width)
         vectors = vectors if self.basis is None else vectors @ self.basis
         vectors = vectors.reshape(k, self.shared.size)
         signs = np.sign([vector[np.abs(vector).argmax()] for vector in vectors])
