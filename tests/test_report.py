@@ -157,7 +157,8 @@ def test_subcategories_are_judged_against_linear_models(write, no_figures):
 
 def test_a_network_shows_its_heads(write):
     pytest.importorskip("optax")
-    page = write(manyfit.SharedNetworkRegressor("shop", hidden=(4,), max_iter=20), *tasks(5, 20))
+    model = manyfit.SharedNetworkRegressor("shop", (4,), max_iter=20, early_stopping=False)
+    page = write(model, *tasks(5, 20))
     assert texts("h3", page)[2:] == ["Map of tasks", "Spectrum"]
     assert "a linear model for each task" in page
 
