@@ -124,7 +124,8 @@ def _storage(rows: Rows, scaling: Scaling) -> tuple[Callable[[Array, Array], Des
         return partial(SharedDesign, base), max(size, LEAST_BLOCK_ROWS)
 
     def copy(own: Array, starts: Array) -> Design:
-        return scaling.design(X[own], starts)
+        consecutive = len(own) and (own[1:] - own[:-1] == 1).all()
+        return scaling.design(X[own[0] : own[-1] + 1] if consecutive else X[own], starts)
 
     if sparse.issparse(X):
         # Every block handles whole vectors of weights, so it needs more entries than they have.

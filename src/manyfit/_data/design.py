@@ -122,6 +122,8 @@ class Design(ABC):
 
 class DenseDesign(Design):
     def project(self, basis: Array) -> Array:
+        if not basis.any():
+            return np.zeros((self.n_rows, len(basis)))
         large = self.n_rows * self.width > COMPILED_CELLS
         if large and 1 < len(basis) <= FEW_VECTORS and self.matrix.flags.c_contiguous:
             return row_products(self.matrix, np.ascontiguousarray(basis, float))
@@ -151,6 +153,11 @@ class DenseDesign(Design):
         return column_squares(self.matrix, np.ascontiguousarray(weight, float))
 
     def task_grams(self, scale: Array) -> Array:
+        if self.largest_task == 1:
+            used = np.flatnonzero(scale)
+            few = 4 * len(used) < len(scale)
+            features = self.columns(used) * scale[used] if few else self.matrix[:, :-1] * scale
+            return np.einsum("ij,ij->i", features, features)[:, None]
         grams = np.zeros((self.n_rows, self.largest_task))
         for _, rows in by_size(self.starts):
             features = self.matrix[rows, :-1] * scale
@@ -162,7 +169,8 @@ class DenseDesign(Design):
         return DenseDesign(matrix, np.array([0, len(matrix)]))
 
     def take(self, rows: Any, starts: Array) -> Design:
-        return DenseDesign(self.matrix[rows], starts)
+        by_number = isinstance(rows, np.ndarray) and rows.dtype.kind == "i"
+        return DenseDesign(self.matrix.take(rows, 0) if by_number else self.matrix[rows], starts)
 
 
 class SparseDesign(Design):

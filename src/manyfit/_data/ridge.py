@@ -53,12 +53,14 @@ def _column_gram(work: Array, n: int, r: int, ridge: float, precision: float, gr
     if n * width * width >= BLAS_FROM:
         np.dot(work[:n].T, work[:n], gram)
     else:
-        for j in range(width):
-            for k in range(min(j, r) + 1):
-                total = 0.0
+        for j in range(0, width, 2):  # four sums at a time keep the processor busy
+            j1 = min(j + 1, width - 1)
+            for k in range(0, j + 1, 2):
+                k1, a, b, c, d = min(k + 1, width - 1), 0.0, 0.0, 0.0, 0.0
                 for i in range(n):
-                    total += work[i, j] * work[i, k]
-                gram[j, k] = total
+                    a, b = a + work[i, j] * work[i, k], b + work[i, j] * work[i, k1]
+                    c, d = c + work[i, j1] * work[i, k], d + work[i, j1] * work[i, k1]
+                gram[j, k], gram[j, k1], gram[j1, k], gram[j1, k1] = a, b, c, d
     for j in range(r):
         gram[j, j] += ridge
     gram[r, r] = gram[r, r] + precision if precision < np.inf else 0.0

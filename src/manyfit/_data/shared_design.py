@@ -45,6 +45,8 @@ class SharedDesign(Design):
         return self.base.back_project(adder @ values)
 
     def predict(self, coef: Array) -> Array:
+        if 4 * self.n_rows < self.base.n_rows:
+            return self.base.take(self.source, self.starts).predict(coef)
         return self.base.project(coef).T.ravel()[self._cells]
 
     def collapse(self, values: Array) -> Design:
@@ -61,6 +63,9 @@ class SharedDesign(Design):
         return self.base.squares(np.bincount(self.source, weight, self.base.n_rows))
 
     def task_grams(self, scale: Array) -> Array:
+        if self.largest_task == 1:
+            alone = self.base.take(slice(None), np.arange(self.base.n_rows + 1))
+            return alone.task_grams(scale)[self.source]
         if self.base.n_rows**2 > 4 * self.n_rows * self.largest_task:  # most products are unused
             return self.base.take(self.source, self.starts).task_grams(scale)
         products = self.base.task_grams(scale)

@@ -121,6 +121,6 @@ def _block_curvature(
 
 
 def sampling_stride(data: TaskData) -> int:
-    """One task in how many still gives the curvature to within about a fifth."""
-    per_group = min(data.n_rows // (100 * (data.n_features + 1)), data.n_tasks // 250)
+    """One task in how many still gives the curvature to within about a quarter."""
+    per_group = min(data.n_rows // (60 * (data.n_features + 1)), data.n_tasks // 160)
     return int(np.clip(per_group // data.n_groups, 1, 32))
