@@ -30,7 +30,9 @@ def run(*, report: str | None, as_json: bool) -> None:
         _say_errors(errors, len(model.tasks_), len(y_test))
     if report is not None:
         console.notes().append(
-            f"Used {_ROWS_TO_LEARN_FROM} random years of each country. {_CREDIT}"
+            f"Used {_ROWS_TO_LEARN_FROM} random years of each country. This page holds some of "
+            "those out in turn, so its errors are larger than those that the demo prints, which "
+            f"are on the other years. {_CREDIT}"
         )
         write_report(report, model, X_train, y_train, "life_expectancy")
 

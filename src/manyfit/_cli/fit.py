@@ -23,8 +23,6 @@ def run(
 ) -> None:  # fmt: skip
     if output == "-" or (output is None and report is None):
         raise click.UsageError("Say where to save the model, with -o MODEL.")
-    if report is not None and model != "linear":
-        raise click.UsageError("--report compares kinds of sharing, so it needs --model linear.")
     if "auto" in method.sharing and len(set(method.sharing)) > 1:
         raise click.UsageError("--sharing auto picks its own kinds; give it alone, or list others.")
     tables.check_outputs([output, report], [file, method.edges])
