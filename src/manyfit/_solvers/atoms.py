@@ -10,7 +10,6 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
-from scipy import sparse
 
 from manyfit._data.kernels import per_row, task_sums
 from manyfit._data.tasks import Block, PerBlock, TaskData, in_group
@@ -84,8 +83,7 @@ class Covariance:
 
 
 def _gram(block: Block) -> Array:
-    gram = block.design.gram(block.weight)
-    return (gram.toarray() if sparse.issparse(gram) else np.asarray(gram))[:-1, :-1]
+    return block.design.gram(block.weight)[:-1, :-1]
 
 
 @dataclass(frozen=True)

@@ -112,8 +112,8 @@ class _Run:
         """With the most used atoms first."""
         best, data = self.best, self.problem.data
         usage = block_usage(best, self.code_set)
-        order = np.arange(len(best.atoms)).reshape(len(usage), -1)
-        order = order[np.argsort(-usage, kind="stable")].ravel()
+        blocks = np.arange(len(best.atoms)).reshape(len(usage), -1)
+        order = blocks[np.argsort(-usage, kind="stable")].ravel()
         parts = data.map(_weights, best.fits, best.atoms, best.shared, order)
         converged = self.converged and data.total(_outcome, best.fits)[1] == 0
         return Solution(
@@ -184,7 +184,7 @@ class _Run:
 
     def _moved(self, point: Point) -> Array:
         """For when two atoms do one's work, and one does two's."""
-        weakest = block_usage(point, self.code_set).argmin(keepdims=True)
+        weakest = block_usage(point, self.code_set).argmin(axis=0, keepdims=True)
         return renew(self.problem.data, point, self.code_set, weakest, self.rng)
 
     def _first_atoms(self, coef: Array, n_atoms: int) -> Array:
