@@ -105,7 +105,7 @@ def relaxations(shared):
         row(name, *(cell(TensorCompletion(m, unseen="ignore"), *problem) for m in methods))
 
 
-def zero_shot(shared, n_draws=7):
+def zero_shot(shared, n_draws=5):
     header("sharing", "median", "best", "worst", "CPU seconds a fit")
     for name, kind in KINDS.items():
         errors, times = [], []
@@ -123,8 +123,8 @@ def restaurants(shared):
     X, y = ratings(shared)
     rng = np.random.default_rng(0)
     visit, task = (X.groupby(["consumer", other]).ngroup() for other in ("restaurant", "aspect"))
-    tests = [rng.random(ids.max() + 1)[ids] < 0.2 for ids in (visit, task)]
-    header("sharing", "a fifth of the visits held out", "a fifth of the tasks withheld")
+    tests = [rng.random(ids.max() + 1)[ids] < 0.2 for ids in (visit, task, X.index)]
+    header("sharing", "new visits", "withheld tasks", "single ratings")
     for name, kind in KINDS.items():
         model = MultiTaskRegressor(["consumer", "aspect"], kind, unseen="ignore")
         row(name, *(cell(model, X.drop(columns="restaurant"), y, test) for test in tests))
