@@ -23,6 +23,7 @@ autodoc_member_order = "groupwise"
 napoleon_use_ivar = True
 napoleon_use_rtype = False
 
+TRAILING = re.compile(r"`+[^`]*`+|\b[a-z]\w*_\b")
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -50,5 +51,20 @@ def run_examples(app, error):
             app.statuscode = 1
 
 
+def escape_underscores(app, what, name, obj, options, lines):
+    """reStructuredText would read a bare coef_ as a link."""
+    lines[:] = [line if ">>>" in line else TRAILING.sub(escaped, line) for line in lines]
+
+
+def escaped(match):
+    return match[0] if match[0].startswith("`") else match[0][:-1] + r"\_"
+
+
+def is_plumbing(app, what, name, obj, skip, options):
+    return bool(re.fullmatch(r"get_metadata_routing|set_\w+_request|set_output", name)) or None
+
+
 def setup(app):
+    app.connect("autodoc-process-docstring", escape_underscores, priority=600)
+    app.connect("autodoc-skip-member", is_plumbing)
     app.connect("build-finished", run_examples)

@@ -216,9 +216,10 @@ def _update(
     if not step.loss.is_margin:
         return _Tasks(scores, None), (residual @ residual / 2, 0.0)
     fitted = block.design.predict(step.covariance.times(scores) + shared[block.group])
-    tasks = _Tasks(scores, fitted + _offset(block))
-    move = tasks.fitted - (0.0 if around is None or around.fitted is None else around.fitted)
-    return tasks, (_misfit(block, step, tasks), _expansion(block, step, around)[0] @ move**2)
+    fitted += _offset(block)
+    tasks = _Tasks(scores, fitted)
+    move = fitted - (0.0 if around is None or around.fitted is None else around.fitted)
+    return tasks, (_misfit(block, step, tasks), float(_expansion(block, step, around)[0] @ move**2))
 
 
 def _misfit(block: Block, step: _Step, tasks: Any) -> float:

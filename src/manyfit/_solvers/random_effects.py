@@ -256,8 +256,8 @@ class _Learner:
         return simpler if simpler.value <= mode.value else mode
 
     def _correlated(self, family: Family, structure: Structure, frame: Array, rank: int) -> Family:
-        shrinkage = {"evenness": structure.evenness, "independence": structure.independence}
-        return replace(family, frame=frame, rank=rank, **shrinkage)
+        family = replace(family, evenness=structure.evenness, independence=structure.independence)
+        return replace(family, frame=frame, rank=rank)
 
     def _frame(self, mode: Mode, structure: Structure) -> Array:
         """Rows in whose coordinates a task's estimate has the identity as its covariance."""

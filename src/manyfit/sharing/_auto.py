@@ -25,9 +25,7 @@ from manyfit.sharing._trace_norm import TraceNorm
 from manyfit.sharing._tuning import Candidate, Search, cross_validate
 
 BUDGET = 2.5e11  # multiplications for all validation: roughly 20 seconds of one core
-LARGEST_LIKELIHOOD = (
-    3e10  # multiplications of one evaluation, past which random effects are left out
-)
+LARGEST_LIKELIHOOD = 3e10  # multiplications of one evaluation; past it, no random effects
 SAMPLE_ROWS, LEAST_SAMPLE_TASKS = 30_000, 1000  # kinds are chosen on a sample about this large
 FINAL_SAMPLE = 5  # their variances are learned on a sample this many times larger
 HELD_OUT_ROWS = 4000  # folds past the second are used until this many rows are held out

@@ -51,4 +51,4 @@ def _loss(
     predictions = np.array([values[rows] for values in held_out])
     y, weight, fitted = block.y[rows], block.weight[rows], shares @ predictions
     slope = predictions @ (weight * loss.slope(y, fitted))
-    return weight @ loss.value(y, fitted), slope, weight.sum(), len(rows)
+    return float(weight @ loss.value(y, fitted)), slope, weight.sum(), len(rows)

@@ -115,6 +115,7 @@ class Graph(Sharing):
     def _adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
+        assert self.alpha is not None and self.ridge is not None
         data, groups = problem.data, problem.data.n_groups
         adjacency, place = self._adjacency(index), index.lookup(problem.index.columns())
         links, known = self.alpha * adjacency[place.clip(min=0)], place >= 0
