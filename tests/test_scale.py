@@ -257,6 +257,8 @@ class TestSparse:
         model.fit(X[:100], y[:100])
         np.testing.assert_allclose(model.coef_, dense.coef_, atol=1e-9)
         np.testing.assert_allclose(model._scores(X), dense._scores(X), atol=1e-9)
+        codes = model._model.weights.codes
+        np.testing.assert_allclose(2 * codes, 2 * dense._model.weights.codes, atol=1e-9)
         for new in (X[90:], X[90:].toarray()):
             scores = (m.adapt(new, y[90:])._scores(X.toarray()) for m in (model, dense))
             np.testing.assert_allclose(*scores, atol=1e-9)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._data.compiled import jit
+from manyfit._data.compiled import jit, prefetch
 from manyfit._data.design import DenseDesign, Design
 from manyfit._typing import Array
 
@@ -24,7 +24,7 @@ class BorrowedDesign(DenseDesign):
         self._measure((len(rows), len(center) + 1), starts)
 
     @property
-    def matrix(self) -> Array:  # type: ignore[override]
+    def matrix(self) -> Array:
         kept = vars(_last).setdefault("kept", weakref.WeakKeyDictionary())
         if self not in kept:
             kept.clear()
@@ -49,6 +49,10 @@ def _scaled(X: Array, rows: Array, center: Array, factor: Array) -> Array:
     n_features = len(center)
     out = np.empty((len(rows), n_features + 1))
     for i in range(len(rows)):
+        # Rows in no order would each wait for memory, which makes this loop five times slower.
+        ahead = np.intp(X.ctypes.data) + rows[min(i + 8, len(rows) - 1)] * X.strides[0]
+        for offset in range(0, min(n_features * X.itemsize + 63, 1024), 64):
+            prefetch(ahead + offset)
         row = X[rows[i]]
         for j in range(n_features):
             out[i, j] = row[j] - center[j]

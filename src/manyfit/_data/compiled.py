@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -20,3 +22,19 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # Numba found no writable folder
         return numba.njit(**options)(function)
+
+
+@intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """In compiled code, start loading an address into the cache. Any address is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        for_reading, keep, as_data = word(0), word(3), word(1)
+        builder.call(
+            function, [builder.inttoptr(arguments[0], pointer), for_reading, keep, as_data]
+        )
+
+    return numba.types.void(numba.types.intp), generate

@@ -74,6 +74,8 @@ class Scaling:
 def moments(X: Any, count: Array) -> tuple[Array, Array]:
     """Each column's weighted mean and variance, with no copy of X and no cancellation."""
     share = count / count.sum()
+    mean: Array
+    variance: Array
     if sparse.issparse(X):
         entries = X.tocoo()
         row_share, width = share[entries.row], X.shape[1]

@@ -68,6 +68,15 @@ class SparseRows(NDArrayOperatorsMixin):
             row += (left[:, None] * self.right).sum(axis=0)
         return out if dtype is None else out.astype(dtype, copy=False)
 
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        if any(isinstance(out, SparseRows) for out in options.get("out", ())):
+            return NotImplemented
+        formed = (np.asarray(x) if isinstance(x, SparseRows) else x for x in inputs)
+        return getattr(ufunc, method)(*formed, **options)
+
+    def reshape(self, *shape: int) -> Array:
+        return np.asarray(self).reshape(*shape)
+
     def scaled(self, factor: Array) -> "SparseRows":
         """With each column times its factor."""
         entries = self.entries.copy()
@@ -83,7 +92,7 @@ class SparseRows(NDArrayOperatorsMixin):
     def own_products(self, X: Any, tasks: Array) -> Array:
         """Each row of X, which may have more columns, times its own task's row."""
         cells = sparse.coo_array(X[:, : self.shape[1]])
-        products = np.zeros(len(tasks))
+        products: Array = np.zeros(len(tasks))
         if cells.nnz:
             terms = cells.data * self.entries[tasks[cells.row], cells.col]
             products = np.bincount(cells.row, terms, len(tasks))

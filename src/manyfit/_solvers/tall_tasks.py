@@ -22,7 +22,7 @@ DIRECT_LIMIT = 256  # rows of a task, or features in use
 def is_tall(design: Design, prior: Prior) -> bool:
     if not isinstance(design, SparseDesign) or prior.scale is None:
         return False
-    size = min(design.largest_task, np.count_nonzero(prior.scale))
+    size = min(design.largest_task, int(np.count_nonzero(prior.scale)))
     return design.width > DENSE_EIGEN_LIMIT + 1 and size > DIRECT_LIMIT
 
 
