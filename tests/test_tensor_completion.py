@@ -214,7 +214,7 @@ def test_unseen_ids_get_the_offsets():
 def test_grid_search():
     X, y, _ = small()
     folds = KFold(3, shuffle=True, random_state=0)
-    search = GridSearchCV(TensorCompletion("tucker", alpha=1e-4), {"ranks": [1, 2]}, cv=folds)
+    search = GridSearchCV(TensorCompletion("tucker", alpha=1e-3), {"ranks": [1, 2]}, cv=folds)
     assert search.fit(X, y).best_params_ == {"ranks": 2}
     with pytest.raises(NotFittedError):
         TensorCompletion().predict(X)

@@ -90,7 +90,7 @@ class Multilinear(Sharing):
     >>> from manyfit import MultiTaskRegressor, datasets, sharing
     >>> X, y, _ = datasets.make_multilinear_tasks((6, 5), n_features=4)
     >>> seen = (X[:, 0] != 0) | (X[:, 1] != 0)
-    >>> model = MultiTaskRegressor([0, 1], sharing.Multilinear()).fit(X[seen], y[seen])
+    >>> model = MultiTaskRegressor([0, 1], sharing.Multilinear("tucker")).fit(X[seen], y[seen])
     >>> bool(abs(model.predict(X[~seen]) - y[~seen]).mean() < 0.2)
     True
     """
