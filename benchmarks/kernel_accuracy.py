@@ -91,12 +91,9 @@ def chembl(shared):
     print_timed('`RandomEffects("spherical")` | 500', partial(error, first))
     # The larger fits reuse the ridge that the first learned from the training rows.
     ridge = float(first.noise_variance_ / first.variances_.mean())
-    for kind in (sharing.Independent, sharing.Mean):
-        model = MultiTaskRegressor(
-            0, kind(ridge * n_tasks / n_rows), kernel=Kernel("tanimoto", n_components=2000),
-            shared_alpha=0.0, intercept_alpha=0.0,
-        )  # fmt: skip
-        print_timed(f"`{kind.__name__}` | 2,000", partial(error, model))
+    kernel = Kernel("tanimoto", n_components=2000)
+    larger = MultiTaskRegressor(0, sharing.Independent(ridge * n_tasks / n_rows), kernel=kernel)
+    print_timed("`Independent` | 2,000", partial(error, larger))
 
     def one_target(rows):
         size = np.count_nonzero(rows & ~test)
