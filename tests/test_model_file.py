@@ -139,3 +139,22 @@ def test_a_file_is_json_and_arrays_with_no_class_path(saved):
         assert {Path(name).suffix for name in archive.namelist()} == {".json", ".npy"}
     assert json.loads(text)["format_version"] == 1
     assert "manyfit." not in text
+
+
+KEPT = Path(__file__).parent / "model_files"
+
+
+@pytest.mark.parametrize("path", sorted(KEPT.glob("*.manyfit")), ids=lambda path: path.stem)
+def test_released_files_still_open_whole(path, tmp_path):
+    model, rows = manyfit.load(path), pd.read_csv(KEPT / "rows.csv")
+    X = rows[list(model.feature_names_in_)]
+    scores = getattr(model, "decision_function", model.predict)(X)
+    np.testing.assert_allclose(scores, np.load(path.with_suffix(".npy")), rtol=1e-6, atol=1e-6)
+    if hasattr(model, "predict_interval"):
+        assert np.isfinite(model.predict_interval(X)).all()
+    if hasattr(model, "adapt"):
+        target = "label" if hasattr(model, "classes_") else "value"
+        y = rows[["value", "other"] if path.stem == "v1_wide" else target]
+        assert model.adapt(X, y).score(X, y) > 0
+    model.save(tmp_path / "again")
+    np.testing.assert_array_equal(manyfit.load(tmp_path / "again").predict(X), model.predict(X))
