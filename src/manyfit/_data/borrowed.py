@@ -52,7 +52,7 @@ def _scaled(X: Array, rows: Array, center: Array, factor: Array) -> Array:
         # Rows in no order would each wait for memory, which makes this loop five times slower.
         ahead = np.intp(X.ctypes.data) + rows[min(i + 8, len(rows) - 1)] * X.strides[0]
         for offset in range(0, min(n_features * X.itemsize + 63, 1024), 64):
-            prefetch(ahead + offset)
+            prefetch(ahead + offset)  # type: ignore[call-arg]
         row = X[rows[i]]
         for j in range(n_features):
             out[i, j] = row[j] - center[j]
