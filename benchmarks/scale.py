@@ -33,7 +33,13 @@ WIDE_TABLES = [  # rows, features, tasks, true features, correlation, share of t
     (2000, 200, 100, 20, 0.5, 0.02),
     (300, 3000, 30, 30, 0.9, 0.03),
 ]
-SPARSE_KINDS = ["TraceNorm(alpha)", "JointSparse(alpha)", "Independent(alpha)"]
+SPARSE_KINDS = [
+    "TraceNorm(alpha)",
+    "JointSparse(alpha)",
+    "Independent(alpha)",
+    "TraceNorm()",
+    "auto",
+]
 
 
 class Bench:
@@ -193,7 +199,9 @@ def fit_sparse(name, cpu):
     y += 0.5 * rng.normal(size=len(y))
     X = sparse.hstack([task[:, None], X], format="csr")
     kinds = [sharing.TraceNorm(0.1), sharing.JointSparse(0.03), sharing.Independent(0.1)]
-    model = MultiTaskRegressor(0, kinds[SPARSE_KINDS.index(name)], n_jobs=1, **PLAIN)
+    kinds += [sharing.TraceNorm(), "auto"]
+    options = {} if name == "auto" else PLAIN
+    model = MultiTaskRegressor(0, kinds[SPARSE_KINDS.index(name)], n_jobs=1, **options)
     clock = time.process_time if cpu else time.perf_counter
     start = clock()
     model.fit(X, y)

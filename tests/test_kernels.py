@@ -253,3 +253,11 @@ def test_a_callable_is_not_saved_and_nothing_is_lost(kernel, tmp_path):
 def test_bad_kernels(kernel, message):
     with pytest.raises(ValueError, match=message):
         regressor(kernel).fit(X, y)
+
+
+def test_the_mean_task_does_not_interpolate_the_noise():
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(400) % 8, rng.uniform(-2, 2, (400, 2))]
+    y = np.sin(X[:, 1]) + 0.2 * rng.normal(size=400)
+    model = MultiTaskRegressor(0, sharing.Mean(), kernel="rbf").fit(X[:160], y[:160])
+    assert model.score(X[160:], y[160:]) > 0.8

@@ -48,7 +48,8 @@ def make_rows():
     return pl.DataFrame({
         "site": [f"s{number}" for number in site], "year": 2020 + year,
         "colour": np.array(["red", "blue"])[colour], "a": a, "b": b, "value": value,
-        "other": (a - b).round(2), "label": np.array(["low", "mid", "top"])[np.digitize(value, [-1, 1])],
+        "other": (a - b).round(2),
+        "label": np.array(["low", "mid", "top"])[np.digitize(value, [-1, 1])],
     })  # fmt: skip
 
 

@@ -126,6 +126,8 @@ def _sample(choice: Choice, fallback: Array, seed: int) -> tuple[Any, ...]:
     held_out, solutions = choice.held_out, choice.solutions
     data = solutions[0].problem.data if held_out is None else held_out.data
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // (data.n_features + 1)), SAMPLE_ROWS // 8)
+    if held_out is None:  # a fit with no folds is quick, and its residuals are less exact anyway
+        most //= 3
     shares = [member.share for member in choice.members]
     known = (None, *(s.parts for s in solutions)) if held_out is None else (held_out.predictions,)
     parts = data.total(_sample_block, most / data.n_rows, seed, fallback, shares, *known)

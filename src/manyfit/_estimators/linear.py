@@ -20,7 +20,7 @@ from manyfit._estimators.linear_model import LinearModel
 from manyfit._estimators.prepare import prepare
 from manyfit._estimators.validation import check_cv
 from manyfit._inputs.frames import make_frame
-from manyfit._kernels.feature_map import KernelMap, check_saveable
+from manyfit._kernels.feature_map import KernelMap, LandmarkMap, check_saveable
 from manyfit._kernels.kernel import Kernel
 from manyfit._losses import Loss, make_loss
 from manyfit._progress import progress
@@ -65,6 +65,7 @@ class LinearEstimator(TaskEstimator):
             problem = Problem(
                 given.data, self._loss(), self.fit_shared, self.shared_alpha, self.fit_intercept,
                 self.intercept_alpha, given.layout.index,
+                has_kernel=isinstance(given.kernel_map, LandmarkMap),
             )  # fmt: skip
             choice = choose(kinds, problem, replace(given.search, report=report))
             model = LinearModel.assemble(

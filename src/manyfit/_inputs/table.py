@@ -150,6 +150,11 @@ class _Sparse(Table):
 def as_table(X: Any) -> Table:
     if isinstance(X, Table):
         return X
+    if nw.dependencies.is_dask_dataframe(X):
+        raise ValueError(
+            "X is a Dask frame, which only fit and the predictions of MultiTaskRegressor and "
+            "MultiTaskClassifier take; pass X.compute()."
+        )
     try:
         frame = nw.from_native(X, eager_only=True, pass_through=True)
     except nw.exceptions.DuplicateError as error:

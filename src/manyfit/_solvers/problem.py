@@ -26,9 +26,17 @@ class Problem:
     intercept_alpha: float | None = None  # infinity holds every b_t at 0
     index: Any = None  # the TaskIndex, for kinds of sharing that need the tasks' labels
     fit_shared_intercept: bool = True  # false when new tasks are fitted around a fixed b0
+    has_kernel: bool = False
 
     def with_free_mean(self) -> "Problem":
-        """For a penalty that ignores the tasks' mean: solvers fit that as an unpenalised w0."""
+        """For a penalty that ignores the tasks' mean: solvers fit that as an unpenalised w0.
+
+        With a kernel, or few rows a feature, a free mean would fit the noise exactly. There w0 is
+        the mean and keeps its ridge.
+        """
+        few_rows = self.data.n_rows <= 2 * self.data.n_features * self.data.n_groups
+        if self.fit_shared and (self.has_kernel or (few_rows and self.shared_alpha is None)):
+            return self
         return replace(self, fit_shared=True, shared_alpha=0.0)
 
     def condensed(self) -> "Problem":

@@ -205,7 +205,7 @@ class _Learner:
             bounds=[*family.bounds(), (-40 * stiffness, 10 * stiffness)],
             options={
                 "maxiter": self.control.max_iter, "gtol": precision, "maxcor": 20,
-                "ftol": 0.1 * precision**2 / max(abs(mode.value), 1.0),
+                "ftol": 3 * precision**2 / max(abs(mode.value), 1.0),
             },
         )  # fmt: skip
         self.n_iter += result.nit
@@ -218,19 +218,25 @@ class _Learner:
     def low_rank(self, structure: Structure, mode: Mode) -> Mode:
         most = min(int((self.units > 0).sum()), self.problem.data.n_tasks)
         wanted = most if structure.rank is None else min(structure.rank, most)
-        for attempt in range(4):
+        is_fitted = not len(mode.covariance.loadings)  # any that it has were fitted to other rows
+        for _ in range(4):
             known = mode.covariance.loadings[:wanted]
             frame = self._frame(mode, structure)
-            new = self._new_loadings(mode, frame, wanted - len(known), structure.rank is None)
-            if not len(new) and (attempt or not len(known)):
+            room = wanted - len(known) if is_fitted or structure.rank is not None else 0
+            new = self._new_loadings(mode, frame, room, structure.rank is None)
+            if not len(new) and (is_fitted or not wanted):
                 break
             start = replace(mode.covariance, loadings=np.vstack([known, new]))
             family = self._correlated(
                 self.diagonal_family(False), structure, frame, len(start.loadings)
             )
-            mode = self.optimise(family, mode, True, start)
+            grown = self.optimise(family, mode, True, start)
             if structure.rank is not None:
+                return grown
+            # Uneven tasks make the forecast too hopeful, so look at what the directions did gain.
+            if is_fitted and mode.value - grown.value < len(new) * len(frame):
                 break
+            mode, is_fitted = grown, True
         if len(mode.covariance.loadings):
             return mode
         return self.optimise(

@@ -27,10 +27,10 @@ from manyfit.sharing._tuning import Candidate, Search, cross_validate
 BUDGET = 2.5e11  # multiplications for all validation: roughly 20 seconds of one core
 LARGEST_LIKELIHOOD = 3e10  # multiplications of one evaluation; past it, no random effects
 SAMPLE_ROWS, LEAST_SAMPLE_TASKS = 30_000, 1000  # kinds are chosen on a sample about this large
-FINAL_SAMPLE = 5  # their variances are learned on a sample this many times larger
+FINAL_SAMPLE = 4  # their variances are learned on a sample this many times larger
 HELD_OUT_ROWS = 4000  # folds past the second are used until this many rows are held out
 ANCHOR_SHARE = 0.75
-DENSE_WEIGHTS = 2**24  # the most cells of V for a kind that cannot keep it as factors
+DENSE_WEIGHTS = 2**24  # the most cells of V in an average of kinds, which is dense
 
 
 @dataclass(frozen=True)
@@ -49,20 +49,21 @@ def choose_automatically(problem: Problem, search: Search) -> tuple[list[Candida
     if problem.loss.has_newton_solve and cost <= LARGEST_LIKELIHOOD:
         candidates, prior = _with_random_effects(sample, search, cost)
     else:
-        kinds: list[Sharing] = [TraceNorm()]
-        if data.n_tasks * data.n_features <= DENSE_WEIGHTS and _has_rows_to_spare(sample):
-            kinds.append(Mean())
+        kinds = [TraceNorm(), Mean()]
         candidates = [
             kind._tune(sample, replace(search, report=part(search.report, n, len(kinds))), True)
             for n, kind in enumerate(kinds)
         ]
-        prior = np.full(len(kinds), 1 / len(kinds))
+        prior = np.full(2, 0.5)
+        if data.n_tasks * data.n_features > DENSE_WEIGHTS:
+            prior = np.eye(2)[np.argmin([candidate.loss for candidate in candidates])]
     shares, used = prior.copy(), np.flatnonzero(prior)
     if len(used) > 1:
         held_out = [h for n in used if (h := candidates[n].held_out) is not None]
         shares[used] = blend(sample, held_out, prior[used])
     if sample is not problem:
         candidates = [_on_all_tasks(candidate, data) for candidate in candidates]
+        shares = np.eye(len(shares))[shares.argmax()]  # each kind would cost a fit on all tasks
     return candidates, shares
 
 
@@ -148,11 +149,6 @@ def _from_larger_sample(candidate: Candidate, problem: Problem, control: Control
     share = data.n_counted / problem.data.n_counted
     solution = apply_variances(problem, learned.state, share, control)
     return replace(solution, n_iter=learned.n_iter, converged=learned.converged)
-
-
-def _has_rows_to_spare(problem: Problem) -> bool:
-    """Whether the tasks' mean can do without a penalty."""
-    return problem.data.n_rows > 2 * problem.data.n_features * problem.data.n_groups
 
 
 def _likelihood_cost(problem: Problem) -> float:

@@ -50,7 +50,7 @@ def choose(kinds: Sequence[Sharing], problem: Problem, search: Search) -> Choice
             )
             for n, kind in enumerate(kinds)
         ]
-        losses = [np.inf if c.best is None else c.best.loss for c in candidates]
+        losses = [candidate.loss for candidate in candidates]
         shares = (np.arange(len(kinds)) == np.argmin(losses)).astype(float)
     else:
         candidates, shares = choose_automatically(problem, search)

@@ -12,8 +12,9 @@ from manyfit.sharing._tuning import Axis, task_ridge_axis
 class Mean(Sharing):
     """Pull every task towards the mean task: ``alpha / (2 T) * sum_t |v_t - mean v|^2``.
 
-    The mean itself costs nothing, so ``shared_alpha`` has no effect on predictions. For a mean that
-    is shrunk too, use ``RandomEffects("spherical")``.
+    The mean itself costs nothing, so ``shared_alpha`` has no effect on predictions. The exceptions
+    are where a free mean would fit the noise: with a kernel, or with ``shared_alpha=None`` and at
+    most two rows a feature in all. There the mean is w0, if there is one, and has its ridge.
 
     Parameters
     ----------

@@ -19,6 +19,7 @@ from manyfit._typing import Array
 SHARED_STRENGTHS = ("shared_alpha", "intercept_alpha")
 FLAT = 1e-4  # a relative change in the held-out loss that is no change
 FOLD_TOL, FOLD_ITERATIONS = 1e-3, 200  # ranking strengths needs less precision than the last fit
+FOLD_CELLS = 2**20  # a path ends where a learned basis would outgrow this, which bounds its memory
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,7 @@ class Search:
     @cached_property
     def fold_control(self) -> Control:
         tol, most = max(self.control.tol, FOLD_TOL), min(self.control.max_iter, FOLD_ITERATIONS)
-        return replace(self.control, tol=tol, max_iter=most)
+        return replace(self.control, tol=tol, max_iter=most, max_cells=FOLD_CELLS)
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Trial:
     intercept_alpha: float | None
     loss: float
     error: float  # the standard error of `loss`, over folds
+    too_large: bool = False  # some fold gave up for lack of room
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,10 @@ class Candidate:
     start: Solution | None = None
     solve: Callable[[Control], Solution] | None = None  # in place of the kind's own solver
     sample: TaskData | None = None  # the rows of `held_out`, if not the problem's
+
+    @property
+    def loss(self) -> float:
+        return np.inf if self.best is None else self.best.loss
 
     def fit(self, control: Control) -> Solution:
         if self.solve is not None:
@@ -156,7 +162,8 @@ def cross_validate(
     solutions, predictions = zip(*parallel_map(fit, range(folds.n_folds)), strict=True)
     held_out, (losses, masses) = data.map_and_total(_score, problem.loss, folds.roles, *predictions)
     loss, error = fold_mean(losses, masses)
-    trial = Trial(sharing, problem.shared_alpha, problem.intercept_alpha, loss, error)
+    too_large = any(solution.too_large for solution in solutions)
+    trial = Trial(sharing, problem.shared_alpha, problem.intercept_alpha, loss, error, too_large)
     return trial, list(solutions), held_out
 
 
@@ -203,6 +210,8 @@ class _Path:
                 if key not in self.trials:
                     trial, starts, held_out = self._try(key, starts)
                     self.trials[key] = trial
+                    if trial.too_large and not self.best.too_large:
+                        break
                     if trial.loss < best * (1 - 1e-9):
                         self.position, self.best = key, trial
                         self.solutions, self.held_out = starts, held_out
