@@ -116,12 +116,14 @@ def models(bench):
 def threads(bench):
     X, y, alpha, _ = bench.usual()
     trace_norm(alpha).fit(X[:200_000], y[:200_000])
-    header("Threads", "Seconds", "Speed")
-    seconds = [
-        bench.seconds(trace_norm(alpha, n_jobs=n), X, y, 2, time.perf_counter) for n in (1, 2)
-    ]
-    for n_jobs, own in enumerate(seconds, 1):
-        row(n_jobs, f"{own:.2f}", f"{seconds[0] / own:.2f}")
+    models = [trace_norm(alpha, n_jobs=n_jobs) for n_jobs in (1, 2)]
+    pairs = np.array(
+        [[bench.seconds(model, X, y, 1, time.perf_counter) for model in models] for _ in range(9)]
+    )
+    ratios = pairs[:, 0] / pairs[:, 1]
+    header("One thread, s", "Two threads, s", "Median ratio of 9 pairs", "Least", "Most")
+    figures = (*np.median(pairs, axis=0), np.median(ratios), ratios.min(), ratios.max())
+    row(*(f"{figure:.2f}" for figure in figures))
 
 
 def memory(bench):

@@ -15,10 +15,11 @@ import numpy as np
 from manyfit._data.design import DenseDesign, Design
 from manyfit._data.kernels import per_row
 from manyfit._data.linalg import by_size
-from manyfit._data.threads import parallel_map, parallel_stream
+from manyfit._data.threads import parallel_stream
 from manyfit._typing import Array
 
 PILOT_SHARE, LEAST_PILOT_TASKS, MOST_PILOT_TASKS = 16, 1000, 50_000
+LEAST_RUNS, LONGEST_RUN = 32, 16
 
 
 @dataclass(frozen=True)
@@ -59,27 +60,28 @@ class TaskData:
 
     def map(self, function: Callable[..., Any], *args: Any) -> PerBlock:
         """Call `function(block, *args)` on every block."""
-
-        return PerBlock(parallel_map(self._caller(function, args), range(len(self.blocks))))
+        return self.map_and_total(lambda *own: (function(*own), 0), *args)[0]
 
     def total(self, function: Callable[..., Any], *args: Any) -> Any:
         """The sum over blocks of what `function` returns."""
-        return reduce(add, parallel_stream(self._caller(function, args), range(len(self.blocks))))
+        return self.map_and_total(lambda *own: (None, function(*own)), *args)[1]
 
     def map_and_total(self, function: Callable[..., Any], *args: Any) -> tuple[PerBlock, Any]:
         """For a function that returns one value to keep and one to sum."""
-        kept, total = PerBlock(), None
-        for own, summed in parallel_stream(self._caller(function, args), range(len(self.blocks))):
-            kept.append(own)
-            total = summed if total is None else add(total, summed)
-        return kept, total
+        count = len(self.blocks)
+        # A thread takes a run of blocks at a time, since each hand-over contends for the GIL.
+        length = min(count // LEAST_RUNS + 1, LONGEST_RUN)
 
-    def _caller(self, function: Callable[..., Any], args: tuple[Any, ...]) -> Callable[[int], Any]:
-        def call(index: int) -> Any:
+        def call(index: int) -> tuple[list[Any], Any]:
             own = [arg[index] if isinstance(arg, PerBlock) else arg for arg in args]
-            return function(self.blocks[index], *own)
+            kept, summed = function(self.blocks[index], *own)
+            return [kept], summed
 
-        return call
+        def run(first: int) -> tuple[list[Any], Any]:
+            return reduce(add, map(call, range(first, min(first + length, count))))
+
+        kept, total = reduce(add, parallel_stream(run, range(0, count, length)))
+        return PerBlock(kept), total
 
     def gather(self, values: PerBlock) -> list[Any]:
         return list(values)
