@@ -24,6 +24,7 @@ napoleon_use_ivar = True
 napoleon_use_rtype = False
 
 TRAILING = re.compile(r"`+[^`]*`+|\b[a-z]\w*_\b")
+REFERENCE = re.compile(r":ref:`([^`<]*?) ?(?:<[^`]*>)?`")
 EXAMPLE = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
@@ -56,6 +57,11 @@ def escape_underscores(app, what, name, obj, options, lines):
     lines[:] = [line if ">>>" in line else TRAILING.sub(escaped, line) for line in lines]
 
 
+def unlink(app, what, name, obj, options, lines):
+    """Inherited docstrings refer to sections of scikit-learn's manual."""
+    lines[:] = [REFERENCE.sub(r"\1", line) for line in lines]
+
+
 def escaped(match):
     return match[0] if match[0].startswith("`") else match[0][:-1] + r"\_"
 
@@ -66,5 +72,6 @@ def is_plumbing(app, what, name, obj, skip, options):
 
 def setup(app):
     app.connect("autodoc-process-docstring", escape_underscores, priority=600)
+    app.connect("autodoc-process-docstring", unlink)
     app.connect("autodoc-skip-member", is_plumbing)
     app.connect("build-finished", run_examples)
