@@ -4,6 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 
 # Compiling every installed module takes longer than the install, so Python keeps those it imports.
+INSTALL ?= $(BIN)/python -m pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint docs
@@ -28,9 +29,9 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.core: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e .
+	$(INSTALL) -e .
 	@touch $@
 
 $(VENV)/.all: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install -q --no-compile -e '.[network,dask,test,lint,docs]'
+	$(INSTALL) -e '.[network,dask,test,lint,docs]'
 	@touch $@ $(VENV)/.core
