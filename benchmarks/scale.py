@@ -118,10 +118,10 @@ def threads(bench):
     trace_norm(alpha).fit(X[:200_000], y[:200_000])
     models = [trace_norm(alpha, n_jobs=n_jobs) for n_jobs in (1, 2)]
     pairs = np.array(
-        [[bench.seconds(model, X, y, 1, time.perf_counter) for model in models] for _ in range(9)]
+        [[bench.seconds(model, X, y, 1, time.perf_counter) for model in models] for _ in range(15)]
     )
     ratios = pairs[:, 0] / pairs[:, 1]
-    header("One thread, s", "Two threads, s", "Median ratio of 9 pairs", "Least", "Most")
+    header("One thread, s", "Two threads, s", "Median ratio of 15 pairs", "Least", "Most")
     figures = (*np.median(pairs, axis=0), np.median(ratios), ratios.min(), ratios.max())
     row(*(f"{figure:.2f}" for figure in figures))
 

@@ -140,7 +140,11 @@ class TestManyTasks:
         model.fit(X, y)  # compiling takes memory too
         assert peak_bytes(lambda: model.fit(X, y)) < (1.5 if "frame" in form else 1.0) * size
 
-    def test_threads_change_nothing(self):
+    @pytest.mark.parametrize("many_borrowed_blocks", [False, True])
+    def test_threads_change_nothing(self, many_borrowed_blocks, monkeypatch):
+        if many_borrowed_blocks:
+            monkeypatch.setitem(building.COPIED_CELLS, "float64", 0)
+            monkeypatch.setattr(building, "BLOCK_CELLS", 1)
         X, y = planted(2000, 40)
         models = [MultiTaskRegressor(0, sharing.TraceNorm(0.3), n_jobs=n, **FIXED) for n in (1, 2)]
         expected = clone(models[0]).fit(X, y).coef_
@@ -330,7 +334,7 @@ def test_blas_has_one_thread_until_the_last_of_several_fits_ends():
     code = """
 from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_info, threadpool_limits
-from manyfit._data.threads import parallel_map, threads
+from manyfit._threads import parallel_map, threads
 
 def counts(_=None):
     return {lib["num_threads"] for lib in threadpool_info() if lib["user_api"] == "blas"}

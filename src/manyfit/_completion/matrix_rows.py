@@ -10,7 +10,7 @@ from scipy import sparse
 from manyfit._completion.entries import Entries
 from manyfit._data.compiled import jit
 from manyfit._data.ridge import cholesky, cholesky_solve
-from manyfit._data.threads import parallel_map
+from manyfit._threads import parallel_map
 from manyfit._typing import Array
 
 BLOCK_ENTRIES = 20_000  # the least that is worth handing to a thread

@@ -11,11 +11,11 @@ from scipy.optimize import nnls
 
 from manyfit._completion.tensor_fit import FORMS, Setting, TensorFit, fit_tensor
 from manyfit._completion.tensor_terms import Cells
-from manyfit._data.threads import parallel_map
 from manyfit._data.unfolding import singular_values
 from manyfit._solvers.factored import RANKS, largest_strength
 from manyfit._solvers.problem import Control
 from manyfit._solvers.tucker import dense_work
+from manyfit._threads import parallel_map
 from manyfit._typing import Array
 
 ENOUGH_HELD_OUT = 3000  # cells; further folds are not fitted

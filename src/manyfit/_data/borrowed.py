@@ -35,6 +35,10 @@ class BorrowedDesign(DenseDesign):
     def ones(self) -> Array:
         return np.ones(self.n_rows)
 
+    def collapse(self, values: Array) -> Design:
+        sums = _scaled_sums(self.X, self.rows, self.center, self.factor, self.starts, values)
+        return DenseDesign(sums, np.array([0, self.n_tasks]))
+
     def take(self, rows: Any, starts: Array) -> Design:
         return DenseDesign(_scaled(self.X, self.rows[rows], self.center, self.factor), starts)
 
@@ -45,14 +49,19 @@ class BorrowedDesign(DenseDesign):
 
 
 @jit
+def _fetch_ahead(X: Array, rows: Array, i: int) -> None:
+    """Rows in no order would each wait for memory, which makes a pass five times slower."""
+    ahead = np.intp(X.ctypes.data) + rows[min(i + 8, len(rows) - 1)] * X.strides[0]
+    for offset in range(0, min(X.shape[1] * X.itemsize + 63, 1024), 64):
+        prefetch(ahead + offset)  # type: ignore[call-arg]
+
+
+@jit
 def _scaled(X: Array, rows: Array, center: Array, factor: Array) -> Array:
     n_features = len(center)
     out = np.empty((len(rows), n_features + 1))
     for i in range(len(rows)):
-        # Rows in no order would each wait for memory, which makes this loop five times slower.
-        ahead = np.intp(X.ctypes.data) + rows[min(i + 8, len(rows) - 1)] * X.strides[0]
-        for offset in range(0, min(n_features * X.itemsize + 63, 1024), 64):
-            prefetch(ahead + offset)  # type: ignore[call-arg]
+        _fetch_ahead(X, rows, i)
         row = X[rows[i]]
         for j in range(n_features):
             out[i, j] = row[j] - center[j]
@@ -60,4 +69,25 @@ def _scaled(X: Array, rows: Array, center: Array, factor: Array) -> Array:
         for j in range(n_features):
             out[i, j] *= factor[j]
         out[i, n_features] = 1.0
+    return out
+
+
+@jit
+def _scaled_sums(
+    X: Array, rows: Array, center: Array, factor: Array, starts: Array, values: Array
+) -> Array:
+    """For each task, the sum of its scaled rows times their values, with no copy of them."""
+    n_features = len(center)
+    out, centred = np.zeros((len(starts) - 1, n_features + 1)), np.empty(n_features)
+    for t in range(len(starts) - 1):
+        for i in range(starts[t], starts[t + 1]):
+            _fetch_ahead(X, rows, i)
+            row, value = X[rows[i]], values[i]
+            for j in range(n_features):
+                centred[j] = row[j] - center[j]
+            for j in range(n_features):
+                out[t, j] += value * centred[j]
+            out[t, n_features] += value
+        for j in range(n_features):
+            out[t, j] *= factor[j]
     return out

@@ -15,8 +15,8 @@ from manyfit._data.kernels import order_by_task, per_row
 from manyfit._data.scaling import Scaling
 from manyfit._data.shared_design import SharedDesign
 from manyfit._data.tasks import Block, TaskData
-from manyfit._data.threads import parallel_map
 from manyfit._storage.records import storable
+from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 
 BLOCK_CELLS = 2**18
@@ -94,7 +94,7 @@ def build(rows: Rows, scaling: Scaling, weighting: Weighting) -> tuple[TaskData,
         weight = count * per_row(scale**2, own_starts) / (weighting.n_rows * rows.n_groups)
         return Block(design, rows.y[own] - scaling.y_center, weight, count, scale)
 
-    blocks = parallel_map(make, pairwise(_cuts(starts, block_rows)))
+    blocks = list(parallel_stream(make, pairwise(_cuts(starts, block_rows))))
     if rows.n_classes:
         positives = range(rows.n_classes) if rows.n_classes > 2 else [1]
         blocks = [
@@ -130,7 +130,9 @@ def _storage(rows: Rows, scaling: Scaling) -> tuple[Callable[[Array, Array], Des
     if sparse.issparse(X):
         # Every block handles whole vectors of weights, so it needs more entries than they have.
         return copy, max(SPARSE_BLOCK_ROWS, 4 * n_features * n_rows // max(X.nnz, 1))
-    size = max(LEAST_BLOCK_ROWS, BLOCK_CELLS // (n_features + 1))
+    # Threads wait for each other a few times a block, so a table that has plenty gets larger ones.
+    cells = BLOCK_CELLS * (2 if n_observed * n_features > 64 * BLOCK_CELLS else 1)
+    size = max(LEAST_BLOCK_ROWS, cells // (n_features + 1))
     if n_observed * n_features <= COPIED_CELLS.get(X.dtype.name, np.inf):
         return copy, size
 

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from manyfit._data.design import DenseDesign, Design, SparseDesign
 from manyfit._data.sparse_rows import SparseRows
-from manyfit._data.threads import parallel_stream
 from manyfit._data.weights import CHUNK, Weights
 from manyfit._storage.records import storable
+from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 
 

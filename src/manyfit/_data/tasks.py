@@ -8,6 +8,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,11 @@ import numpy as np
 from manyfit._data.design import DenseDesign, Design
 from manyfit._data.kernels import per_row
 from manyfit._data.linalg import by_size
-from manyfit._data.threads import parallel_stream
+from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 
 PILOT_SHARE, LEAST_PILOT_TASKS, MOST_PILOT_TASKS = 16, 1000, 50_000
-LEAST_RUNS, LONGEST_RUN = 32, 16
+LEAST_RUNS, LONGEST_RUN = 64, 16
 
 
 @dataclass(frozen=True)
@@ -77,10 +78,12 @@ class TaskData:
             kept, summed = function(self.blocks[index], *own)
             return [kept], summed
 
-        def run(first: int) -> tuple[list[Any], Any]:
-            return reduce(add, map(call, range(first, min(first + length, count))))
+        def run(span: tuple[int, int]) -> tuple[list[Any], Any]:
+            return reduce(add, map(call, range(*span)))
 
-        kept, total = reduce(add, parallel_stream(run, range(0, count, length)))
+        # The first block goes alone, since it may be timed to see whether threads are worth it.
+        runs = pairwise([0, *range(1, count, length), count])
+        kept, total = reduce(add, parallel_stream(run, runs))
         return PerBlock(kept), total
 
     def gather(self, values: PerBlock) -> list[Any]:

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from manyfit._data.design import Design
 from manyfit._data.tasks import Block, PerBlock, TaskData, add, take_tasks
-from manyfit._data.threads import threads
+from manyfit._threads import threads
 from manyfit._typing import Array
 
 FAN_IN = 16  # more sums than these are added on the workers first

@@ -13,7 +13,6 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._data.build import build
-from manyfit._data.threads import threads
 from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
 from manyfit._estimators.intervals import Intervals, learn_intervals
 from manyfit._estimators.linear_model import LinearModel
@@ -25,6 +24,7 @@ from manyfit._kernels.kernel import Kernel
 from manyfit._losses import Loss, make_loss
 from manyfit._progress import progress
 from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._threads import threads
 from manyfit._typing import Array
 from manyfit.sharing._base import Member, Sharing
 from manyfit.sharing._choice import choose, listed_kinds

@@ -15,13 +15,13 @@ from manyfit._completion.matrix_factors import Factors
 from manyfit._completion.matrix_model import Model
 from manyfit._completion.matrix_ranking import Seen
 from manyfit._completion.matrix_rows import Observed
-from manyfit._data.threads import threads
 from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.task_index import check_ids, report_unseen
 from manyfit._progress import progress
 from manyfit._storage.records import storable
+from manyfit._threads import threads
 from manyfit._typing import Array
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._data.threads import parallel_map, threads
 from manyfit._estimators.base import UNSEEN_RULES, TaskClassifier
 from manyfit._estimators.layout import Layout
 from manyfit._progress import part, progress
@@ -20,6 +19,7 @@ from manyfit._subcategories.examples import Examples, Units, distinct_rows
 from manyfit._subcategories.model import SubcategoryModel
 from manyfit._subcategories.training import Settings, adapt_class, fit_class, positive_labels
 from manyfit._subcategories.tuning import choose
+from manyfit._threads import parallel_map, threads
 from manyfit._typing import Array
 
 

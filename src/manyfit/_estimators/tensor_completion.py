@@ -14,13 +14,13 @@ from manyfit._completion.tensor_fit import FORMS, Setting, TensorFit, TensorMode
 from manyfit._completion.tensor_options import check_unused, listed_ranks
 from manyfit._completion.tensor_search import Search, blend
 from manyfit._completion.tensor_terms import Cells
-from manyfit._data.threads import threads
 from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._progress import Report, progress
 from manyfit._solvers.consensus import DENSE_LIMIT
 from manyfit._solvers.problem import Control
 from manyfit._storage.records import storable
+from manyfit._threads import threads
 from manyfit._typing import Array
 
 CONVEX = ("trace", "envelope")

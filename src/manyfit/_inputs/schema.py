@@ -16,8 +16,10 @@ from manyfit._inputs.spelling import YES_NO
 from manyfit._inputs.table import Table, as_numbers, is_empty
 from manyfit._inputs.task_index import UnseenWarning, read_ids
 from manyfit._storage.records import storable
+from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 
+CHECKED_CELLS = 2**22
 DENSE_LEVELS = 256  # more indicator columns than these are kept sparse
 MAX_LEVELS = 100_000
 
@@ -140,9 +142,8 @@ class Schema:
     def _complete(self, X: Any, table: Table, positions: list[int]) -> Any:
         """Refuse infinite values, and refuse or fill empty cells."""
         values = X.data if sparse.issparse(X) else X
-        with np.errstate(all="ignore"):
-            if np.isfinite(values.sum()):
-                return X
+        if all(parallel_stream(_has_finite_sum, _pieces(values))):
+            return X
         if sparse.issparse(X):
             bad: Any = np.flatnonzero(~np.isfinite(values))
             rows, columns = np.searchsorted(X.indptr, bad, "right") - 1, X.indices[bad]
@@ -161,6 +162,18 @@ class Schema:
         X = X.copy()
         (X.data if sparse.issparse(X) else X)[bad] = self.fill[columns]
         return X
+
+
+def _pieces(values: Array) -> list[Array]:
+    """Views that lie together in memory, for threads to share."""
+    if abs(values.strides[0]) < abs(values.strides[-1]):
+        values = values.T
+    return np.array_split(values, min(values.size // CHECKED_CELLS + 1, len(values) or 1))
+
+
+def _has_finite_sum(values: Array) -> bool:
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(values.sum()))
 
 
 def _numbers(table: Table, positions: list[int]) -> Any:

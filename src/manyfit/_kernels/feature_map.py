@@ -8,11 +8,11 @@ from scipy import linalg, sparse
 
 from manyfit._data.hashes import row_chunks
 from manyfit._data.scaling import Scaling, moments
-from manyfit._data.threads import parallel_map
 from manyfit._kernels.formulas import Pairs
 from manyfit._kernels.kernel import Kernel, as_kernel
 from manyfit._kernels.landmarks import count_landmarks, distinct_positions
 from manyfit._storage.records import storable
+from manyfit._threads import parallel_map
 from manyfit._typing import Array
 
 NULL = 1e-12  # an eigenvalue below this share of the largest is rounding

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import average_precision_score
 
-from manyfit._data.threads import parallel_map
 from manyfit._progress import Report
 from manyfit._subcategories.alternation import best_start
 from manyfit._subcategories.dual import score_rows
 from manyfit._subcategories.examples import Examples
 from manyfit._subcategories.starts import clusterings
 from manyfit._subcategories.training import Settings, Strengths, make_problem, positive_labels
+from manyfit._threads import parallel_map
 from manyfit._typing import Array
 
 COSTS = 4.0 ** np.arange(9) / 8  # an SVM's C for rows of length 1, strongest ridge first

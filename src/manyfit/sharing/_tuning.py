@@ -10,10 +10,10 @@ import numpy as np
 
 from manyfit._data.folds import TEST, Folds
 from manyfit._data.tasks import Block, PerBlock, TaskData
-from manyfit._data.threads import parallel_map
 from manyfit._losses import Loss
 from manyfit._progress import Report, silent
 from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._threads import parallel_map
 from manyfit._typing import Array
 
 SHARED_STRENGTHS = ("shared_alpha", "intercept_alpha")

@@ -6,6 +6,7 @@ process when two Python threads enter it.
 """
 
 import threading
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,6 +21,10 @@ from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+# Calls shorter than this spend more on handing over the GIL than a second thread gains. Timing one
+# of them alone is cheap only if there are many.
+LEAST_SECONDS, PROBED_FROM = 5e-4, 24
 
 _local = threading.local()
 
@@ -117,6 +122,13 @@ def parallel_stream(function: Callable[[Item], Result], items: Iterable[Item]) -
     """As `parallel_map`, but only a few results exist at a time: for summing large ones."""
     items = list(items)
     pool = getattr(_local, "pool", None)
+    if pool is not None and len(items) >= PROBED_FROM:
+        start = time.perf_counter()
+        first = function(items.pop(0))
+        if time.perf_counter() - start < LEAST_SECONDS:
+            pool = None
+        yield first
+        del first
     if pool is None or len(items) < 2:
         yield from map(function, items)
         return
