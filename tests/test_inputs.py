@@ -13,6 +13,7 @@ from oracle import LOSSES, estimator_for, small_tasks
 from scipy import sparse
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, UnseenWarning, sharing
+from manyfit._inputs.levels import Levels
 
 FIXED = {"shared_alpha": 0.1, "intercept_alpha": 0.3, "tol": 1e-9}
 quick = settings(derandomize=True, deadline=None, max_examples=4)
@@ -333,3 +334,21 @@ def test_labels_scores_and_probabilities_agree(n_classes):
     by_hand = np.einsum("i...j,ij->i...", fitted.coef_[task], X[:, 1:]) + fitted.intercept_[task]
     np.testing.assert_allclose(fitted.decision_function(X), by_hand, atol=1e-10)
     assert fitted.score(X, labels) > 0.7
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array([-128, 3, 127], np.int8),
+        np.array([2**63 - 3, 2**63 - 1], np.uint64),
+        np.array([2**60, 2**60 + 1]),
+        np.array([-2, 7, 900], np.float32),
+        np.array([0.5, 1.0, 2.0]),
+        np.array([1.0, 2.0, np.nan]),
+    ],
+)
+def test_many_numeric_ids_in_no_order(labels):
+    drawn = np.random.default_rng(0).integers(len(labels), size=3000)
+    levels, codes = Levels.find(labels[drawn])
+    assert levels.labels.tolist() == labels[~np.isnan(labels)].tolist()
+    np.testing.assert_array_equal(codes, np.where(np.isnan(labels[drawn]), -1, drawn))

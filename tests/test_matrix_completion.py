@@ -16,6 +16,7 @@ from sklearn.utils import estimator_checks
 import manyfit
 from manyfit import MatrixCompletion, UnseenWarning
 from manyfit._completion.entries import Entries
+from manyfit._completion.matrix_rows import product
 from manyfit._completion.matrix_spectrum import operator_norm
 from manyfit._completion.offsets import fit_offsets
 
@@ -116,6 +117,15 @@ def test_operator_norm_is_a_tight_upper_bound(seed, spike):
     matrix += spike * (rng.random((300, 200)) < 0.1)
     found = operator_norm(sparse.csr_array(matrix), rng.normal(size=(200, 4)), 1e-5)
     assert 1 - 1e-12 <= found / np.linalg.norm(matrix, 2) <= 1 + 1e-5
+
+
+@few
+@given(st.integers(0, 1000), st.floats(0, 1))
+def test_the_sparse_product_is_scipys(seed, share):
+    rng = np.random.default_rng(seed)
+    matrix = sparse.csr_array(rng.normal(size=(400, 90)) * (rng.random((400, 90)) < share**4))
+    table = rng.normal(size=(90, 5))
+    np.testing.assert_allclose(product(matrix, table), matrix @ table, atol=1e-12)
 
 
 def test_offsets_solve_their_ridge_and_estimate_its_strength():

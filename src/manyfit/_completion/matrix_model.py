@@ -7,7 +7,7 @@ import numpy as np
 from manyfit._completion.entries import Entries
 from manyfit._completion.matrix_factors import Factors
 from manyfit._completion.matrix_problem import raw_weights
-from manyfit._completion.matrix_rows import Observed, solve_rows
+from manyfit._completion.matrix_rows import Observed, product, solve_rows
 from manyfit._completion.offsets import Offsets
 from manyfit._storage.records import storable
 from manyfit._typing import Array
@@ -78,11 +78,12 @@ class Model:
             values, residual = solve_rows(observed, design, base, ridge)
             return Side(values, None, own.ridge), residual, 0.0
         # The less sure the other side is of a coordinate, the more it is shrunk here.
-        doubt = observed.counts @ other.variances
+        sums = product(observed.counts, np.hstack([other.variances, design**2]))
+        doubt, squares = np.hsplit(sums, 2)
         spread = doubt[:, -1].sum()
         doubt[:, -1] = 0.0
         values, residual = solve_rows(observed, design, base, ridge + doubt)
-        curvature = observed.counts @ design**2 + doubt
+        curvature = squares + doubt
         variances = self.noise / (ridge + curvature)
         spread += np.vdot(variances, curvature) + np.vdot(values**2, doubt)
         return Side(values, variances, own.ridge), residual, float(spread)

@@ -1,5 +1,6 @@
 """A partly observed matrix stored by rows, and the ridge regression of each row."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -8,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._completion.entries import Entries
-from manyfit._data.compiled import jit
+from manyfit._data.compiled import fetch_ahead, jit
 from manyfit._data.ridge import cholesky, cholesky_solve
 from manyfit._threads import parallel_map
 from manyfit._typing import Array
@@ -36,8 +37,10 @@ class Observed:
         y = both.data.imag / count
         scatter = 0.0
         if len(y) < len(entries):
-            sums = both[cells]
-            scatter = float(entries.count @ (entries.y - sums.imag / sums.real) ** 2)
+            has_repeats = np.bincount(cells[0], minlength=both.shape[0]) > np.diff(both.indptr)
+            some = entries.subset(has_repeats[cells[0]])
+            sums = both[tuple(some.cells.T)]
+            scatter = float(some.count @ (some.y - sums.imag / sums.real) ** 2)
         return cls(sparse.csr_array((count, both.indices, both.indptr), both.shape), y, scatter)
 
     def __len__(self) -> int:
@@ -83,41 +86,87 @@ def solve_rows(observed: Observed, design: Array, base: Array, ridge: Array) -> 
     Returns the codes, (n_rows, width), and each entry's residual.
     """
     starts, columns = observed.counts.indptr, observed.counts.indices
-    codes, residual = np.zeros(ridge.shape), observed.y - base[columns]
+    codes, residual = np.zeros(ridge.shape), np.empty(len(observed))
     if not design.shape[1]:
-        return codes, residual
-    design, ridge = np.ascontiguousarray(design), np.ascontiguousarray(ridge)
-    n_blocks = min(len(observed) // BLOCK_ENTRIES + 1, MAX_BLOCKS)
-    cuts = np.searchsorted(starts, np.linspace(0, len(observed), n_blocks + 1))
+        return codes, observed.y - base[columns]
+    table, ridge = np.empty((len(design), design.shape[1] + 1)), np.ascontiguousarray(ridge)
+    table[:, :-1], table[:, -1] = design, base
 
-    def solve(rows: tuple[int, int]) -> None:
-        first, last = rows
+    def solve(first: int, last: int) -> None:
         _solve_rows(
-            starts[first : last + 1], columns, observed.count, design, ridge[first:last],
-            codes[first:last], residual,
+            starts[first : last + 1], columns, observed.count, observed.y, table,
+            ridge[first:last], codes[first:last], residual,
         )  # fmt: skip
 
-    parallel_map(solve, pairwise(np.unique(cuts)))
+    _share_rows(solve, starts)
     return codes, residual
+
+
+def product(matrix: sparse.csr_array, table: Array) -> Array:
+    """`matrix @ table`, on threads."""
+    table, out = np.ascontiguousarray(table), np.zeros((matrix.shape[0], table.shape[1]))
+
+    def multiply(first: int, last: int) -> None:
+        starts = matrix.indptr[first : last + 1]
+        _add_product(starts, matrix.indices, matrix.data, table, out[first:last])
+
+    _share_rows(multiply, matrix.indptr)
+    return out
+
+
+def _share_rows(function: Callable[[int, int], None], starts: Array) -> None:
+    """Call `function(first, last)` on runs of rows that hold about as many entries each."""
+    n_blocks = min(starts[-1] // BLOCK_ENTRIES + 1, MAX_BLOCKS)
+    cuts = np.searchsorted(starts, np.linspace(0, starts[-1], n_blocks + 1))
+    parallel_map(lambda rows: function(*rows), pairwise(np.unique(cuts)))
+
+
+@jit
+def _add_product(starts: Array, columns: Array, values: Array, table: Array, out: Array) -> None:
+    for row in range(len(out)):
+        entry, last = starts[row], starts[row + 1]
+        while entry < last:  # four entries at a time, so that each sum is loaded less often
+            e1, e2, e3 = (
+                min(entry + 1, last - 1),
+                min(entry + 2, last - 1),
+                min(entry + 3, last - 1),
+            )
+            a, b = values[entry], values[e1] * (entry + 1 < last)
+            c, d = values[e2] * (entry + 2 < last), values[e3] * (entry + 3 < last)
+            i0, i1, i2, i3 = columns[entry], columns[e1], columns[e2], columns[e3]
+            for ahead in range(4):
+                fetch_ahead(table, columns, entry + ahead)
+            for k in range(table.shape[1]):
+                out[row, k] += (
+                    a * table[i0, k] + b * table[i1, k] + c * table[i2, k] + d * table[i3, k]
+                )
+            entry += 4
 
 
 @jit
 def _solve_rows(
-    starts: Array, columns: Array, count: Array, design: Array, ridge: Array, codes: Array,
-    residual: Array,
+    starts: Array, columns: Array, count: Array, y: Array, table: Array, ridge: Array,
+    codes: Array, residual: Array,
 ) -> None:  # fmt: skip
-    """`residual` comes in as the targets, and `codes` as zeros."""
-    width, longest = design.shape[1], 0
+    """`table` is the design with the base beside it, and `codes` comes in as zeros."""
+    width, longest = table.shape[1] - 1, 0
     for row in range(len(codes)):
         longest = max(longest, starts[row + 1] - starts[row])
     work, gram = np.empty((longest, width + 1)), np.empty((width + 1, width + 1))
+    roots, weights, errors = np.empty(longest), np.ones(width + 1), np.empty(longest)
     for row in range(len(codes)):
         first, size = starts[row], starts[row + 1] - starts[row]
+        if not size:
+            continue
+        own, own_y, own_count = columns[first:], y[first:], count[first:]
         for i in range(size):
-            root, column = np.sqrt(count[first + i]), columns[first + i]
+            roots[i] = np.sqrt(own_count[i])
+        for i in range(size):
+            fetch_ahead(table, own, i)
+            root, column = roots[i], np.uintp(own[i])  # unsigned, so never checked for a sign
             for k in range(width):
-                work[i, k] = root * design[column, k]
-            work[i, width] = root * residual[first + i]
+                work[i, k] = root * table[column, k]
+            work[i, width] = root * (own_y[i] - table[column, width])
         if size >= width:
             np.dot(work[:size].T, work[:size], gram)
             for k in range(width):
@@ -126,13 +175,14 @@ def _solve_rows(
             cholesky_solve(gram, width, gram, width)
             for k in range(width):
                 codes[row, k] = gram[width, k]
-        elif size:
-            _solve_short_row(work[:size], ridge[row], gram, codes[row])
+        else:
+            _solve_short_row(work[:size].copy(), ridge[row], gram, codes[row])
+        for k in range(width):
+            weights[k] = -codes[row, k]
+        np.dot(work[:size], weights, errors[:size])
+        own_residual = residual[first:]
         for i in range(size):
-            column, fitted = columns[first + i], 0.0
-            for k in range(width):
-                fitted += design[column, k] * codes[row, k]
-            residual[first + i] -= fitted
+            own_residual[i] = errors[i] / roots[i]
 
 
 @jit

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._completion.entries import Entries
+from manyfit._data.compiled import jit
 from manyfit._storage.records import storable
 from manyfit._typing import Array
 
@@ -42,28 +43,43 @@ def fit_offsets(
     by MacKay's fixed-point updates of the marginal likelihood with the modes taken as independent.
     Sweeps stop once no offset moves by more than `tol` times the spread of y.
     """
-    count = entries.count
+    count = np.ascontiguousarray(entries.count, float)
     mean = float(entries.y[0] + np.average(entries.y - entries.y[0], weights=count))
     residual = entries.y - mean
     spread = np.sqrt(np.average(residual**2, weights=count))
-    codes = [np.ascontiguousarray(column) for column in entries.cells.T]
+    codes = [np.ascontiguousarray(column, np.int64) for column in entries.cells.T]
     totals = [entries.totals(mode) for mode in range(len(codes))]
     effects = [np.zeros(size) for size in entries.shape]
     ridges = [1.0] * len(codes) if shrinkage is None else list(shrinkage)
+    sums, squares = np.bincount(codes[0], count * residual, entries.shape[0]), 0.0
     for _ in range(MAX_SWEEPS if spread > 0 else 0):
         moved = 0.0
         for mode, (code, total) in enumerate(zip(codes, totals, strict=True)):
-            sums = np.bincount(code, count * residual, len(total)) + total * effects[mode]
-            shift, effect = _solve_mode(sums, total, ridges[mode])
-            change = effect - effects[mode] + shift
-            residual -= change[code]
+            shift, effect = _solve_mode(sums + total * effects[mode], total, ridges[mode])
+            change, following = effect - effects[mode] + shift, (mode + 1) % len(codes)
+            sums = np.zeros(entries.shape[following])
+            squares = _subtract_and_sum(residual, change, code, count, codes[following], sums)
             mean, effects[mode] = mean + shift, effect
             moved = max(moved, np.abs(change).max())
         if moved <= tol * spread:
             break
         if shrinkage is None:
-            ridges = estimate_shrinkage(effects, totals, ridges, float(count @ residual**2))
+            ridges = estimate_shrinkage(effects, totals, ridges, squares)
     return Offsets(float(mean), effects, ridges)
+
+
+@jit
+def _subtract_and_sum(
+    residual: Array, change: Array, code: Array, count: Array, next_code: Array, sums: Array
+) -> float:
+    """Take a mode's change off the residuals and add them up by the next; return their squares."""
+    squares = 0.0
+    for i in range(len(residual)):
+        value = residual[i] - change[code[i]]
+        residual[i] = value
+        sums[next_code[i]] += count[i] * value
+        squares += count[i] * value * value
+    return squares
 
 
 def _solve_mode(sums: Array, totals: Array, ridge: float) -> tuple[float, Array]:

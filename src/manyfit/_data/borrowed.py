@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._data.compiled import jit, prefetch
+from manyfit._data.compiled import fetch_ahead, jit
 from manyfit._data.design import DenseDesign, Design
 from manyfit._typing import Array
 
@@ -49,19 +49,11 @@ class BorrowedDesign(DenseDesign):
 
 
 @jit
-def _fetch_ahead(X: Array, rows: Array, i: int) -> None:
-    """Rows in no order would each wait for memory, which makes a pass five times slower."""
-    ahead = np.intp(X.ctypes.data) + rows[min(i + 8, len(rows) - 1)] * X.strides[0]
-    for offset in range(0, min(X.shape[1] * X.itemsize + 63, 1024), 64):
-        prefetch(ahead + offset)  # type: ignore[call-arg]
-
-
-@jit
 def _scaled(X: Array, rows: Array, center: Array, factor: Array) -> Array:
     n_features = len(center)
     out = np.empty((len(rows), n_features + 1))
     for i in range(len(rows)):
-        _fetch_ahead(X, rows, i)
+        fetch_ahead(X, rows, i)
         row = X[rows[i]]
         for j in range(n_features):
             out[i, j] = row[j] - center[j]
@@ -81,7 +73,7 @@ def _scaled_sums(
     out, centred = np.zeros((len(starts) - 1, n_features + 1)), np.empty(n_features)
     for t in range(len(starts) - 1):
         for i in range(starts[t], starts[t + 1]):
-            _fetch_ahead(X, rows, i)
+            fetch_ahead(X, rows, i)
             row, value = X[rows[i]], values[i]
             for j in range(n_features):
                 centred[j] = row[j] - center[j]

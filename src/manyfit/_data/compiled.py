@@ -4,8 +4,11 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.extending import intrinsic
+
+from manyfit._typing import Array
 
 
 def jit(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -25,7 +28,7 @@ def jit(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 @intrinsic
-def prefetch(typing_context: Any, address: Any) -> Any:
+def _prefetch(typing_context: Any, address: Any) -> Any:
     """In compiled code, start loading an address into the cache. Any address is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -38,3 +41,14 @@ def prefetch(typing_context: Any, address: Any) -> Any:
         )
 
     return numba.types.void(numba.types.intp), generate
+
+
+@jit
+def fetch_ahead(X: Array, rows: Array, i: int) -> None:
+    """Start loading a row of X that comes soon after `rows[i]`.
+
+    Rows in no order would each wait for memory, which makes a pass five times slower.
+    """
+    ahead = np.intp(X.ctypes.data) + rows[min(i + 8, len(rows) - 1)] * X.strides[0]
+    for offset in range(0, min(X.shape[1] * X.itemsize + 63, 1024), 64):
+        _prefetch(ahead + offset)  # type: ignore[call-arg]

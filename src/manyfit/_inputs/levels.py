@@ -150,4 +150,20 @@ def _factorize(values: Array) -> tuple[Array, Array]:
     if len(values) > 1 and (values[1:] >= values[:-1]).all():
         is_first = np.append(True, values[1:] != values[:-1])
         return values[is_first], np.cumsum(is_first) - 1
-    return np.unique(values, return_inverse=True)
+    return _counted(values) or np.unique(values, return_inverse=True)
+
+
+def _counted(values: Array) -> tuple[Array, Array] | None:
+    """As `_factorize` but with no sorting, for many whole numbers that lie close together."""
+    if values.dtype.kind not in "iuf" or len(values) < 1000:
+        return None
+    low, high = float(values.min()), float(values.max())
+    if not (-(2**52) < low <= high < 2**52 and high - low < 4 * len(values)):
+        return None
+    whole = values.astype(np.int64)
+    if values.dtype.kind == "f" and (whole != values).any():
+        return None
+    whole -= int(low)
+    is_used = np.bincount(whole) > 0
+    distinct = (np.flatnonzero(is_used) + int(low)).astype(values.dtype)
+    return distinct, (np.cumsum(is_used) - 1)[whole]
