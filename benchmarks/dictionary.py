@@ -20,12 +20,20 @@ def timed_fit(task, kind, X, y):
     return model, time.process_time() - began
 
 
-def planted() -> None:
+def planted(spread: float) -> None:
+    """Each task's weights are multiplied by a log-normal factor with this spread."""
     X, y, coef, atoms = datasets.make_sparse_coded_tasks(n_tasks=1000)
+    extra = coef * np.expm1(spread * np.random.default_rng(1).normal(size=(len(coef), 1)))
+    y, coef = y + (X[:, 1:] * extra[X[:, 0].astype(int)]).sum(axis=1), coef + extra
     old, reference = X[:, 0] < 800, None
     print("| Sharing | Training tasks | New tasks | Mean cosine | CPU seconds |")
     print("|---|---|---|---|---|")
-    for kind in (TraceNorm(), Dictionary(n_atoms=10), Dictionary()):
+    for kind in (
+        TraceNorm(),
+        Dictionary(n_atoms=10, alpha=0),
+        Dictionary(n_atoms=10),
+        Dictionary(),
+    ):
         model, seconds = timed_fit(0, kind, X[old], y[old])
         squares = ((model.adapt(X[~old], y[~old]).coef_ - coef) ** 2).sum(axis=1)
         errors = np.array([squares[:800].mean(), squares[800:].mean()])
@@ -69,8 +77,9 @@ def main() -> None:
     for kind in (TraceNorm(0.1), Dictionary(2, radius=1.0)):  # compile before timing
         timed_fit(0, kind, X, y)
     if options.only != "real":
-        planted()
-        print()
+        for spread in (0.0, 0.6):
+            planted(spread)
+            print()
     if options.only != "planted":
         real(options.shared / "data")
 

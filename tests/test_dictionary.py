@@ -79,17 +79,21 @@ def test_constraints_and_history(loss, codes, params):
     assert Oracle(model, X, y, no_sharing).reached() == pytest.approx(model.objective_, rel=1e-4)
 
 
+@pytest.mark.parametrize("alpha", [0.0, 0.05])
 @pytest.mark.parametrize("codes", BALLS)
 @pytest.mark.parametrize("loss", LOSSES)
-def test_codes_are_the_best_for_the_atoms(loss, codes):
+def test_codes_are_the_best_for_the_atoms(loss, codes, alpha):
     X, y = small_tasks(loss, sizes=SIZES)
-    model = fitted(codes, loss, X, y, fit_shared=False, intercept_alpha=0.0)
+    kind = Dictionary(4, codes, 1.5, alpha=alpha)
+    model = fitted(codes, loss, X, y, sharing=kind, fit_shared=False, intercept_alpha=0.0)
     oracle, code = Oracle(model, X, y, no_sharing), cp.Variable((12, 4))
     value, _ = oracle.objective(code @ model.components_, np.zeros(4), cp.Variable(12), 0)
-    best = cp.Problem(cp.Minimize(value), [sizes(code, BALLS[codes]) <= 1.5]).solve(cp.CLARABEL)
-    assert oracle.reached() == pytest.approx(best, abs=5e-6)
-    oracle.model = model.adapt(X, y)
-    assert oracle.reached() == pytest.approx(best, abs=5e-6)
+    size = sizes(code, BALLS[codes])
+    best = cp.Problem(cp.Minimize(value + alpha * cp.mean(size)), [size <= 1.5]).solve(cp.CLARABEL)
+    assert model.objective_ == pytest.approx(best, abs=5e-6)
+    for oracle.model in (model, model.adapt(X, y)):
+        code.value = oracle.model.codes_
+        assert oracle.reached() + alpha * size.value.mean() == pytest.approx(best, abs=5e-6)
 
 
 @pytest.mark.parametrize("loss", LOSSES)
@@ -166,6 +170,17 @@ def test_planted_atoms_with_everything_tuned():
     assert (errors[1] <= 0.3 * errors[0]).all()
     assert np.abs(atoms @ unit(model.components_).T).max(axis=1).mean() >= 0.99
     assert model.sharing_.n_atoms == 10
+
+
+def test_tasks_of_unequal_size_get_a_penalty():
+    rng = np.random.default_rng(0)
+    coef = datasets.make_sparse_coded_tasks(200, n_atoms=6)[2] * rng.lognormal(0, 0.6, (200, 1))
+    X, y = tasks_of(coef, 8, rng)
+    kinds = [Dictionary(6), Dictionary(6, alpha=0.0)]
+    models = [MultiTaskRegressor(0, kind, cv=4, **PAPER).fit(X, y) for kind in kinds]
+    tuned, constrained = (((model.coef_ - coef) ** 2).sum() for model in models)
+    assert models[0].sharing_.alpha > 0
+    assert tuned < 0.7 * constrained
 
 
 def test_planted_clusters_are_counted_and_found():
@@ -283,6 +298,7 @@ def test_stopping_short_warns():
         ({"n_atoms": 0}, "n_atoms=0"),
         ({"codes": "lasso"}, "choose one of 'sparse'"),
         ({"radius": -1.0}, "radius=-1.0"),
+        ({"alpha": -1.0}, "alpha=-1.0"),
         ({"n_init": 0}, "n_init=0"),
         ({"n_atoms": 5, "codes": "union", "block_size": 2}, "multiple of block_size"),
     ],

@@ -43,8 +43,8 @@ def fill_in(images: Array, share: float = 0.5, n_atoms: int = 32) -> Result:
     X, y, visible = pixel_tasks(flat, share)
     cut = int(visible[:n_old].sum())
     model = MultiTaskRegressor(
-        0, Dictionary(n_atoms), shared_alpha=0.0, fit_intercept=False, standardize=False, tol=1e-3,
-        cv=ShuffleSplit(1, test_size=0.15, random_state=0),
+        0, Dictionary(n_atoms, alpha=0.0), shared_alpha=0.0, fit_intercept=False,
+        standardize=False, tol=1e-3, cv=ShuffleSplit(1, test_size=0.15, random_state=0),
     )  # fmt: skip
     model = model.fit(X[:cut], y[:cut]).adapt(X[cut:], y[cut:])
     ours = _Filled(model.coef_[n_old:], model.components_)

@@ -19,8 +19,8 @@ def run(quick: bool = False) -> Result:
     n_tasks = [20, 60] if quick else [25, 50, 100, 200, 400, 800]
     n_new, n_repeats, n_atoms = (20, 1, 3) if quick else (200, 2, 10)
     kinds = {
-        "Sparse coding": Dictionary(n_atoms),
-        "Subspace": Dictionary(n_atoms, "subspace"),
+        "Sparse coding": Dictionary(n_atoms, alpha=0.0),
+        "Subspace": Dictionary(n_atoms, "subspace", alpha=0.0),
         "Separate": Independent(),
     }
     errors = np.empty((n_repeats, len(kinds), len(n_tasks), len(PANELS)))

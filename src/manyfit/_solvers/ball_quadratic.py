@@ -1,9 +1,10 @@
 """A compiled active-set method for one small quadratic over a ball of block norms.
 
-    minimise  q(code) + faint * size(code)   subject to   size(code) <= radius
+    minimise  q(code) + price * size(code)   subject to   size(code) <= radius
 
-`size` sums the Euclidean norms of consecutive blocks of `width` entries. The faint penalty picks
-the smallest code where many fit equally well, as they do for a task with fewer rows than atoms.
+`size` sums the Euclidean norms of consecutive blocks of `width` entries. The price is at least
+`faint`, which picks the smallest code where many fit equally well, as they do for a task with fewer
+rows than atoms.
 
 A Frank-Wolfe step brings one block in; Newton steps move the blocks in use and drop those that
 reach zero. On the l1 ball that ends at the exact answer. Projected gradients were not used because
@@ -47,6 +48,7 @@ def minimise_in_ball(
     code: Array,
     width: int,
     radius: float,
+    price: float,
     faint: float,
     factor: Array,
     scratch: Array,
@@ -61,7 +63,7 @@ def minimise_in_ball(
         size, pull = code_size(code, width), 0.0
         for j in range(len(code)):
             pull -= gradient[j] * code[j]
-        multiplier = max(faint, pull / size) if size >= radius * (1 - 1e-10) else faint
+        multiplier = max(price, pull / size) if size >= radius * (1 - 1e-10) else price
         # How far the blocks in use, and the worst of the others, are from optimality.
         inside, outside, newcomer = 0.0, 0.0, 0
         for first in range(0, len(code), width):
@@ -77,10 +79,10 @@ def minimise_in_ball(
             return
         settled = size == 0 or (iteration > 0 and outcome != DROPPED)
         if inside == 0 or (settled and outside > 2 * inside):
-            entered = _enter(gram, gradient, code, width, radius, faint, newcomer, scratch[TRIAL])
+            entered = _enter(gram, gradient, code, width, radius, price, newcomer, scratch[TRIAL])
             if not entered:
                 return
-        outcome = _newton_step(gram, gradient, code, width, radius, faint, factor, scratch, used)
+        outcome = _newton_step(gram, gradient, code, width, radius, price, factor, scratch, used)
 
 
 @jit
@@ -90,7 +92,7 @@ def _enter(
     code: Array,
     width: int,
     radius: float,
-    faint: float,
+    price: float,
     first: int,
     move: Array,
 ) -> bool:
@@ -101,7 +103,7 @@ def _enter(
     for j in range(first, first + width):
         move[j] = -reach * gradient[j]
     slope, curvature = _along(gram, gradient, move)
-    slope += faint * (radius - code_size(code, width))
+    slope += price * (radius - code_size(code, width))
     if not slope < 0:
         return False
     length = -slope / max(curvature, -slope)
@@ -140,7 +142,7 @@ def _face_system(
     gradient: Array,
     code: Array,
     width: int,
-    faint: float,
+    price: float,
     factor: Array,
     scratch: Array,
     used: Array,
@@ -151,7 +153,7 @@ def _face_system(
         norm = block_norm(code, first, width)
         if norm == 0:
             continue
-        bend = max(block_norm(gradient, first, width), faint) / norm if width > 1 else 0.0
+        bend = max(block_norm(gradient, first, width), price) / norm if width > 1 else 0.0
         for j in range(first, first + width):
             used[count] = j
             scratch[STEP, count], scratch[NORMS, count] = -gradient[j], norm
@@ -161,7 +163,7 @@ def _face_system(
             for k in range(count - (j - first), count + 1):
                 factor[count, k] -= bend * scratch[NORMAL, count] * scratch[NORMAL, k]
             # Where there is no curvature the step is then long, and ends by dropping a block.
-            factor[count, count] += bend + 1e-13 * (gram[j, j] + bend) + 1e-6 * faint / norm
+            factor[count, count] += bend + 1e-13 * (gram[j, j] + bend) + 1e-6 * price / norm
             count += 1
     cholesky(factor, count)
     cholesky_solve(factor, count, scratch, STEP)
@@ -176,12 +178,12 @@ def _newton_step(
     code: Array,
     width: int,
     radius: float,
-    faint: float,
+    price: float,
     factor: Array,
     scratch: Array,
     used: Array,
 ) -> int:
-    count = _face_system(gram, gradient, code, width, faint, factor, scratch, used)
+    count = _face_system(gram, gradient, code, width, price, factor, scratch, used)
     size = code_size(code, width)
     growth, give = 0.0, 0.0
     for k in range(count):
@@ -189,7 +191,7 @@ def _newton_step(
         give += scratch[NORMAL, k] * scratch[YIELD, k]
     if not give > 0:
         return STUCK
-    multiplier = max(faint, (size + growth - radius) / give)
+    multiplier = max(price, (size + growth - radius) / give)
     length, leaving = 1.0, -1
     for first in range(0, count, width):
         shrink = 0.0
@@ -217,7 +219,7 @@ def _newton_step(
         for j in range(len(code)):
             trial[j] = scale * trial[j] - code[j]
         slope, curvature = _along(gram, gradient, trial)
-        change = slope + curvature / 2 + faint * (scale * reached - size)
+        change = slope + curvature / 2 + price * (scale * reached - size)
         rounding = 1e-14 * multiplier * size
         if change <= rounding:
             _apply(gram, gradient, code, trial)

@@ -1,7 +1,8 @@
 """The compiled code step: each task's best code in a ball, and its intercept, for any loss.
 
-Task t minimises  sum_i weight_i loss(y_i, offset_i + <code, z_i> + b ones_i) + precision/2 b^2  by
-Newton steps, each an exact quadratic problem over the ball. The squared loss needs only one.
+Task t minimises  sum_i weight_i loss(y_i, offset_i + <code, z_i> + b ones_i) + precision/2 b^2
++ strength size(code)  by Newton steps, each an exact quadratic problem over the ball. The squared
+loss needs only one.
 """
 
 from typing import NamedTuple
@@ -164,6 +165,7 @@ def solve_codes(
     precision: float,
     width: int,
     radius: float,
+    strength: float,
     codes: Array,
     intercepts: Array,
 ) -> tuple[Array, Array, Array, int]:
@@ -194,6 +196,7 @@ def solve_codes(
             mass += weight[i] * ones[i] ** 2
             squares += weight[i] * square
         faint = FAINT * loss.typical_slope * np.sqrt(mass * squares / max(n_atoms, 1))
+        price = max(faint, strength)
         negligible = 1e-14 * mass * loss.typical_slope * loss.typical_residual
         for step in range(MOST_STEPS):
             shift = _quadratic_model(
@@ -204,7 +207,7 @@ def solve_codes(
                 target[j] = codes[t, j] if faint > 0 else 0.0
             if faint > 0:
                 minimise_in_ball(
-                    gram, gradient, target, width, radius, faint, factor, scratch, used
+                    gram, gradient, target, width, radius, price, faint, factor, scratch, used
                 )
             for j in range(n_atoms):
                 shift -= coupling[j] * (target[j] - codes[t, j])
@@ -215,7 +218,7 @@ def solve_codes(
                 change[i] = total
             length = 1.0
             if not is_quadratic:
-                linear = faint * (code_size(target, width) - code_size(codes[t], width))
+                linear = price * (code_size(target, width) - code_size(codes[t], width))
                 length = _step_length(
                     loss, y[first:last], weight[first:last], fitted[first:last], change[first:last],
                     linear + ridge * intercepts[t] * shift, ridge * shift**2, negligible,
@@ -228,7 +231,7 @@ def solve_codes(
             if is_quadratic or length == 0:
                 break
             unfinished += step == MOST_STEPS - 1
-        values[t] = ridge / 2 * intercepts[t] ** 2
+        values[t] = ridge / 2 * intercepts[t] ** 2 + strength * code_size(codes[t], width)
         for i in range(first, last):
             value, slopes[i], _ = _terms(loss, y[i], fitted[i])
             values[t] += weight[i] * value

@@ -24,7 +24,7 @@ class CodeFit:
     codes: Array
     intercepts: Array
     slopes: Array  # of the smooth loss, for each row
-    task_values: Array  # each task's smooth loss and the cost of its intercept
+    task_values: Array  # each task's smooth loss and the cost of its intercept and code
     objective: float  # their total under the loss itself
     unfinished: int
 
@@ -37,9 +37,10 @@ class Coder:
     loss: Loss
     smooth: SmoothLoss
     precision: float  # the ridge on one task's intercept
+    strength: float  # the penalty on the size of one task's code
 
     @classmethod
-    def stages(cls, problem: Problem, code_set: CodeSet) -> list["Coder"]:
+    def stages(cls, problem: Problem, code_set: CodeSet, strength: float) -> list["Coder"]:
         """One coder for a smooth loss; for a kinked one, a series that comes ever closer to it."""
         loss = problem.loss
         size, mass = problem.data.total(_target_size)
@@ -50,7 +51,7 @@ class Coder:
             isinstance(loss, Logistic), loss.is_margin, 1.0, limit,
             1.0 if is_kinked else min(residual, limit), residual,
         )  # fmt: skip
-        coder = cls(code_set, loss, smooth, float(problem.intercept_precision))
+        coder = cls(code_set, loss, smooth, float(problem.intercept_precision), float(strength))
         if not is_kinked:
             return [coder]
         return [replace(coder, smooth=smooth._replace(band=band * residual)) for band in BANDS]
@@ -79,6 +80,8 @@ def fit_codes(
         fitted, slopes, values, unfinished = _solve_intercepts(block, coder, offset, intercepts)
     objective = block.weight @ coder.loss.value(block.y, fitted)
     objective += intercept_penalty(coder.precision, intercepts)
+    if isinstance(code_set, BlockBall) and coder.strength:
+        objective += coder.strength * code_set.block_norms(codes).sum()
     return CodeFit(codes, intercepts, slopes, values, float(objective), unfinished)
 
 
@@ -122,7 +125,7 @@ def _solve(
 ) -> tuple[Array, Array, Array, int]:
     return solve_codes(
         coder.smooth, features, block.design.ones, offset, block.y, block.weight, block.starts,
-        coder.precision, width, coder.code_set.radius, codes, intercepts,
+        coder.precision, width, coder.code_set.radius, coder.strength, codes, intercepts,
     )  # fmt: skip
 
 

@@ -44,6 +44,7 @@ def convex_start(problem: Problem, control: Control) -> Weights:
 def learn_dictionary(
     problem: Problem,
     code_set: CodeSet,
+    strength: float,
     n_atoms: int,
     n_init: int,
     control: Control,
@@ -53,23 +54,25 @@ def learn_dictionary(
     given, problem = problem, problem.condensed()
     state = start.state if start is not None and isinstance(start.state, _State) else None
     covariance = Covariance.of(problem.data) if state is None else state.covariance
-    runs = []
+    coders, runs = Coder.stages(problem, code_set, strength), []
     if start is not None and state is not None and len(state.point.atoms) == n_atoms:
-        runs.append(_Run(problem, code_set, covariance, control, [control.seed]))
+        runs.append(_Run(problem, coders, covariance, control, [control.seed]))
         runs[0].resume(state)
         if start.problem.data is given.data:
             return runs[0].solution(given)
     convex = convex_start(given, control)
     for attempt in range(n_init):
-        runs.append(_Run(problem, code_set, covariance, control, [control.seed, attempt]))
+        runs.append(_Run(problem, coders, covariance, control, [control.seed, attempt]))
         runs[-1].begin(convex, n_atoms)
         runs = [min(runs, key=lambda run: run.best.objective)]
     return runs[0].solution(given)
 
 
-def code_tasks(problem: Problem, code_set: CodeSet, atoms: Array, shared: Array) -> Solution:
+def code_tasks(
+    problem: Problem, code_set: CodeSet, strength: float, atoms: Array, shared: Array
+) -> Solution:
     """Fit each task by itself, with the atoms and the shared models held fixed."""
-    fits = fit_in_stages(problem, Coder.stages(problem, code_set), atoms, shared)
+    fits = fit_in_stages(problem, Coder.stages(problem, code_set, strength), atoms, shared)
     objective, unfinished = problem.data.total(_outcome, fits)
     parts = problem.data.map(_weights, fits, atoms, shared, np.arange(len(atoms)))
     return Solution(problem, parts, None, objective, np.nan, 1, unfinished == 0)
@@ -83,14 +86,14 @@ class _Run:
     def __init__(
         self,
         problem: Problem,
-        code_set: CodeSet,
+        coders: list[Coder],
         covariance: Covariance,
         control: Control,
         seed: list[int],
     ) -> None:
-        self.problem, self.code_set, self.covariance = problem, code_set, covariance
+        self.problem, self.code_set, self.covariance = problem, coders[0].code_set, covariance
         self.control, self.rng = control, np.random.default_rng(seed)
-        self.coders = Coder.stages(problem, code_set)
+        self.coders = coders
         self.rough_tol = max(control.tol, ROUGH_TOL)
         self.history: list[float] = []
         self.converged = True

@@ -11,6 +11,7 @@ from manyfit._data.scaling import Scaling
 from manyfit._data.weights import Weights
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._penalties.code_sets import CODE_SETS, DEFAULT_BLOCK_SIZE, CodeSet, make_code_set
+from manyfit._solvers.convex import pooled_gradients
 from manyfit._solvers.dictionary import code_tasks, convex_start, learn_dictionary
 from manyfit._solvers.problem import Control, Problem, Solution
 from manyfit._storage.records import storable
@@ -27,9 +28,9 @@ class Dictionary(Sharing):
     """Make each task a combination of a few atoms that all tasks learn together.
 
     ``V = codes @ atoms``. Every atom has a length of at most 1 and every task's code lies in one
-    set; there is no penalty. With ``standardize=True`` lengths are in standardised units. The
-    problem is not convex: the fit starts from a ridge solution and ends at a local minimum, when
-    three steps together lower the objective by less than `tol` of its value.
+    set. With ``standardize=True`` lengths are in standardised units. The problem is not convex:
+    the fit starts from a ridge solution and ends at a local minimum, when three steps together
+    lower the objective by less than `tol` of its value.
 
     Parameters
     ----------
@@ -53,6 +54,10 @@ class Dictionary(Sharing):
     n_init : int, default=1
         The number of starts, seeded by the estimator's `random_state`. The one that reaches the
         least objective is kept. Tuning uses one start for each setting.
+    alpha : float, optional
+        Adds `alpha` times the tasks' mean of the norm that `radius` bounds, which keeps the codes
+        of small tasks sparse when the radius has to admit large ones. None means 0 if `radius` is
+        given; otherwise it is tuned with the radius, and may come out as 0. "clusters" ignores it.
 
     Notes
     -----
@@ -88,12 +93,14 @@ class Dictionary(Sharing):
         radius: float | None = None,
         block_size: int | None = None,
         n_init: int = 1,
+        alpha: float | None = None,
     ) -> None:
         self.n_atoms = n_atoms
         self.codes = codes
         self.radius = radius
         self.block_size = block_size
         self.n_init = n_init
+        self.alpha = alpha
 
     def _check(self) -> None:
         check_count("Dictionary's n_atoms", self.n_atoms, optional=True)
@@ -101,6 +108,7 @@ class Dictionary(Sharing):
         check_number("Dictionary's radius", self.radius, optional=True)
         check_count("Dictionary's block_size", self.block_size, optional=True)
         check_count("Dictionary's n_init", self.n_init)
+        check_number("Dictionary's alpha", self.alpha, zero=True, optional=True)
         if self.codes == "union" and (self.n_atoms or 0) % self._block_size:
             raise ValueError(
                 f"Dictionary's n_atoms={self.n_atoms} cannot be cut into blocks of "
@@ -137,6 +145,8 @@ class Dictionary(Sharing):
 
     def _axes(self, problem: Problem, control: Control) -> list[Axis]:
         axes = [] if self.radius is not None else [_radius_axis(problem, control)]
+        if axes and self.alpha is None and self.codes != "clusters":
+            axes.append(_alpha_axis(problem, control))
         return axes if self.n_atoms is not None else [*axes, self._atom_axis(problem)]
 
     def _atom_axis(self, problem: Problem) -> Axis:
@@ -154,13 +164,16 @@ class Dictionary(Sharing):
 
     def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         assert self.n_atoms is not None
-        code_set = self._code_set()
-        return learn_dictionary(problem, code_set, int(self.n_atoms), self.n_init, control, start)
+        code_set, strength = self._code_set(), (self.alpha or 0.0) / problem.data.n_tasks
+        return learn_dictionary(
+            problem, code_set, strength, int(self.n_atoms), self.n_init, control, start
+        )
 
     def _adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
-        return code_tasks(problem, self._code_set(), member.details["atoms"], member.shared)
+        strength, atoms = (self.alpha or 0.0) / member.n_tasks, member.details["atoms"]
+        return code_tasks(problem, self._code_set(), strength, atoms, member.shared)
 
     def _attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
         if member.share < 1:  # in a blend the codes are mixed with the other kinds' weights
@@ -182,6 +195,13 @@ def _radius_axis(problem: Problem, control: Control) -> Axis:
     coef = convex_start(problem, control).deviations()
     guess = 1.5 * float(np.sqrt((coef**2).sum(axis=1).mean())) or 1.0
     return Axis("radius", (guess * RADIUS_STEP ** np.arange(-40, 41)).tolist(), 40)
+
+
+def _alpha_axis(problem: Problem, control: Control) -> Axis:
+    """Down from a typical task's pull along the direction in which tasks pull hardest."""
+    norm = pooled_gradients(problem, control, scaled=False).operator_norm
+    pull = float(norm * np.sqrt(problem.data.n_tasks)) or 1.0
+    return Axis("alpha", [*(pull * 0.5 ** np.arange(-1, 10)).tolist(), 0.0], 6)
 
 
 def _by_task(codes: Array, n_groups: int) -> Array:
