@@ -20,6 +20,7 @@ SHARED_STRENGTHS = ("shared_alpha", "intercept_alpha")
 FLAT = 1e-4  # a relative change in the held-out loss that is no change
 FOLD_TOL, FOLD_ITERATIONS = 1e-3, 200  # ranking strengths needs less precision than the last fit
 FOLD_CELLS = 2**20  # a path ends where a learned basis would outgrow this, which bounds its memory
+THREADED_CELLS = 2**16  # a smaller fit holds the GIL most of the time, and threads slow it down
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,9 @@ def cross_validate(
         solution = sharing._solve(own, search.fold_control, starts[fold])
         return solution, solution.predictions()
 
-    solutions, predictions = zip(*parallel_map(fit, range(folds.n_folds)), strict=True)
+    is_small = len(data.blocks) == 1 and data.n_rows * (data.n_features + 1) < THREADED_CELLS
+    fitted = (map if is_small else parallel_map)(fit, range(folds.n_folds))
+    solutions, predictions = zip(*fitted, strict=True)
     held_out, (losses, masses) = data.map_and_total(_score, problem.loss, folds.roles, *predictions)
     loss, error = fold_mean(losses, masses)
     too_large = any(solution.too_large for solution in solutions)
