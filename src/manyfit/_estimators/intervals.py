@@ -109,7 +109,9 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
         doubt = shape.doubt(counts)
         residual = residual * (1 + doubt * size) * _optimism(choice, share @ (1 / (1 + doubt)))
     else:
-        counts = np.minimum(TRAINED * counts, counts - 1)
+        # The last fit has more rows than a fold. On real tables, which no model fits exactly, that
+        # gains about half of what the model expects.
+        counts = (counts + np.minimum(TRAINED * counts, counts - 1)) / 2
     # A badly set strength makes the prior too narrow or too wide. The errors of the shared model
     # alone say how far apart the tasks really are.
     for _ in range(2 if signals.any() else 0):

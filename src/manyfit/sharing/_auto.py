@@ -29,7 +29,7 @@ LARGEST_LIKELIHOOD = 3e10  # multiplications of one evaluation; past it, no rand
 SAMPLE_ROWS, LEAST_SAMPLE_TASKS = 30_000, 1000  # kinds are chosen on a sample about this large
 FINAL_SAMPLE = 4  # their variances are learned on a sample this many times larger
 HELD_OUT_ROWS = 4000  # folds past the second are used until this many rows are held out
-ANCHOR_SHARE = 0.75
+ANCHOR_SHARE, SPHERICAL_EXTRA = 0.55, 0.2  # before validation; all but the anchor split the rest
 DENSE_WEIGHTS = 2**24  # the most cells of V in an average of kinds, which is dense
 
 
@@ -102,8 +102,8 @@ def _with_random_effects(
         elif not any(len(solution.state.covariance.loadings) for solution in solutions):
             prior[number] = 0  # it found no direction, so it is the anchor again
     prior[1] = 0
-    prior *= (1 - ANCHOR_SHARE) / prior.sum()
-    prior[1] = ANCHOR_SHARE
+    prior *= (1 - ANCHOR_SHARE - SPHERICAL_EXTRA) / prior.sum()
+    prior[:2] += SPHERICAL_EXTRA, ANCHOR_SHARE
     return candidates, prior
 
 

@@ -25,7 +25,10 @@ def blend(problem: Problem, held_out: list[PerBlock], prior: Array) -> Array:
         return value / mass, slope / mass, rows
 
     least, _, rows = min((mean_loss(shares) for shares in np.eye(count)), key=lambda x: x[0])
-    scale = rows / data.n_groups / (1.0 if problem.loss.is_margin else 2 * least + 1e-300)
+    noise = 1.0 if problem.loss.is_margin else 2 * least + 1e-300
+    if problem.loss.has_newton_solve:
+        noise = max(noise, _noise_where_models_differ(problem, held_out, prior))
+    scale = rows / data.n_groups / noise
 
     def objective(shares: Array) -> tuple[float, Array]:
         value, slope, _ = mean_loss(shares)
@@ -44,11 +47,37 @@ def blend(problem: Problem, held_out: list[PerBlock], prior: Array) -> Array:
     return shares / shares.sum() if shares.any() else prior
 
 
+def _noise_where_models_differ(problem: Problem, held_out: list[PerBlock], prior: Array) -> float:
+    """The variance of the loss's slope in the shares, over its curvature.
+
+    That is the noise's variance if all rows are equally noisy. It is far more if the models differ
+    on a few wild rows, which then must not count as strong evidence.
+    """
+    squares, sums, mass, curvature = problem.data.total(_spread, problem.loss, prior, *held_out)
+    return float((squares - sums @ sums / mass) / curvature) if curvature > 0 else 0.0
+
+
+def _spread(
+    block: Block, loss: Loss, prior: Array, *held_out: Array
+) -> tuple[float, Array, float, float]:
+    y, weight, predictions = _tested(block, held_out)
+    fitted = prior @ predictions
+    moves = predictions - fitted
+    slopes = moves * loss.slope(y, fitted)
+    curvature = (moves**2).sum(axis=0) @ (weight * loss.curvature(y, fitted))
+    return (slopes**2).sum(axis=0) @ weight, slopes @ weight, weight.sum(), curvature
+
+
 def _loss(
     block: Block, loss: Loss, shares: Array, *held_out: Array
 ) -> tuple[float, Array, float, int]:
-    rows = np.flatnonzero(~np.isnan(held_out[0]))
-    predictions = np.array([values[rows] for values in held_out])
-    y, weight, fitted = block.y[rows], block.weight[rows], shares @ predictions
+    y, weight, predictions = _tested(block, held_out)
+    fitted = shares @ predictions
     slope = predictions @ (weight * loss.slope(y, fitted))
-    return float(weight @ loss.value(y, fitted)), slope, weight.sum(), len(rows)
+    return float(weight @ loss.value(y, fitted)), slope, weight.sum(), len(y)
+
+
+def _tested(block: Block, held_out: tuple[Array, ...]) -> tuple[Array, Array, Array]:
+    """The targets, weights and each model's predictions of the rows that some fold held out."""
+    rows = np.flatnonzero(~np.isnan(held_out[0]))
+    return block.y[rows], block.weight[rows], np.array([values[rows] for values in held_out])
