@@ -51,7 +51,8 @@ def fit_offsets(
     totals = [entries.totals(mode) for mode in range(len(codes))]
     effects = [np.zeros(size) for size in entries.shape]
     ridges = [1.0] * len(codes) if shrinkage is None else list(shrinkage)
-    sums, squares = np.bincount(codes[0], count * residual, entries.shape[0]), 0.0
+    sums: Array = np.bincount(codes[0], count * residual, entries.shape[0])
+    squares = 0.0
     for _ in range(MAX_SWEEPS if spread > 0 else 0):
         moved = 0.0
         for mode, (code, total) in enumerate(zip(codes, totals, strict=True)):
