@@ -34,22 +34,27 @@ def header(*cells: str) -> None:
     print("|" + "---|" * len(cells))
 
 
+def default_scores(train, test, binary):
+    """The scores, and the share of the test rows inside their 90% intervals."""
+    model = (MultiTaskClassifier if binary else MultiTaskRegressor)("task")
+    model.fit(train.drop(columns="y"), train["y"])
+    if binary:
+        return model.decision_function(test), np.nan
+    return model.predict(test), test["y"].between(*model.predict_interval(test).T).mean()
+
+
 def errors(shared: Path, names: list[str]) -> None:
     peers, ratios = json.loads((shared / "reference" / "peers.json").read_text()), []
     header("Problem", "manyfit", "Over the best peer", *PEERS.values(), "90% intervals cover")
     for name in names:
         problem, own, covered = import_module("suite").PROBLEMS[name](), [], []
         for train, test in problem.splits():
-            model = (MultiTaskClassifier if problem.binary else MultiTaskRegressor)("task")
-            model.fit(train.drop(columns="y"), train["y"])
-            predict = model.decision_function if problem.binary else model.predict
-            own.append(problem.error(test, predict(test)))
-            if not problem.binary:
-                low, high = model.predict_interval(test).T
-                covered.append(test["y"].between(low, high).mean())
+            scores, share = default_scores(train, test, problem.binary)
+            own.append(problem.error(test, scores))
+            covered.append(share)
         ratios.append(np.mean(own) / min(peers[name].values()))
         others = [f"{peers[name][peer]:.3f}" if peer in peers[name] else "" for peer in PEERS]
-        coverage = f"{np.mean(covered):.1%}" if covered else ""
+        coverage = "" if problem.binary else f"{np.mean(covered):.1%}"
         row(f"`{name}`", f"{np.mean(own):.3f}", f"{ratios[-1]:.3f}", *others, coverage)
     row("Geometric mean", "", f"{np.exp(np.log(ratios).mean()):.3f}", *[""] * (len(PEERS) + 1))
 

@@ -6,6 +6,8 @@ import cvxpy as cp
 import numpy as np
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor
+from manyfit._data.build import Rows, Weighting, build
+from manyfit._data.scaling import Scaling
 
 LOSSES = ["squared", "huber", "absolute", "logistic", "hinge"]
 
@@ -88,3 +90,8 @@ class Oracle:
         assert self.model.gap_ <= self.model.tol
         assert reached - optimum <= self.model.gap_ * reached + 2e-7
         assert reached >= optimum - 2e-7
+
+
+def task_data(X, task, y, n_classes=0):
+    rows = Rows(X, task, task.max() + 1, y, np.ones(len(y)), None, n_classes)
+    return build(rows, Scaling.identity(X.shape[1]), Weighting.of("size", rows.task_counts()))[0]

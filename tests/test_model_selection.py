@@ -5,13 +5,11 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from oracle import small_tasks
+from oracle import small_tasks, task_data
 from sklearn import metrics as sk
 from sklearn.model_selection import cross_val_predict
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, metrics, sharing
-from manyfit._data.build import Rows, Weighting, build
-from manyfit._data.scaling import Scaling
 from manyfit._losses import make_loss
 from manyfit._solvers.problem import Problem
 from manyfit.model_selection import TaskKFold, compare, split_within_tasks
@@ -149,8 +147,7 @@ def test_compare_classes_task_by_task():
 def test_one_wild_row_does_not_decide_a_blend():
     rng = np.random.default_rng(0)
     y = np.append(rng.normal(size=499), 40.0)
-    rows = Rows(np.zeros((500, 1)), np.zeros(500, int), 1, y, np.ones(500))
-    data = build(rows, Scaling.identity(1), Weighting("size", 500.0, 1))[0]
+    data = task_data(np.zeros((500, 1)), np.zeros(500, int), y)
     problem, prior = Problem(data, make_loss("squared")), np.array([0.8, 0.2])
     first, lucky = np.zeros(500), np.append(np.zeros(499), 20.0)
     assert blend(problem, [data.split_rows(first), data.split_rows(lucky)], prior)[0] > 0.7

@@ -13,7 +13,7 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import pytest
-from oracle import Oracle, estimator_for
+from oracle import Oracle, estimator_for, task_data
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -22,9 +22,8 @@ from sklearn.linear_model import LogisticRegression, MultiTaskLasso, Ridge
 import manyfit
 from manyfit import MultiTaskRegressor, sharing
 from manyfit._data import build as building
-from manyfit._data.build import Rows, Weighting, build
 from manyfit._data.linalg import thin_svd
-from manyfit._data.scaling import Scaling, moments
+from manyfit._data.scaling import moments
 from manyfit._data.tasks import TaskData
 from manyfit._losses import Squared
 from manyfit._solvers import per_task, tall_tasks
@@ -32,11 +31,6 @@ from manyfit._solvers.problem import Control, Problem
 
 PLAIN = {"fit_shared": False, "fit_intercept": False, "standardize": False}
 FIXED = {"shared_alpha": 0.01, "intercept_alpha": 0.3}
-
-
-def task_data(X, task, y, n_classes=0):
-    rows = Rows(X, task, task.max() + 1, y, np.ones(len(y)), None, n_classes)
-    return build(rows, Scaling.identity(X.shape[1]), Weighting.of("size", rows.task_counts()))[0]
 
 
 def planted(n_tasks, n_features, n_rows=6):

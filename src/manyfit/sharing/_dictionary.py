@@ -145,7 +145,7 @@ class Dictionary(Sharing):
 
     def _axes(self, problem: Problem, control: Control) -> list[Axis]:
         axes = [] if self.radius is not None else [_radius_axis(problem, control)]
-        if axes and self.alpha is None and self.codes != "clusters":
+        if self.radius is None and self.alpha is None and self.codes != "clusters":
             axes.append(_alpha_axis(problem, control))
         return axes if self.n_atoms is not None else [*axes, self._atom_axis(problem)]
 
