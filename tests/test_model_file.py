@@ -141,7 +141,7 @@ def test_a_file_is_json_and_arrays_with_no_class_path(saved):
     assert "manyfit." not in text
 
 
-KEPT = Path(__file__).parent / "model_files"
+KEPT = Path(__file__).parent / "released" / "model_files"
 
 
 @pytest.mark.parametrize("path", sorted(KEPT.glob("*.manyfit")), ids=lambda path: path.stem)
