@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.datasets import load_digits
 
-from manyfit._reproduce.missing_pixels import fill_in
+from manyfit._app.reproduce.missing_pixels import fill_in
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ import cvxpy as cp
 import numpy as np
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor
-from manyfit._data.build import Rows, Weighting, build
-from manyfit._data.scaling import Scaling
+from manyfit._rows.build import Rows, Weighting, build
+from manyfit._rows.scaling import Scaling
 
 LOSSES = ["squared", "huber", "absolute", "logistic", "hinge"]
 

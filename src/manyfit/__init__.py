@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from manyfit._inputs.task_index import UnseenWarning
     from manyfit._kernels.kernel import Kernel
     from manyfit._loading import load
-    from manyfit._storage.archive import ModelFileError
+    from manyfit._model.archive import ModelFileError
 
 __version__ = "0.1.0"
 
@@ -46,7 +46,7 @@ __getattr__ = lazy_names(
         "Kernel": "_kernels.kernel",
         "LatentSubcategoryClassifier": "_estimators.subcategories",
         "MatrixCompletion": "_estimators.matrix_completion",
-        "ModelFileError": "_storage.archive",
+        "ModelFileError": "_model.archive",
         "MultiTaskClassifier": "_estimators.multitask",
         "MultiTaskRegressor": "_estimators.multitask",
         "SharedNetworkClassifier": "_estimators.network",

@@ -1,6 +1,6 @@
 """``python -m manyfit``."""
 
-from manyfit._cli import main
+from manyfit._app.cli import main
 
 if __name__ == "__main__":
     main(prog_name="manyfit")

@@ -5,7 +5,7 @@ from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any
 
-from manyfit._storage.archive import read_model
+from manyfit._model.archive import read_model
 
 
 def load(path: str | os.PathLike[str]) -> Any:

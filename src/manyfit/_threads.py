@@ -11,6 +11,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from contextvars import copy_context
 from functools import cache
 from numbers import Integral
 from typing import Any, TypeVar
@@ -88,6 +89,10 @@ class _Pool(ThreadPoolExecutor):
         super().__init__(count, "manyfit", _one_blas_thread)  # some BLAS have a setting a thread
         self.count = count
 
+    def start(self, function: Callable[[Item], Result], item: Item) -> Future[Result]:
+        """Run in the caller's context, where solvers note their status."""
+        return self.submit(copy_context().run, function, item)
+
 
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
@@ -115,7 +120,7 @@ def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> l
     pool = getattr(_local, "pool", None)
     if pool is None or len(items) < 2:
         return [function(item) for item in items]
-    return list(pool.map(function, items))
+    return [future.result() for future in [pool.start(function, item) for item in items]]
 
 
 def parallel_stream(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -134,7 +139,7 @@ def parallel_stream(function: Callable[[Item], Result], items: Iterable[Item]) -
         return
     waiting: deque[Future[Result]] = deque()
     for item in items:
-        waiting.append(pool.submit(function, item))
+        waiting.append(pool.start(function, item))
         if len(waiting) > 4 * pool.count:
             yield waiting.popleft().result()
     while waiting:

@@ -1,7 +1,15 @@
 """Type aliases used throughout."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[Any]
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Bools: TypeAlias = NDArray[np.bool_]
+Array: TypeAlias = NDArray[Any]
+"""An array whose type the user's table decides, such as labels."""
+
+UserTable: TypeAlias = Any
+"""A frame, column, array or matrix as the user gives it or gets it back, in any library."""

@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from distributed import get_client
 
-from manyfit._data.build import Rows, Weighting, build
-from manyfit._data.scaling import Scaling, moments
 from manyfit._distributed import is_dask
 from manyfit._distributed.remote import Held, RemoteData
 from manyfit._inputs.levels import Levels
@@ -23,6 +21,8 @@ from manyfit._inputs.targets import (
     read_target,
 )
 from manyfit._inputs.task_index import TaskIndex
+from manyfit._rows.build import Rows, Weighting, build
+from manyfit._rows.scaling import Scaling, moments
 from manyfit._typing import Array
 
 TARGET, COUNT, TASK = "__manyfit_target", "__manyfit_count", "__manyfit_task"

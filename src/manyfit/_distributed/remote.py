@@ -14,8 +14,8 @@ import numpy as np
 from dask.sizeof import sizeof
 from scipy import sparse
 
-from manyfit._data.design import Design
-from manyfit._data.tasks import Block, PerBlock, TaskData, add, take_tasks
+from manyfit._rows.design import Design
+from manyfit._rows.tasks import Block, PerBlock, TaskData, add, take_tasks
 from manyfit._threads import threads
 from manyfit._typing import Array
 

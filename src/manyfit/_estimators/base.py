@@ -14,7 +14,7 @@ from manyfit._distributed import is_dask
 from manyfit._estimators.layout import Layout
 from manyfit._inputs.table import is_empty
 from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
-from manyfit._storage.archive import write_model
+from manyfit._model.archive import write_model
 from manyfit._typing import Array
 
 UNSEEN_RULES = ("warn", "ignore", "error")

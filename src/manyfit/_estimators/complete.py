@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._checks import check_choice, preview
-from manyfit._completion.matrix_scales import differ_in_scale, standard_units
 from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.matrix_completion import MatrixCompletion
 from manyfit._inputs.table import as_numbers, as_table, is_empty, unmask
 from manyfit._inputs.task_index import UnseenWarning
+from manyfit._matrix.scales import differ_in_scale, standard_units
 from manyfit._typing import Array
 
 

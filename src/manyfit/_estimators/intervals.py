@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from manyfit._data.design import Design
-from manyfit._data.kernels import per_row, task_sums
-from manyfit._data.scaling import Scaling
-from manyfit._data.tasks import Block
-from manyfit._data.weights import Weights, predict_block
-from manyfit._solvers.problem import Solution
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.design import Design
+from manyfit._rows.kernels import per_row, task_sums
+from manyfit._rows.problem import Solution
+from manyfit._rows.scaling import Scaling
+from manyfit._rows.tasks import Block
+from manyfit._rows.weights import Weights, predict_block
 from manyfit._typing import Array
 from manyfit.sharing._choice import Choice
 

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._data.build import Rows
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import Table, as_table, is_empty
@@ -17,7 +16,8 @@ from manyfit._inputs.targets import (
     read_target,
 )
 from manyfit._inputs.task_index import TaskIndex, report_unseen, warn_if_all_distinct
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.build import Rows
 from manyfit._typing import Array
 
 

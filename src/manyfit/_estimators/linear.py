@@ -12,7 +12,6 @@ from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._data.build import build
 from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
 from manyfit._estimators.intervals import Intervals, learn_intervals
 from manyfit._estimators.linear_model import LinearModel
@@ -21,9 +20,10 @@ from manyfit._estimators.validation import check_cv
 from manyfit._inputs.frames import make_frame
 from manyfit._kernels.feature_map import KernelMap, LandmarkMap, check_saveable
 from manyfit._kernels.kernel import Kernel
-from manyfit._losses import Loss, make_loss
+from manyfit._likelihoods import ConvexLoss, make_loss
 from manyfit._progress import progress
-from manyfit._solvers.problem import Control, Problem, Solution
+from manyfit._rows.build import build
+from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._threads import threads
 from manyfit._typing import Array
 from manyfit.sharing._base import Member, Sharing
@@ -240,7 +240,7 @@ class LinearEstimator(TaskEstimator):
     def _scores(self, X: Any) -> Array:
         return self._fitted_model().scores(*self._queries(X))
 
-    def _loss(self) -> Loss:
+    def _loss(self) -> ConvexLoss:
         return make_loss(self.loss, getattr(self, "huber_delta", 1.0))
 
     def _check_parameters(self) -> list[Sharing]:

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._data.build import Weighting
-from manyfit._data.linalg import thin_svd
-from manyfit._data.scaling import Scaling
-from manyfit._data.weights import Weights, average, join
-from manyfit._solvers.problem import Solution
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._numerics.linalg import thin_svd
+from manyfit._rows.build import Weighting
+from manyfit._rows.problem import Solution
+from manyfit._rows.scaling import Scaling
+from manyfit._rows.weights import Weights, average, join
 from manyfit._typing import Array
 from manyfit.sharing._base import Member
 

@@ -9,18 +9,18 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._completion.entries import Entries
-from manyfit._completion.matrix import Fit, Settings, fit_matrix
-from manyfit._completion.matrix_factors import Factors
-from manyfit._completion.matrix_model import Model
-from manyfit._completion.matrix_ranking import Seen
-from manyfit._completion.matrix_rows import Observed
 from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.task_index import check_ids, report_unseen
+from manyfit._matrix.entries import Entries
+from manyfit._matrix.factors import Factors
+from manyfit._matrix.fit import Fit, Settings, fit_matrix
+from manyfit._matrix.model import Model
+from manyfit._matrix.ranking import Seen
+from manyfit._matrix.rows import Observed
+from manyfit._model.records import storable
 from manyfit._progress import progress
-from manyfit._storage.records import storable
 from manyfit._threads import threads
 from manyfit._typing import Array
 

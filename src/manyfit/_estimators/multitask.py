@@ -10,7 +10,7 @@ from manyfit._checks import check_share
 from manyfit._distributed import is_dask
 from manyfit._estimators.base import TaskClassifier, TaskRegressor
 from manyfit._estimators.linear import LinearEstimator
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
 from manyfit._typing import Array
 
 

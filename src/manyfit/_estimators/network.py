@@ -21,11 +21,11 @@ from manyfit._checks import (
 )
 from manyfit._estimators.base import UNSEEN_RULES, TaskClassifier, TaskEstimator, TaskRegressor
 from manyfit._estimators.layout import Layout
+from manyfit._model.records import storable
 from manyfit._network.layers import ACTIVATIONS
 from manyfit._network.model import Codes, Network
 from manyfit._network.training import Settings, train
 from manyfit._progress import progress
-from manyfit._storage.records import storable
 from manyfit._typing import Array
 
 

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from manyfit._data.build import Weighting, build
-from manyfit._data.scaling import Scaling, moments
-from manyfit._data.tasks import TaskData
 from manyfit._distributed import is_dask
 from manyfit._estimators.layout import Layout
 from manyfit._estimators.validation import dealt_search, make_search
 from manyfit._inputs.task_index import warn_if_all_distinct
 from manyfit._kernels.feature_map import KernelMap, learn_map
-from manyfit._solvers.problem import Control
+from manyfit._rows.build import Weighting, build
+from manyfit._rows.problem import Control
+from manyfit._rows.scaling import Scaling, moments
+from manyfit._rows.tasks import TaskData
+from manyfit._tuning.search import Search
 from manyfit._typing import Array
 from manyfit.sharing._base import Sharing
-from manyfit.sharing._tuning import Search
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import UNSEEN_RULES, TaskClassifier
 from manyfit._estimators.layout import Layout
+from manyfit._model.records import storable
 from manyfit._progress import part, progress
-from manyfit._storage.records import storable
 from manyfit._subcategories.alternation import MAX_ROUNDS, Fit
 from manyfit._subcategories.examples import Examples, Units, distinct_rows
 from manyfit._subcategories.model import SubcategoryModel

@@ -9,17 +9,17 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._completion.offsets import fit_offsets
-from manyfit._completion.tensor_fit import FORMS, Setting, TensorFit, TensorModel, fit_tensor
-from manyfit._completion.tensor_options import check_unused, listed_ranks
-from manyfit._completion.tensor_search import Search, blend
-from manyfit._completion.tensor_terms import Cells
 from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
+from manyfit._matrix.offsets import fit_offsets
+from manyfit._model.records import storable
 from manyfit._progress import Report, progress
-from manyfit._solvers.consensus import DENSE_LIMIT
-from manyfit._solvers.problem import Control
-from manyfit._storage.records import storable
+from manyfit._rows.problem import Control
+from manyfit._tensor.consensus import DENSE_LIMIT
+from manyfit._tensor.fit import FORMS, Setting, TensorFit, TensorModel, fit_tensor
+from manyfit._tensor.options import check_unused, listed_ranks
+from manyfit._tensor.search import Search, blend
+from manyfit._tensor.terms import Cells
 from manyfit._threads import threads
 from manyfit._typing import Array
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from manyfit._checks import check_count
-from manyfit._data.build import Rows
-from manyfit._data.folds import Folds
-from manyfit._data.tasks import TaskData
-from manyfit._solvers.problem import Control
+from manyfit._rows.build import Rows
+from manyfit._rows.problem import Control
+from manyfit._rows.tasks import TaskData
+from manyfit._tuning.folds import Folds
+from manyfit._tuning.search import Search
 from manyfit._typing import Array
-from manyfit.sharing._tuning import Search
 
 
 def check_cv(cv: Any) -> None:

@@ -13,7 +13,7 @@ import numpy as np
 
 from manyfit._inputs.spelling import plain_text
 from manyfit._inputs.table import is_empty
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
 from manyfit._typing import Array
 
 

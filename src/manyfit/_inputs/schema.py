@@ -15,7 +15,7 @@ from manyfit._inputs.levels import Levels, as_text
 from manyfit._inputs.spelling import YES_NO
 from manyfit._inputs.table import Table, as_numbers, is_empty
 from manyfit._inputs.task_index import UnseenWarning, read_ids
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
 from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 

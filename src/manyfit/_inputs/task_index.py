@@ -12,7 +12,7 @@ import numpy as np
 from manyfit._checks import preview
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.table import Table, is_empty
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
 from manyfit._typing import Array
 
 

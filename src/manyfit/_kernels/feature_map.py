@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from manyfit._data.hashes import row_chunks
-from manyfit._data.scaling import Scaling, moments
 from manyfit._kernels.formulas import Pairs
 from manyfit._kernels.kernel import Kernel, as_kernel
 from manyfit._kernels.landmarks import count_landmarks, distinct_positions
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.hashes import row_chunks
+from manyfit._rows.scaling import Scaling, moments
 from manyfit._threads import parallel_map
 from manyfit._typing import Array
 

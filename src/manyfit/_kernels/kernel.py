@@ -6,7 +6,7 @@ from sklearn.base import BaseEstimator, clone
 
 from manyfit._checks import check_choice, check_count, check_number
 from manyfit._kernels.formulas import FORMULAS, Formula, user_formula
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
 
 
 @storable("kernel")

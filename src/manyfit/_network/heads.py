@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit._data.kernels import per_row, task_sums
-from manyfit._data.ridge import solve_tasks
-from manyfit._losses import Loss
-from manyfit._penalties.code_sets import BlockBall, CodeSet, Vertices
+from manyfit._dictionary.code_sets import BlockBall, CodeSet, Vertices
+from manyfit._likelihoods import ConvexLoss
+from manyfit._rows.kernels import per_row, task_sums
+from manyfit._rows.ridge import solve_tasks
 from manyfit._typing import Array
 
 TOL, MAX_ITER = 1e-7, 5000
@@ -24,7 +24,7 @@ class HeadRows:
     y: Array
     weight: Array
     starts: Array
-    loss: Loss
+    loss: ConvexLoss
 
     @property
     def n_tasks(self) -> int:

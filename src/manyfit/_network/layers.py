@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from manyfit._data.hashes import row_chunks
-from manyfit._data.scaling import Scaling
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.hashes import row_chunks
+from manyfit._rows.scaling import Scaling
 from manyfit._typing import Array
 
 

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._data.build import Rows
-from manyfit._data.scaling import Scaling, moments
-from manyfit._losses import Logistic, Squared
+from manyfit._dictionary.code_sets import BlockBall, Vertices
+from manyfit._likelihoods import Logistic, Squared
 from manyfit._network.batches import distinct_rows, hold_out, minibatches
 from manyfit._network.layers import Layers, standardised
 from manyfit._network.model import Codes, Network, target_columns
 from manyfit._network.parameters import Batch, Parameters, initial_parameters, padded
-from manyfit._penalties.code_sets import BlockBall, Vertices
 from manyfit._progress import Report
+from manyfit._rows.build import Rows
+from manyfit._rows.scaling import Scaling, moments
 from manyfit._typing import Array
 
 LEAST_STEPS = 25  # in an epoch, or patience would mean next to nothing on a small table

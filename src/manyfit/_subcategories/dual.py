@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._data.compiled import jit
+from manyfit._numerics.compiled import jit
 from manyfit._typing import Array
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from manyfit._data.build import Rows
-from manyfit._data.scaling import Scaling, moments
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.build import Rows
+from manyfit._rows.scaling import Scaling, moments
 from manyfit._typing import Array
 
 SPARSE_SHARE = 0.2  # with fewer cells than this filled, sparse rows are read faster

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from manyfit._data.weights import CHUNK
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.weights import CHUNK
 from manyfit._subcategories.alternation import Fit
 from manyfit._subcategories.examples import Examples, Units
 from manyfit._typing import Array

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from manyfit._data.linalg import by_size
+from manyfit._numerics.linalg import by_size
 from manyfit._typing import Array
 from manyfit.bounds._trace_norm import effective_rows
 

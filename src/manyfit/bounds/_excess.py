@@ -11,7 +11,7 @@ from sklearn.utils.extmath import row_norms
 from manyfit._checks import check_number, check_share, draw_seed
 from manyfit._estimators.linear import LinearEstimator
 from manyfit._kernels.feature_map import LandmarkMap
-from manyfit._losses import Loss
+from manyfit._likelihoods import ConvexLoss
 from manyfit._typing import Array
 from manyfit.bounds._certificate import Certificate
 from manyfit.bounds._certify import IN_RANGE, INDEPENDENT, SAME_SOURCE, unwrap
@@ -86,7 +86,7 @@ def certify_excess(
     assumptions = [INDEPENDENT, SAME_SOURCE, f"no input is longer than {input_bound:g}"]
     if in_advance:
         assumptions.append("the radius was fixed before seeing the rows")
-    if fit.loss.largest_slope == np.inf:
+    if fit.loss.largest_gradient == np.inf:
         assumptions.append(IN_RANGE)
     ball = (
         f"The excess is over the best linear model in the trace-norm ball of radius {radius:.3g}."
@@ -108,7 +108,7 @@ class _Fit:
     fitted: Array
     coef: Array
     sizes: Sizes
-    loss: Loss
+    loss: ConvexLoss
     length: float  # that no row of features can exceed
 
     @classmethod
@@ -133,14 +133,14 @@ class _Fit:
 
     def lipschitz(self, radius: float, y_range: Any) -> float:
         """The squared loss has no such constant, except on the predictions of the ball."""
-        if self.loss.largest_slope < np.inf:
-            return self.loss.largest_slope
+        if self.loss.largest_gradient < np.inf:
+            return self.loss.largest_gradient
         furthest = self.length * radius * np.sqrt(len(self.coef)) / self.sizes.task_scale.min()
         return float(furthest + np.abs(read_range(y_range, self.target)).max())
 
     def gradient_gap(self, radius: float) -> float:
         """How far the loss's tangent plane falls inside the ball."""
-        sizes, slopes = self.sizes, self.loss.slope(self.target, self.fitted)
+        sizes, slopes = self.sizes, self.loss.gradient(self.target, self.fitted)
         gradient = sizes.task_sums(sizes.sign_weight * slopes, self.features)
         steepest = np.sqrt(len(self.coef) * squared_norm(gradient))
         return float(sizes.weight @ (slopes * self.fitted) + radius * steepest)

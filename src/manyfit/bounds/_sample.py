@@ -9,11 +9,11 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._checks import preview
-from manyfit._data.build import Rows
 from manyfit._estimators.layout import Layout
 from manyfit._estimators.linear import LinearEstimator
 from manyfit._inputs.table import as_table, is_empty
 from manyfit._inputs.targets import numeric_target, read_target
+from manyfit._rows.build import Rows
 from manyfit._typing import Array
 
 

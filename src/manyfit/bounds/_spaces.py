@@ -12,11 +12,11 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.extmath import row_norms
 
-from manyfit._data.scaling import moments
 from manyfit._inputs.schema import Schema
 from manyfit._kernels.feature_map import LandmarkMap
 from manyfit._kernels.formulas import Pairs
 from manyfit._kernels.kernel import Kernel
+from manyfit._rows.scaling import moments
 from manyfit._typing import Array
 from manyfit.bounds._complexity import SignNorms, Sizes, feature_sign_norms, kernel_sign_norms
 from manyfit.bounds._uniform import integer_cost, round_up

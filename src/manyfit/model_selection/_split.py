@@ -11,7 +11,7 @@ from sklearn.utils import _safe_indexing, check_consistent_length
 from manyfit._checks import check_count, check_flag, check_share, draw_seed
 from manyfit._inputs.table import as_table
 from manyfit._inputs.task_index import TaskIndex, read_ids
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
 from manyfit._typing import Array
 
 

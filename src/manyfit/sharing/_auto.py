@@ -10,19 +10,19 @@ from functools import cache, partial
 
 import numpy as np
 
-from manyfit._data.folds import Folds
-from manyfit._data.tasks import Block, TaskData
 from manyfit._progress import part
-from manyfit._solvers.problem import Control, Problem, Solution
-from manyfit._solvers.random_effects import apply_variances
+from manyfit._random_effects.solve import apply_variances
+from manyfit._rows.problem import Control, Problem, Solution
+from manyfit._rows.tasks import Block, TaskData
+from manyfit._tuning.blend import blend
+from manyfit._tuning.folds import Folds
+from manyfit._tuning.search import Candidate, Search, cross_validate
 from manyfit._typing import Array
 from manyfit.sharing._base import Sharing
-from manyfit.sharing._blend import blend
 from manyfit.sharing._mean import Mean
 from manyfit.sharing._pooled import Pooled
 from manyfit.sharing._random_effects import RandomEffects
 from manyfit.sharing._trace_norm import TraceNorm
-from manyfit.sharing._tuning import Candidate, Search, cross_validate
 
 BUDGET = 2.5e11  # multiplications for all validation: roughly 20 seconds of one core
 LARGEST_LIKELIHOOD = 3e10  # multiplications of one evaluation; past it, no random effects

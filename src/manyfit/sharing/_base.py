@@ -7,14 +7,14 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from manyfit._checks import check_number
-from manyfit._data.scaling import Scaling
-from manyfit._data.weights import Weights
+from manyfit._convex.solve import solve_in_prior
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._solvers.convex import solve_in_prior
-from manyfit._solvers.problem import Control, Prior, Problem, Solution
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.problem import Control, Prior, Problem, Solution
+from manyfit._rows.scaling import Scaling
+from manyfit._rows.weights import Weights
+from manyfit._tuning.search import Axis, Candidate, Search, shared_axes, tune
 from manyfit._typing import Array
-from manyfit.sharing._tuning import Axis, Candidate, Search, shared_axes, tune
 
 
 @storable("member")

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from manyfit._progress import part
-from manyfit._solvers.problem import Problem, Solution
+from manyfit._rows.problem import Problem, Solution
+from manyfit._tuning.search import Candidate, HeldOut, Search
 from manyfit.sharing._auto import choose_automatically
 from manyfit.sharing._base import Member, Sharing
-from manyfit.sharing._tuning import Candidate, HeldOut, Search
 
 
 @dataclass(frozen=True)

@@ -7,17 +7,17 @@ import numpy as np
 from sklearn.base import clone
 
 from manyfit._checks import check_choice, check_count, check_number
-from manyfit._data.scaling import Scaling
-from manyfit._data.weights import Weights
+from manyfit._convex.solve import pooled_gradients
+from manyfit._dictionary.code_sets import CODE_SETS, DEFAULT_BLOCK_SIZE, CodeSet, make_code_set
+from manyfit._dictionary.solve import code_tasks, convex_start, learn_dictionary
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._penalties.code_sets import CODE_SETS, DEFAULT_BLOCK_SIZE, CodeSet, make_code_set
-from manyfit._solvers.convex import pooled_gradients
-from manyfit._solvers.dictionary import code_tasks, convex_start, learn_dictionary
-from manyfit._solvers.problem import Control, Problem, Solution
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.problem import Control, Problem, Solution
+from manyfit._rows.scaling import Scaling
+from manyfit._rows.weights import Weights
+from manyfit._tuning.search import Axis, Candidate, Search
 from manyfit._typing import Array
 from manyfit.sharing._base import Member, Sharing
-from manyfit.sharing._tuning import Axis, Candidate, Search
 
 BLOCK_COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32, 40, 48, 64)
 RADIUS_STEP = 2**0.25  # the held-out loss has a sharp minimum when the codes are alike in size

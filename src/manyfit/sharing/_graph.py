@@ -7,19 +7,19 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._checks import check_number, preview
-from manyfit._data.kernels import task_sums
-from manyfit._data.tasks import Block
-from manyfit._data.weights import Weights
+from manyfit._convex.penalties.graph import GraphPenalty
+from manyfit._convex.penalties.ridge import ScaledRidge
+from manyfit._convex.splitting import split
 from manyfit._inputs.edges import Edges
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._penalties.graph import GraphPenalty
-from manyfit._penalties.ridge import ScaledRidge
-from manyfit._solvers.problem import Control, Problem, Solution, split_weights
-from manyfit._solvers.splitting import split
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.kernels import task_sums
+from manyfit._rows.problem import Control, Problem, Solution, split_weights
+from manyfit._rows.tasks import Block
+from manyfit._rows.weights import Weights
+from manyfit._tuning.search import Axis, task_ridge_axis
 from manyfit._typing import Array
 from manyfit.sharing._base import Member, Sharing
-from manyfit.sharing._tuning import Axis, task_ridge_axis
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,15 @@
 
 from dataclasses import replace
 
-from manyfit._data.weights import Weights
+from manyfit._convex.penalties.ridge import TaskBalls
+from manyfit._convex.solve import solve_ridge
+from manyfit._convex.splitting import split
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._penalties.ridge import TaskBalls
-from manyfit._solvers.convex import solve_ridge
-from manyfit._solvers.problem import Control, Problem, Solution
-from manyfit._solvers.splitting import split
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._rows.problem import Control, Problem, Solution
+from manyfit._rows.weights import Weights
+from manyfit._tuning.search import Axis, task_ridge_axis
 from manyfit.sharing._base import Member, Sharing, check_alpha_or_radius
-from manyfit.sharing._tuning import Axis, task_ridge_axis
 
 
 @storable("independent")

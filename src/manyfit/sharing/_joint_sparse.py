@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from manyfit._checks import check_number
-from manyfit._solvers.convex import pooled_gradients
-from manyfit._solvers.coordinates import descend_by_features, suitable_grid
-from manyfit._solvers.elimination import eliminate
-from manyfit._solvers.problem import Control, Prior, Problem, Solution
-from manyfit._solvers.shapes import Columns
-from manyfit._solvers.splitting import split
-from manyfit._storage.records import storable
+from manyfit._convex.coordinates import descend_by_features, suitable_grid
+from manyfit._convex.elimination import eliminate
+from manyfit._convex.shapes import Columns
+from manyfit._convex.solve import pooled_gradients
+from manyfit._convex.splitting import split
+from manyfit._model.records import storable
+from manyfit._rows.problem import Control, Prior, Problem, Solution
+from manyfit._tuning.search import Axis, norm_axis
 from manyfit.sharing._base import Sharing
-from manyfit.sharing._tuning import Axis, norm_axis
 
 
 @storable("joint_sparse")

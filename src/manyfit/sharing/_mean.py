@@ -1,11 +1,11 @@
 """Tasks close to their mean."""
 
 from manyfit._checks import check_number
-from manyfit._solvers.convex import solve_ridge
-from manyfit._solvers.problem import Control, Problem, Solution
-from manyfit._storage.records import storable
+from manyfit._convex.solve import solve_ridge
+from manyfit._model.records import storable
+from manyfit._rows.problem import Control, Problem, Solution
+from manyfit._tuning.search import Axis, task_ridge_axis
 from manyfit.sharing._base import Sharing
-from manyfit.sharing._tuning import Axis, task_ridge_axis
 
 
 @storable("mean")

@@ -8,22 +8,22 @@ import numpy as np
 from sklearn.base import clone
 
 from manyfit._checks import check_choice, check_number
-from manyfit._completion.tensor_options import check_unused, listed_ranks
-from manyfit._data.unfolding import singular_values
-from manyfit._data.weights import Weights
+from manyfit._convex.solve import solve_ridge
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._losses import Absolute, Hinge
-from manyfit._penalties.overlapped import Overlapped
-from manyfit._solvers.consensus import DENSE_LIMIT, Tie, agree
-from manyfit._solvers.convex import solve_ridge
-from manyfit._solvers.factored import RANKS, Descent, descend, largest_strength
-from manyfit._solvers.multilinear import ConvexTasks, SmoothTasks, TensorRows, tensor_shape
-from manyfit._solvers.problem import Control, Problem, Solution, split_weights
-from manyfit._solvers.tucker import Tucker
-from manyfit._storage.records import storable
+from manyfit._likelihoods import Absolute, Hinge
+from manyfit._model.records import storable
+from manyfit._rows.problem import Control, Problem, Solution, split_weights
+from manyfit._rows.weights import Weights
+from manyfit._tensor.consensus import DENSE_LIMIT, Tie, agree
+from manyfit._tensor.factored import RANKS, Descent, descend, largest_strength
+from manyfit._tensor.multilinear import ConvexTasks, SmoothTasks, TensorRows, tensor_shape
+from manyfit._tensor.options import check_unused, listed_ranks
+from manyfit._tensor.overlapped import Overlapped
+from manyfit._tensor.tucker import Tucker
+from manyfit._tensor.unfolding import singular_values
+from manyfit._tuning.search import Axis, Candidate, Search
 from manyfit.sharing._base import Member, Sharing
 from manyfit.sharing._multilinear_tasks import adapt_to_tensor, task_weights
-from manyfit.sharing._tuning import Axis, Candidate, Search
 
 METHODS = ("trace", "envelope", "tucker")
 MOST_COMBINATIONS = 1_000_000

@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from manyfit._checks import check_choice, check_count, check_number
-from manyfit._data.scaling import Scaling
-from manyfit._data.weights import Weights
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._solvers.problem import Control, Problem, Solution
-from manyfit._solvers.random_effects import STRUCTURES, Structure, fit_new_tasks, learn_variances
-from manyfit._storage.records import storable
+from manyfit._model.records import storable
+from manyfit._random_effects.solve import STRUCTURES, Structure, fit_new_tasks, learn_variances
+from manyfit._rows.problem import Control, Problem, Solution
+from manyfit._rows.scaling import Scaling
+from manyfit._rows.weights import Weights
+from manyfit._tuning.search import Axis
 from manyfit.sharing._base import Member, Sharing
-from manyfit.sharing._tuning import Axis
 
 MAX_FEATURES = 5000
 

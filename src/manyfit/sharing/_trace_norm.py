@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from manyfit._checks import check_flag
-from manyfit._data.linalg import thin_svd
-from manyfit._penalties.trace import TraceBall, TracePenalty
-from manyfit._solvers.convex import pooled_gradients
-from manyfit._solvers.elimination import eliminate
-from manyfit._solvers.problem import Control, Prior, Problem, Solution, split_weights
-from manyfit._solvers.refit import refit_in_subspace
-from manyfit._solvers.shapes import Subspace
-from manyfit._solvers.splitting import split
-from manyfit._storage.records import storable
+from manyfit._convex.elimination import eliminate
+from manyfit._convex.penalties.trace import TraceBall, TracePenalty
+from manyfit._convex.shapes import Subspace
+from manyfit._convex.solve import pooled_gradients
+from manyfit._convex.splitting import split
+from manyfit._model.records import storable
+from manyfit._numerics.linalg import thin_svd
+from manyfit._random_effects.refit import refit_in_subspace
+from manyfit._rows.problem import Control, Prior, Problem, Solution, split_weights
+from manyfit._tuning.search import Axis, norm_axis
 from manyfit.sharing._base import Sharing, check_alpha_or_radius
-from manyfit.sharing._tuning import Axis, norm_axis
 
 
 @storable("trace_norm")

@@ -1,0 +1,1 @@
+"""The command, its files and its report. Nothing else imports these."""

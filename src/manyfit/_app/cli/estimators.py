@@ -1,0 +1,137 @@
+"""From flags to an unfitted estimator."""
+
+import ast
+import difflib
+from typing import Any
+
+import manyfit
+from manyfit._app.cli.console import shows_progress
+from manyfit._app.cli.options import Method
+from manyfit._app.files.columns import as_integers, read_column, read_ids
+from manyfit._app.files.reading import read_sheet
+from manyfit._app.files.sheet import ReadOptions
+
+_CLASSES = {  # for regression, and for classification
+    "linear": ("MultiTaskRegressor", "MultiTaskClassifier"),
+    "network": ("SharedNetworkRegressor", "SharedNetworkClassifier"),
+    "subcategories": (None, "LatentSubcategoryClassifier"),
+    "matrix": ("MatrixCompletion", None),
+    "tensor": ("TensorCompletion", None),
+}
+_LOSSES = {"squared": False, "huber": False, "absolute": False, "logistic": True, "hinge": True}
+_WORDS = {"none": None, "true": True, "false": False, "inf": float("inf")}
+
+
+def needs_classes(model: str, method: Method) -> bool | None:
+    """Whether the model or the loss is for classes only, for numbers only, or for either."""
+    regressor, classifier = _CLASSES[model]
+    return _LOSSES.get(method.loss or "") if regressor and classifier else regressor is None
+
+
+def build(model: str, method: Method, classify: bool, task: Any = None) -> Any:
+    name = _CLASSES[model][classify]
+    if name is None:
+        raise ValueError(f"--model {model} cannot {'classify' if classify else 'regress'}.")
+    estimator = getattr(manyfit, name)()
+    known = estimator.get_params(deep=False)
+    usual = {"task": task, "missing": "impute", "verbose": shows_progress()}
+    estimator.set_params(**{key: value for key, value in usual.items() if key in known})
+    flags = {
+        "--sharing": ("sharing", _sharing(method, task)),
+        "--kernel": ("kernel", method.kernel and manyfit.Kernel(method.kernel)),
+        "--loss": ("loss", method.loss),
+        "--seed": ("random_state", method.seed),
+        "--jobs": ("n_jobs", method.jobs),
+    }
+    for flag, (key, value) in flags.items():
+        if value is not None:
+            if key not in known:
+                raise ValueError(f"{flag} does not apply to {name}; leave it out.")
+            estimator.set_params(**{key: value})
+    for key, value in settings(method).items():
+        _set(estimator, key, value)
+    return estimator
+
+
+def settings(method: Method) -> dict[str, Any]:
+    """The values of --alpha and --set."""
+    found: dict[str, Any] = {} if method.alpha is None else {"alpha": method.alpha}
+    for setting in method.settings:
+        name, equals, text = setting.partition("=")
+        if not equals:
+            raise ValueError(f"--set {setting!r} has no value; write NAME=VALUE, such as tol=1e-6.")
+        found[name.strip().replace("-", "_").replace("__", ".")] = _value(text.strip())
+    return found
+
+
+def _value(text: str) -> Any:
+    """A number, several with commas between, true, false, none, or else a word."""
+    try:
+        return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _set(estimator: Any, name: str, value: Any) -> None:
+    """A bare name is the estimator's own or, failing that, its sharing's or else its kernel's."""
+    params = estimator.get_params(deep=False)
+    kinds = (
+        params["sharing"] if isinstance(params.get("sharing"), list) else [params.get("sharing")]
+    )
+    owners: dict[str, list[Any]] = {}
+    for prefix, parts in (
+        ("", [estimator]),
+        ("sharing.", kinds),
+        ("kernel.", [params.get("kernel")]),
+    ):
+        for part in (part for part in parts if hasattr(part, "get_params")):
+            for key in part.get_params(deep=False).keys() - {"task", "sharing", "kernel", "edges"}:
+                owners.setdefault(prefix + key, []).append(part)
+    full = next((key for key in (name, f"sharing.{name}", f"kernel.{name}") if key in owners), None)
+    if full is None:
+        raise ValueError(_no_such_setting(name, estimator, sorted(owners)))
+    key = full.rpartition(".")[2]
+    for part in owners[full]:
+        part.set_params(**{key: (value,) if key == "hidden" and isinstance(value, int) else value})
+
+
+def _no_such_setting(name: str, estimator: Any, known: list[str]) -> str:
+    close = difflib.get_close_matches(name, [key.rpartition(".")[2] for key in known], 1, 0.8)
+    if close:
+        hint = f"did you mean {close[0]!r}?"
+    elif getattr(estimator, "sharing", None) == "auto":
+        hint = "if it belongs to a kind of sharing, name that kind with --sharing."
+    else:
+        hint = f"its settings are {', '.join(known)}."
+    return f"This {type(estimator).__name__} has no setting {name!r}; {hint}"
+
+
+def _sharing(method: Method, task: Any) -> Any:
+    names = list(dict.fromkeys(method.sharing)) or (["graph"] if method.edges else [])
+    if ("graph" in names) != (method.edges is not None):
+        raise ValueError("--sharing graph and --edges FILE go together; give both or neither.")
+    kinds = []
+    for name in names:
+        if name == "auto":
+            kinds.append(name)
+        else:
+            kind = getattr(manyfit.sharing, name.title().replace("-", ""))
+            kinds.append(kind(_read_edges(str(method.edges), task)) if name == "graph" else kind())
+    return kinds[0] if len(kinds) == 1 else kinds or None
+
+
+def _read_edges(path: str, task: Any) -> list[tuple[Any, ...]]:
+    """A header, then for each edge one task's ids, the other's, and perhaps a weight."""
+    n_ids = len(task) if isinstance(task, list) else 1
+    sheet = read_sheet(path, ReadOptions(header_row=1))
+    if len(sheet.names) - 2 * n_ids not in (0, 1):
+        raise ValueError(
+            f"{sheet.source} has {len(sheet.names)} columns, but edges need {2 * n_ids} for the "
+            "two tasks and may have one more for the weight."
+        )
+    ids = [as_integers(read_ids(sheet, name)).to_list() for name in sheet.names[: 2 * n_ids]]
+    ends: list[Any] = ids
+    if n_ids > 1:
+        ends = [zip(*ids[:n_ids], strict=True), zip(*ids[n_ids:], strict=True)]
+    weights = [read_column(sheet, name, "number").to_list() for name in sheet.names[2 * n_ids :]]
+    return list(zip(*ends, *weights, strict=True))

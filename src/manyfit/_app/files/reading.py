@@ -1,0 +1,41 @@
+"""Opening a table. Its format is told by its first bytes, never by its name."""
+
+import gzip
+import io
+import sys
+import zlib
+from pathlib import Path
+
+from manyfit._app.files import limits
+from manyfit._app.files.delimited import read_delimited
+from manyfit._app.files.parquet import read_parquet
+from manyfit._app.files.sheet import ReadOptions, Sheet
+from manyfit._app.files.workbook import read_workbook
+
+
+def read_sheet(path: str, options: ReadOptions) -> Sheet:
+    """Read a file, a folder of Parquet files or, for "-", standard input."""
+    source = "standard input" if path == "-" else path
+    if path != "-" and Path(path).is_dir():
+        return read_parquet(Path(path), source, options)
+    data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        data = _gunzip(data, source)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return read_workbook(data, source, options)
+    if options.sheet is not None:
+        raise ValueError(f"--sheet is for workbooks, and {source} is not one.")
+    if data.startswith(b"PAR1") and b"\0" in data[:1000]:
+        return read_parquet(data, source, options)
+    return read_delimited(data, source, options)
+
+
+def _gunzip(data: bytes, source: str) -> bytes:
+    """Measures first, so that a file over the limit is refused without being held in memory."""
+    try:
+        with gzip.GzipFile(fileobj=io.BytesIO(data)) as packed:
+            while packed.read(2**24):
+                limits.check_unpacked(source, packed.tell())
+        return gzip.decompress(data)
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"{source} is a damaged gzip file ({error}); copy it again.") from None

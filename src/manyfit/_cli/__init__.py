@@ -1,5 +1,0 @@
-"""The command. Its modules import NumPy and the like only when they run, so --help is quick."""
-
-from manyfit._cli.group import main
-
-__all__ = ["main"]

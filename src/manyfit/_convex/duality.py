@@ -1,0 +1,182 @@
+"""A lower bound on the optimum, from any slopes that the loss can take.
+
+With G_t the sum of a_ti u_ti x_ti over a task, weak duality gives
+
+    optimum >= -sum a loss*(u) - sharing*(-G) - |sum_t G_t|^2 / (2 shared_alpha) - intercept terms.
+
+Whatever is unpenalised turns its term into an equality constraint, and a norm turns its term into
+an inequality. The slopes are first moved onto the equalities, then scaled into the inequalities.
+"""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
+
+from manyfit._convex.penalties.base import Penalty
+from manyfit._likelihoods import ConvexLoss
+from manyfit._numerics.linalg import pseudo_inverse
+from manyfit._rows.design import Design
+from manyfit._rows.gradients import DENSE_EIGEN_LIMIT, Gradients, SummedGradients, has_small_gram
+from manyfit._rows.kernels import per_row, task_sums
+from manyfit._rows.problem import Problem
+from manyfit._rows.tasks import Block, PerBlock, in_group
+from manyfit._typing import Array
+
+
+def lower_bound(problem: Problem, penalty: Penalty, slopes: PerBlock) -> tuple[float, Gradients]:
+    """The dual objective, and the gradients at which it was taken."""
+    data, loss = problem.data, problem.loss
+    slopes, feasible = _balance(problem, slopes, penalty.free_sets)
+    scaled, summed = penalty.uses_task_scale, penalty.uses_spectrum and has_small_gram(data)
+    parts, (shared, intercepts, steepest, wrong_sign, gram) = data.map_and_total(
+        _collapse, slopes, loss, scaled, data.n_groups, summed
+    )
+    gradients = Gradients(data, parts)
+    if summed:
+        gradients = SummedGradients(data, gram, partial(data.map, _gradients, slopes, scaled))
+    if wrong_sign or not feasible:
+        return 0.0, gradients  # no objective here is negative
+    limit, linear, quadratic = penalty.conjugate(gradients)
+    if problem.fit_shared and problem.shared_alpha:
+        quadratic += (shared[:, :-1] ** 2 / problem.shared_ridge[:-1]).sum() / 2
+    if problem.intercept_precision > 0:
+        quadratic += intercepts / (2 * problem.intercept_precision)
+    scale = min(1.0, limit, loss.largest_gradient / max(*steepest, 1e-300))
+    value = -data.total(_conjugate, slopes, loss, scale) - scale * linear - scale**2 * quadratic
+    return max(float(value), 0.0), gradients
+
+
+def _gradients(block: Block, slopes: Array, scaled: bool) -> Design:
+    values = block.weight * slopes
+    return block.design.collapse(
+        values / per_row(block.task_scale, block.starts) if scaled else values
+    )
+
+
+def _collapse(
+    block: Block, slopes: Array, loss: ConvexLoss, scaled: bool, n_groups: int, summed: bool
+) -> tuple[Design | None, tuple[Any, ...]]:
+    scale = block.task_scale if scaled else np.ones(len(block.task_scale))
+    part = _gradients(block, slopes, scaled)
+    shared = in_group(block, n_groups, part.back_project(scale[:, None])[0])
+    used = slopes * (block.weight > 0)
+    wrong_sign = loss.is_margin and (used * block.y > 1e-11).any()
+    steepest = [float(np.abs(used).max(initial=0.0))]  # lists add by joining
+    intercepts = float(((part.ones * scale) ** 2).sum())
+    gram = part.gram(np.ones(part.n_rows))[:-1, :-1] if summed else 0.0
+    return None if summed else part, (shared, intercepts, steepest, int(wrong_sign), gram)
+
+
+def _conjugate(block: Block, slopes: Array, loss: ConvexLoss, scale: float) -> float:
+    terms = loss.conjugate(block.y, scale * slopes)
+    return float(
+        block.weight @ (terms - scale * slopes * (0 if block.offset is None else block.offset))
+    )
+
+
+def _balance(problem: Problem, slopes: PerBlock, sets: Array | None) -> tuple[PerBlock, bool]:
+    """Make the slopes orthogonal to every unpenalised direction, by a weighted projection."""
+    data = problem.data
+    by_task = problem.intercept_precision == 0
+    free = problem.shared_mask & (problem.shared_ridge == 0)
+    if not (by_task or free.any() or sets is not None):
+        return slopes, True
+    room = data.map(_room, slopes, problem.loss.is_margin)
+    if by_task:
+        slopes = data.map(_balance_tasks, slopes, room)
+    if sets is not None or free.sum() > DENSE_EIGEN_LIMIT:
+        return _balance_iteratively(problem, slopes, room, free, sets)
+    if free.any():
+        index = np.flatnonzero(free)
+        grams, sums, sizes = data.total(
+            _normal_equations, slopes, room, index, by_task, data.n_groups
+        )
+        step = problem.no_shared()
+        for group, gram in enumerate(grams):
+            step[group, index] = pseudo_inverse(gram, sizes[group]) @ sums[group]
+        slopes = data.map(_move, slopes, room, step, None, by_task)
+    return slopes, True
+
+
+def _room(block: Block, slopes: Array, is_margin: bool) -> Array:
+    """Moves in proportion to a slope's size keep its sign, as a margin loss requires."""
+    return np.abs(slopes) if is_margin else np.ones(len(slopes))
+
+
+def _balance_tasks(block: Block, slopes: Array, room: Array) -> Array:
+    ones = block.design.ones
+    excess = task_sums(block.weight * ones * slopes, block.starts)
+    mass = task_sums(block.weight * room * ones**2, block.starts)
+    return slopes - room * ones * per_row(excess / np.where(mass > 0, mass, 1.0), block.starts)
+
+
+def _normal_equations(
+    block: Block, slopes: Array, room: Array, index: Array, by_task: bool, n_groups: int
+) -> tuple[Array, ...]:
+    design, weight = block.design, block.weight * room
+    if len(index) == 1 and index[0] == design.width - 1:
+        gram = np.array([[weight @ design.ones**2]])
+        sums = np.array([block.weight @ (slopes * design.ones)])
+    else:
+        gram = design.gram(weight)[np.ix_(index, index)]
+        sums = design.back_project((block.weight * slopes)[:, None])[0, index]
+    sizes = gram.diagonal().copy()
+    if by_task:
+        means = design.collapse(weight * design.ones)
+        gram -= means.gram(1 / np.where(means.ones > 0, means.ones, np.inf))[np.ix_(index, index)]
+    return tuple(in_group(block, n_groups, value) for value in (gram, sums, sizes))
+
+
+def _move(
+    block: Block, slopes: Array, room: Array, shared: Array, own: Array | None, by_task: bool
+) -> Array:
+    if shared[block.group, :-1].any():
+        direction = block.design.project(shared[[block.group]])[:, 0]
+    else:
+        direction = shared[block.group, -1] * block.design.ones
+    if own is not None:
+        direction += block.design.predict(own)
+    move = room * direction
+    return slopes - (_balance_tasks(block, move, room) if by_task else move)
+
+
+def _free_sums(block: Block, slopes: Array, by_set: bool, n_groups: int) -> tuple[Any, Array]:
+    part = block.design.collapse(block.weight * slopes)
+    shared = part.back_project(np.ones((part.n_rows, 1)))[0]
+    return part.dense()[:, :-1] if by_set else None, in_group(block, n_groups, shared)
+
+
+def _balance_iteratively(
+    problem: Problem, slopes: PerBlock, room: PerBlock, free: Array, sets: Array | None
+) -> tuple[PerBlock, bool]:
+    """The same projection by conjugate gradients, when there are too many free directions."""
+    data = problem.data
+    by_task = problem.intercept_precision == 0
+    n_shared = data.n_groups * len(free)
+
+    def sums(values: PerBlock) -> Array:
+        parts, shared = data.map_and_total(_free_sums, values, sets is not None, data.n_groups)
+        if sets is None:
+            return (shared * free).ravel()
+        by_set = np.zeros((sets.max() + 1, data.n_features))
+        np.add.at(by_set, sets, np.vstack(data.gather(parts)))
+        return np.append(shared * free, by_set)
+
+    def moved(values: PerBlock, step: Array) -> PerBlock:
+        shared = step[:n_shared].reshape(data.n_groups, -1) * free
+        own = None
+        if sets is not None:
+            own = data.split_tasks(step[n_shared:].reshape(-1, data.n_features)[sets])
+        return data.map(_move, values, room, shared, own, by_task)
+
+    zeros = data.map(lambda block: np.zeros(len(block.y)))
+    excess = sums(slopes)
+    size = data.total(lambda block, values: block.weight @ values**2, slopes)
+    rounding = 1e-13 * np.sqrt(size * (1 + data.mean_squares.sum())) + 1e-300
+    shape = (len(excess), len(excess))
+    operator = LinearOperator(shape, lambda step: -sums(moved(zeros, step)), dtype=float)
+    step, _ = cg(operator, excess, rtol=0.0, atol=rounding, maxiter=1000)
+    slopes = moved(slopes, step)
+    return slopes, bool(np.linalg.norm(sums(slopes)) <= 100 * rounding)

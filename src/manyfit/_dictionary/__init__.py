@@ -1,0 +1,1 @@
+"""Dictionary learning: every task is a code over shared atoms."""

@@ -1,0 +1,119 @@
+"""What a solver may ask of a loss, and what a model may ask of a likelihood.
+
+Each sees targets and raw predictions, nothing else, and broadcasts them. Derivatives are taken in
+the prediction.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from typing import ClassVar, Self
+
+import numpy as np
+
+from manyfit._typing import Bools, Floats
+
+
+class Loss(ABC):
+    name: ClassVar[str]
+    is_quadratic: ClassVar[bool] = False  # one Newton step is exact
+    is_margin: ClassVar[bool] = False  # y is -1 or +1, and the loss falls as y * fitted grows
+    has_newton_solve: ClassVar[bool] = False  # the compiled per-task solve takes it
+    requirement: ClassVar[str] = "a finite number"  # of y, for messages
+
+    @abstractmethod
+    def value(self, y: Floats, fitted: Floats) -> Floats: ...
+
+    @abstractmethod
+    def gradient(self, y: Floats, fitted: Floats) -> Floats:
+        """The derivative, or a subgradient."""
+
+    def curvature(self, y: Floats, fitted: Floats) -> Floats:
+        """The second derivative, for the losses that have one."""
+        raise NotImplementedError
+
+    def admits(self, y: Floats) -> Bools:
+        """Which targets meet `requirement`."""
+        return np.isfinite(y)
+
+
+class ConvexLoss(Loss):
+    """A loss with a dual, so that a solver can stop on a duality gap."""
+
+    @property
+    def largest_gradient(self) -> float:
+        return 1.0
+
+    @abstractmethod
+    def conjugate(self, y: Floats, gradient: Floats) -> Floats:
+        """The convex conjugate, at gradients that the loss can take."""
+
+    @abstractmethod
+    def prox(self, y: Floats, point: Floats, step: float) -> Floats:
+        """The minimiser of step * loss + (fitted - point)^2 / 2."""
+
+    def typical_curvature(self, spread: float) -> float:
+        """The rough size of gradient over residual when residuals are about `spread`."""
+        return 1.0
+
+
+class Likelihood(Loss):
+    """A distribution of y given the link. Its negative log density is `value + normalizer`.
+
+    Subclasses are frozen dataclasses whose fields are the distribution's own parameters.
+    """
+
+    link: ClassVar[str] = "identity"  # or "log" or "logit"
+    positive: ClassVar[tuple[str, ...]] = ()  # the fields that are learned, on the log scale
+
+    @property
+    def n_outputs(self) -> int:
+        """How many links a row has. Past one they lie along the last axis, and y has length 1."""
+        return 1
+
+    @property
+    def parameters(self) -> Floats:
+        """What a fit learns of the distribution itself, free of constraints."""
+        return np.log([getattr(self, name) for name in self.positive])
+
+    def with_parameters(self, parameters: Floats) -> Self:
+        fields = dict(zip(self.positive, np.exp(parameters).tolist(), strict=True))
+        return replace(self, **fields)  # type: ignore[type-var]
+
+    @abstractmethod
+    def start(self, y: Floats, weight: Floats, offset: Floats) -> tuple[Self, Floats]:
+        """Rough parameters, and the intercept of each output, for a model with no other term."""
+
+    def normalizer(self, y: Floats) -> Floats:
+        """The part of the negative log density that the link does not change."""
+        return np.zeros(y.shape)
+
+    def information(self, y: Floats, fitted: Floats) -> Floats:
+        """A positive stand-in for `curvature` with which Newton's method descends."""
+        return self.curvature(y, fitted)
+
+    def curvature_gradient(self, y: Floats, fitted: Floats) -> Floats:
+        """The third derivative, which the gradient of Laplace's approximation needs."""
+        step = 1e-4 * self.link_scale
+        return (self.curvature(y, fitted + step) - self.curvature(y, fitted - step)) / (2 * step)
+
+    @property
+    def link_scale(self) -> float:
+        """The size of a change in the link that matters to one row."""
+        return 1.0
+
+    @abstractmethod
+    def mean(self, fitted: Floats, variance: Floats) -> Floats:
+        """E y when the link is normal; for classes, their probabilities along the last axis."""
+
+
+def normal_nodes(count: int) -> tuple[Floats, Floats]:
+    """Gauss-Hermite points and weights for a mean over the standard normal distribution."""
+    points, weights = np.polynomial.hermite_e.hermegauss(count)
+    return points, weights / weights.sum()
+
+
+def weighted_moments(values: Floats, weight: Floats) -> tuple[float, float]:
+    """The mean, and a deviation that is never 0."""
+    mean = float(np.average(values, weights=weight))
+    deviation = float(np.sqrt(np.average((values - mean) ** 2, weights=weight)))
+    return mean, deviation or abs(mean) or 1.0

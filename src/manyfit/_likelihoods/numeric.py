@@ -1,0 +1,104 @@
+"""Likelihoods of a number, which have quantiles.
+
+A level is given as a normal score z, standing for the probability Phi(z). Scores keep their digits
+far into the tails, and for a normal y they need no special function.
+"""
+
+from abc import abstractmethod
+from typing import ClassVar, Self
+
+import numpy as np
+
+from manyfit._likelihoods.base import Likelihood, weighted_moments
+from manyfit._typing import Bools, Floats
+
+# An even grid, since Gauss-Hermite points are too far apart where the noise is small beside the
+# link's own uncertainty.
+GRID = np.linspace(-3.75, 3.75, 31)
+MASS = np.exp(-(GRID**2) / 2) / np.exp(-(GRID**2) / 2).sum()
+LARGEST_LOG = 300.0  # links are cut here before `exp`, so that a wild trial step stays finite
+
+
+class NumericLikelihood(Likelihood):
+    is_discrete: ClassVar[bool] = False
+
+    @property
+    def noise(self) -> float | None:
+        """The parameter that says how far y lies from its mean; None if the mean fixes that."""
+        return None
+
+    def scaled(self, ratio: Floats) -> Self:
+        """The likelihood whose noise has `ratio` times the variance, row by row."""
+        return self
+
+    def cdf(self, y: Floats, fitted: Floats) -> Floats:
+        """P(Y <= y) at a known link. Not needed where `score` and `quantile` have closed forms."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def from_link(self, fitted: Floats) -> Floats:
+        """The inverse of the link function."""
+
+    def score(self, y: Floats, fitted: Floats, variance: Floats, uniform: Floats) -> Floats:
+        """Where y lies in its predictive distribution. `uniform` places it inside a jump."""
+        from scipy.special import ndtri
+
+        level = self._mixed_cdf(y, fitted, variance)
+        if self.is_discrete:
+            level -= uniform * (level - self._mixed_cdf(y - 1, fitted, variance))
+        return ndtri(level.clip(1e-12, 1 - 1e-12))
+
+    def quantile(self, score: Floats, fitted: Floats, variance: Floats) -> Floats:
+        """The y at this score when the link is normal, by bisection along the link."""
+        from scipy.special import ndtr
+
+        level, scale = ndtr(score), np.sqrt(variance + self.link_scale**2)
+        low, high = np.full(fitted.shape, -16.0), np.full(fitted.shape, 16.0)
+        for _ in range(22):
+            middle = (low + high) / 2
+            y = self._at(middle, fitted, scale)
+            reached = self._mixed_cdf(y, fitted, variance) >= level
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return self._at(high, fitted, scale)
+
+    def _at(self, position: Floats, fitted: Floats, scale: Floats) -> Floats:
+        y = self.from_link(fitted + scale * np.sinh(position))
+        return np.floor(y) if self.is_discrete else y
+
+    def _mixed_cdf(self, y: Floats, fitted: Floats, variance: Floats) -> Floats:
+        links = fitted + np.multiply.outer(GRID, np.sqrt(variance))
+        return np.tensordot(MASS, self.cdf(y, links), 1)
+
+
+class IdentityLink(NumericLikelihood):
+    def from_link(self, fitted: Floats) -> Floats:
+        return fitted
+
+    def mean(self, fitted: Floats, variance: Floats) -> Floats:
+        return fitted
+
+
+class LogLink(NumericLikelihood):
+    link = "log"
+    requirement = "above 0"
+
+    def admits(self, y: Floats) -> Bools:
+        return y > 0
+
+    def from_link(self, fitted: Floats) -> Floats:
+        return np.exp(np.minimum(fitted, LARGEST_LOG))
+
+    def mean(self, fitted: Floats, variance: Floats) -> Floats:
+        return self.from_link(fitted + variance / 2)
+
+    def start(self, y: Floats, weight: Floats, offset: Floats) -> tuple[Self, Floats]:
+        total, exposure = (weighted_moments(values, weight)[0] for values in (y, np.exp(offset)))
+        return self, np.log([(total or 0.1 / len(y)) / exposure])
+
+
+class Counts(LogLink):
+    is_discrete = True
+    requirement = "a whole number of 0 or more"
+
+    def admits(self, y: Floats) -> Bools:
+        return (y >= 0) & (y == np.floor(y))

@@ -1,0 +1,1 @@
+"""Low-rank models of a matrix of which some cells were observed."""

@@ -1,0 +1,159 @@
+"""Choose the strength, the weights' power and whether to refit, on held-out entries."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyfit._matrix.entries import Entries
+from manyfit._matrix.factors import Factors
+from manyfit._matrix.offsets import Offsets, fit_offsets
+from manyfit._matrix.problem import Problem
+from manyfit._matrix.refit import refit
+from manyfit._matrix.rows import Observed
+from manyfit._matrix.trace import ROUGH, Solver
+from manyfit._progress import Report, part
+
+ENOUGH_HELD_OUT = 15_000  # further folds are skipped
+MOST_HELD_OUT = 100_000
+GAIN = 1e-3  # the share of the squared error that a later, costlier fit must save
+CHEAP_RANK = 15  # past this, it must save more in proportion
+STEP_ITERATIONS = 12  # predictions settle long before the gap does
+MAX_STEPS = 40
+
+
+@dataclass(frozen=True)
+class Trial:
+    strength: float  # for all the entries
+    power: float
+    refit: bool
+    rank: int
+    error: float  # the held-out mean square
+
+
+@dataclass(frozen=True)
+class Fold:
+    training: Observed
+    held_out: Entries
+    offsets: Offsets | None  # of the training entries alone
+
+
+def make_folds(observed: Observed, offsets: Offsets | None, n_folds: int, seed: int) -> list[Fold]:
+    """All observations of a cell stay together, or repeats would reward learning them by heart."""
+    n_folds = min(max(n_folds, len(observed) // MOST_HELD_OUT), len(observed))
+    fold = np.random.default_rng(seed).permutation(len(observed)) % n_folds
+    needed = int(np.ceil(n_folds * min(ENOUGH_HELD_OUT / len(observed), 1)))
+    folds = []
+    for number in range(needed):
+        training = observed.subset(fold != number)
+        own = offsets and fit_offsets(training.entries(), offsets.shrinkage, 1e-3)
+        folds.append(Fold(training, observed.subset(fold == number).entries(), own))
+    return folds
+
+
+class Search:
+    """Follows the path of solutions down from W = 0 until the held-out error stops falling."""
+
+    def __init__(
+        self, observed: Observed, offsets: Offsets | None, n_folds: int, max_rank: int | None,
+        seed: int,
+    ) -> None:  # fmt: skip
+        self.max_rank, self.seed = max_rank, seed
+        self.folds = make_folds(observed, offsets, n_folds, seed)
+        # The noise's singular values, which the strength has to match, grow as the root of N.
+        kept = np.mean([fold.training.count.sum() for fold in self.folds])
+        self.scale = float(np.sqrt(observed.count.sum() / kept))
+        self.floor = 1e-10 * observed.y.var()
+        self.is_large = len(observed) > 1_000_000
+        self.trials: list[Trial] = []
+        self.best: Trial | None = None
+        self.start: Factors | None = None  # a fold's trace-norm fit at the best trial
+
+    def run(self, powers: Sequence[float], refits: Sequence[bool], report: Report) -> Trial:
+        """A refit forgets the weights, so further powers are tried only for the plain fit."""
+        self._follow(powers[0], refits, part(report, 0, len(powers)))
+        plain = min((trial.error for trial in self.trials if not trial.refit), default=np.inf)
+        assert self.best is not None
+        if plain <= 1.01 * self.best.error:
+            for index, power in enumerate(powers[1:], 1):
+                self._follow(power, [False], part(report, index, len(powers)))
+        return self.best
+
+    def _follow(self, power: float, refits: Sequence[bool], report: Report) -> None:
+        problems = [Problem(fold.training, fold.offsets, power) for fold in self.folds]
+        solvers = [Solver(problem, 0, self.max_rank, self.seed) for problem in problems]
+        top = 1.1 * max(solver.largest_strength() for solver in solvers) or 1.0
+        last = self._score(solvers, top, False)
+        leader = replace(last, refit=refits[0])  # at rank 0 there is nothing to refit
+        self._keep([leader], solvers)
+        # The first step must end well under the top, even if all directions enter together there.
+        misses, strides, idle_rank = 0, (1.35, 2.0), -1
+        for step in range(MAX_STEPS):
+            report(f"Tuning: rank {last.rank}, error {leader.error**0.5:.4g}", step / (step + 3))
+            plain, best = self._step(solvers, last, strides, refits, leader, idle_rank)
+            # While shrinkage is most of the plain fit's error, a weak direction may lie ahead.
+            is_early = plain.rank <= last.rank or plain.error > 1.5 * leader.error
+            if self._beats(best, leader):
+                leader, misses = best, 0
+            elif is_early and self._beats(plain, last):
+                idle_rank = plain.rank if self.is_large else -1
+            else:
+                misses += 1
+                is_costly = best.rank > CHEAP_RANK * (1 if self.is_large else 2)
+                if misses == 2 or is_costly or best.error > 1.01 * leader.error:
+                    break
+            if leader.error <= self.floor:
+                break
+            shortest = 1.4 if is_early else 1.1
+            strides, last = (shortest, 4.0 if plain.error < 0.4 * last.error else 2.0), plain
+
+    def _step(
+        self, solvers: list[Solver], last: Trial, strides: tuple[float, float],
+        refits: Sequence[bool], leader: Trial, idle_rank: int,
+    ) -> tuple[Trial, Trial]:  # fmt: skip
+        """Lower the strength by a factor within `strides`, so that the rank grows by about half.
+
+        Just under the noise's top singular value, a large matrix's rank leaps into the thousands.
+        So the rank is capped, and a step that meets the cap is retaken shorter, or given up.
+        Returns the plain trial and the best one. At `idle_rank`, a refit is known not to gain.
+        """
+        above, growth = last.strength / self.scale, max(8, last.rank // 2)
+        entry = solvers[0].entry_strength(growth)
+        strength = float(np.clip(entry, above / strides[1], above / strides[0]))
+        for _ in range(5):
+            for solver in solvers:
+                solver.max_iter = solver.n_iter + STEP_ITERATIONS
+                solver.max_rank = min(last.rank + 3 * growth, self.max_rank or np.inf)
+                solver.penalised(strength, ROUGH, certify=False)
+            plain = self._score(solvers, strength, False)
+            trials = [plain] if False in refits else []
+            if True in refits and plain.rank != idle_rank:
+                trials.append(self._score(solvers, strength, True))
+            best = min(trials, key=lambda trial: trial.error, default=leader)
+            if not solvers[0].is_capped() or solvers[0].max_rank == self.max_rank:
+                self._keep(trials, solvers)
+                break
+            if not self._beats(best, leader):
+                break
+            strength = float(np.sqrt(strength * above))
+        return plain, best
+
+    def _score(self, solvers: list[Solver], strength: float, refitted: bool) -> Trial:
+        squares = total = 0.0
+        for solver, fold in zip(solvers, self.folds, strict=True):
+            factors = refit(fold.training, solver.factors).factors if refitted else solver.factors
+            held_out = fold.held_out
+            squares += held_out.count @ (held_out.y - factors.predict(held_out.cells)) ** 2
+            total += held_out.count.sum()
+        power, rank = solvers[0].problem.power, solvers[0].factors.rank
+        return Trial(strength * self.scale, power, refitted, rank, float(squares / total))
+
+    def _keep(self, trials: list[Trial], solvers: list[Solver]) -> None:
+        self.trials += trials
+        for trial in trials:
+            if self.best is None or self._beats(trial, self.best):
+                self.best, self.start = trial, solvers[0].factors
+
+    def _beats(self, trial: Trial, other: Trial) -> bool:
+        gain = GAIN * (max(trial.rank / CHEAP_RANK, 1) if trial.rank > other.rank else 1)
+        return trial.error < (1 - gain) * other.error - self.floor

@@ -1,0 +1,1 @@
+"""Mixed models with any likelihood and any groupings, nested or crossed."""

@@ -1,0 +1,101 @@
+"""The model file: a zip of `model.json` and `arrays/N.npy`."""
+
+import json
+import math
+import os
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from manyfit._model.atomic import atomic_write
+from manyfit._model.records import UnknownTagError, decode, encode
+from manyfit._typing import Array
+
+FORMAT_VERSION = 1
+MAX_UNPACKED_BYTES = 16 * 2**30
+MAX_JSON_BYTES = 2**30
+MAX_EXPANSION = 100  # files are written uncompressed; this leaves room for one that was re-zipped
+
+_DAMAGE = (
+    zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError,
+    RuntimeError, OSError, OverflowError,
+)  # fmt: skip
+
+
+class ModelFileError(ValueError):
+    """A model file that cannot be read."""
+
+
+def write_model(model: Any, path: str | os.PathLike[str]) -> None:
+    arrays: list[Array] = []
+    document = {
+        "format": "manyfit",
+        "format_version": FORMAT_VERSION,
+        "model": encode(model, arrays),
+    }
+    text = json.dumps(document, allow_nan=False)
+    if len(text) > MAX_JSON_BYTES or len(text) + sum(a.nbytes for a in arrays) > MAX_UNPACKED_BYTES:
+        raise ValueError(f"This model is over the {MAX_UNPACKED_BYTES >> 30} GiB limit of a file.")
+    # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
+    with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
+        archive.writestr(zipfile.ZipInfo("model.json"), text)
+        for index, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(f"arrays/{index}.npy"), "w", force_zip64=True) as out:
+                np.lib.format.write_array(out, array, allow_pickle=False)
+
+
+def read_model(path: str | os.PathLike[str]) -> Any:
+    name = repr(os.fspath(path))
+    newer = f"{name} was saved by a newer manyfit"
+    with Path(path).open("rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                _check_size(archive, os.fstat(file.fileno()).st_size, name)
+                document = json.loads(archive.read("model.json"))
+                if document["format"] != "manyfit" or document["format_version"] < 1:
+                    raise ValueError("unknown format")
+                if document["format_version"] > FORMAT_VERSION:
+                    raise ModelFileError(
+                        f"{newer} (format version {document['format_version']}, and this one reads "
+                        f"up to {FORMAT_VERSION}); upgrade manyfit to open it."
+                    )
+                model = decode(document["model"], lambda index: _read_array(archive, index))
+                if not hasattr(model, "predict"):
+                    raise ValueError("it holds no estimator")
+                return model
+        except ModelFileError:
+            raise
+        except UnknownTagError as error:
+            raise ModelFileError(
+                f"{newer} (it uses {error}); upgrade manyfit to open it."
+            ) from None
+        except _DAMAGE as error:
+            raise ModelFileError(
+                f"{name} is damaged or is not a manyfit model file ({error}); "
+                "restore it from a copy, or fit and save the model again."
+            ) from error
+
+
+def _check_size(archive: zipfile.ZipFile, packed: int, name: str) -> None:
+    unpacked = sum(entry.file_size for entry in archive.infolist())
+    limit = min(MAX_UNPACKED_BYTES, max(2**28, MAX_EXPANSION * packed))
+    if unpacked > limit or archive.getinfo("model.json").file_size > MAX_JSON_BYTES:
+        raise ModelFileError(
+            f"{name} would unpack to {unpacked:,} bytes, over the limit for a model file of its "
+            "size; use the file as manyfit saved it."
+        )
+
+
+def _read_array(archive: zipfile.ZipFile, index: int) -> Array:
+    entry = archive.getinfo(f"arrays/{index}.npy")
+    with archive.open(entry) as member:
+        # NumPy allocates what the header claims before it reads, so check the claim first.
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
+        if math.prod(shape) * dtype.itemsize != entry.file_size - member.tell():
+            raise ValueError(f"array {index} has the wrong size")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)

@@ -1,0 +1,61 @@
+"""What a model asks of each of its summands, and the rows that it hands them."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from manyfit._typing import Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Rows in the model's own units."""
+
+    values: Floats  # (n, n_features): numbers and categories' codes, NaN if empty or unseen
+    design: Floats  # (n, width): a column of ones, then the features as linear terms take them
+    levels: Ints  # (n, n_groupings), the task first: each row's level, -1 if empty or unseen
+    offset: Floats  # (n,): the logarithm of the exposure, or 0
+    time: Floats | None = None  # (n,)
+
+    def __len__(self) -> int:
+        return len(self.offset)
+
+    def take(self, rows: Ints | Bools | slice) -> Self:
+        parts = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return replace(self, **{name: part[rows] for name, part in parts if part is not None})
+
+
+@dataclass
+class Parts:
+    """A link split by where it comes from. Every array starts with the axes (n, n_outputs)."""
+
+    baseline: Floats
+    values: Floats  # a part for each column of `Inputs.values`
+    design: Floats  # and of `Inputs.design`
+    levels: Floats  # and of `Inputs.levels`
+    time: Floats
+
+    @classmethod
+    def zeros(cls, inputs: Inputs, n_outputs: int) -> Self:
+        shape = (len(inputs), n_outputs)
+        wide = (inputs.values, inputs.design, inputs.levels)
+        values, design, levels = (np.zeros((*shape, part.shape[1])) for part in wide)
+        return cls(np.zeros(shape), values, design, levels, np.zeros(shape))
+
+
+class Term(ABC):
+    """One summand of the link, stored as arrays. What fitted it is never needed again."""
+
+    @abstractmethod
+    def predict(self, inputs: Inputs) -> Floats:
+        """The posterior mean of the summand: (n, n_outputs)."""
+
+    def variance(self, inputs: Inputs) -> Floats:
+        """Its posterior variance, in a shape that broadcasts to that of `predict`."""
+        return np.zeros((len(inputs), 1))
+
+    @abstractmethod
+    def explain(self, inputs: Inputs, parts: Parts) -> None:
+        """Add to `parts` amounts that sum to `predict`."""

@@ -1,0 +1,1 @@
+"""One grouping with a slope for every feature, learned by marginal likelihood."""

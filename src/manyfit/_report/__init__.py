@@ -1,5 +1,0 @@
-"""One self-contained HTML page on a fitted model: whether sharing helped, and what was learned."""
-
-from manyfit._report.page import write_report
-
-__all__ = ["write_report"]

@@ -1,0 +1,131 @@
+"""The loss's gradient with respect to each task's weights, and the norms that duality needs."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse.linalg import LinearOperator, eigsh
+
+from manyfit._numerics.linalg import top_eigenpairs
+from manyfit._rows.design import Design
+from manyfit._rows.tasks import Block, PerBlock, TaskData
+from manyfit._typing import Array
+
+DENSE_EIGEN_LIMIT = 2048
+
+
+class Gradients:
+    """G, with one row a task and one column a feature. It is gathered only if it is wide."""
+
+    def __init__(self, data: TaskData, parts: PerBlock) -> None:
+        self.data = data
+        self.parts = parts  # designs with one row a task
+        self._by_features = has_small_gram(data)
+
+    def dense(self) -> Array:
+        return self._whole.dense()[:, :-1]
+
+    @cached_property
+    def column_squares(self) -> Array:
+        return self.data.total(_squares, self.parts)[:-1]
+
+    @cached_property
+    def operator_norm(self) -> float:
+        return float(self.leading(1)[0].max(initial=0.0))
+
+    def norms_along(self, directions: Array) -> Array:
+        """|G q| for each row q."""
+        return np.sqrt(self.data.total(_squares_along, self.parts, directions))
+
+    def gram_in(self, frame: Array) -> Array:
+        """G'G between the rows of `frame`."""
+        if self._by_features:
+            return frame @ self._gram @ frame.T
+        return self.data.total(_gram_in, self.parts, frame)
+
+    def leading(self, count: int, outside: Array | None = None) -> tuple[Array, Array]:
+        """Top singular values and right vectors, away from the orthonormal rows `outside`."""
+        d = self.data.n_features
+        known = np.empty((0, d)) if outside is None else outside
+        if self._by_features:
+            gram = self._gram - known.T @ (known @ self._gram)
+            values, vectors = top_eigenpairs(gram - (gram @ known.T) @ known, count)
+            return np.sqrt(values), vectors
+        whole = self._whole
+        inside = whole.project(known)
+        if whole.n_rows <= DENSE_EIGEN_LIMIT:
+            values, left = top_eigenpairs(self._row_gram - inside @ inside.T, count)
+        else:
+            values, left = _lanczos(whole, inside, count)
+        vectors = whole.back_project(left.T)[:, :-1]
+        vectors -= (vectors @ known.T) @ known
+        norms = np.linalg.norm(vectors, axis=1, keepdims=True)
+        return np.sqrt(values), vectors / np.where(norms > 0, norms, 1.0)
+
+    @cached_property
+    def _whole(self) -> Design:
+        parts = self.data.gather(self.parts)
+        return parts[0].stack(parts)
+
+    @cached_property
+    def _gram(self) -> Array:
+        return self.data.total(_gram, self.parts)[:-1, :-1]
+
+    @cached_property
+    def _row_gram(self) -> Array:
+        return self._whole.task_grams(np.ones(self.data.n_features))
+
+
+class SummedGradients(Gradients):
+    """G by its Gram matrix, which is all that norms need. Its rows are formed only if asked for."""
+
+    def __init__(self, data: TaskData, gram: Array, make_parts: Callable[[], PerBlock]) -> None:
+        self.data, self._gram, self._make_parts, self._by_features = data, gram, make_parts, True
+
+    @cached_property
+    def parts(self) -> PerBlock:  # type: ignore[override]
+        return self._make_parts()
+
+    @cached_property
+    def column_squares(self) -> Array:
+        return self._gram.diagonal().copy()
+
+    def norms_along(self, directions: Array) -> Array:
+        return np.sqrt(np.maximum(((directions @ self._gram) * directions).sum(axis=1), 0.0))
+
+
+def has_small_gram(data: TaskData) -> bool:
+    return data.n_features <= min(max(data.n_tasks, 128), DENSE_EIGEN_LIMIT)
+
+
+def _squares(block: Block, part: Design) -> Array:
+    return part.squares(np.ones(part.n_rows))
+
+
+def _gram(block: Block, part: Design) -> Array:
+    return part.gram(np.ones(part.n_rows))
+
+
+def _squares_along(block: Block, part: Design, directions: Array) -> Array:
+    return (part.project(directions) ** 2).sum(axis=0)
+
+
+def _gram_in(block: Block, part: Design, frame: Array) -> Array:
+    projected = part.project(frame)
+    return projected.T @ projected
+
+
+def _lanczos(whole: Design, inside: Array, count: int) -> tuple[Array, Array]:
+    def apply(vector: Array) -> Array:
+        back = whole.back_project(vector.reshape(-1, 1))[:, :-1]
+        return whole.project(back)[:, 0] - inside @ (inside.T @ vector.ravel())
+
+    size = whole.n_rows
+    start = np.random.default_rng(0).standard_normal(size)
+    if not apply(start).any():
+        return np.zeros(1), start[None]
+    count = min(count, size // 4)
+    # At a solution the top singular values coincide, and a narrow Krylov space then stalls.
+    operator = LinearOperator((size, size), apply, dtype=float)
+    values, vectors = eigsh(operator, count, v0=start, ncv=max(2 * count + 1, 100), tol=1e-10)
+    return np.maximum(values[::-1], 0.0), vectors.T[::-1]

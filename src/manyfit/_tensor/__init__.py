@@ -1,0 +1,1 @@
+"""Low-rank tensors, of observed cells or of the tasks' weights."""

@@ -1,0 +1,1 @@
+"""Choosing by validation: folds, paths of strengths, and blends."""

@@ -1,0 +1,221 @@
+"""The HTML report: an honest verdict, for any estimator, on a page that keeps text as text."""
+
+import base64
+import hashlib
+import json
+import os
+import re
+import shutil
+import subprocess
+from html import unescape
+from xml.etree import ElementTree
+
+import numpy as np
+import polars as pl
+import pytest
+
+import manyfit
+from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, model_selection, sharing
+from manyfit._app.report import page as pages
+from manyfit._app.report import write_report
+from manyfit._app.report.evidence import Change, paired_change
+from manyfit._app.report.verdict import judge
+
+FIXED = {"shared_alpha": 0.1, "intercept_alpha": 0.1}
+MARKUP = "</script><img src=x onerror=alert(1)>{{ 7 * 7 }}$\\a$ 学校\x1b"
+
+
+def tasks(n_tasks=20, n_rows=15, spread=0.5, common=1.0):
+    rng = np.random.default_rng(0)
+    task, X = np.arange(n_tasks).repeat(n_rows), rng.normal(size=(n_tasks * n_rows, 4))
+    coef = common + spread * rng.normal(size=(n_tasks, 4))
+    y = (X * coef[task]).sum(axis=1) + 0.7 * rng.normal(size=len(task))
+    return pl.DataFrame(X, schema=list("abcd")).with_columns(shop=task), y
+
+
+def regressor(kind=None, **params):
+    return MultiTaskRegressor("shop", kind or sharing.Mean(0.2), **FIXED, **params)
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(model, X, y, **options):
+        path = tmp_path / "report.html"
+        write_report(path, model.fit(X, y), X, y, **{"target": "sales", **options})
+        return path.read_text("utf-8")
+
+    return write
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(pages, "pictures", lambda *arguments: [])
+
+
+def texts(tag, page):
+    return [unescape(text) for text in re.findall(f"<{tag}>(.*?)</{tag}>", page)]
+
+
+def task_rows(page):
+    return json.loads(re.search('"application/json">(.*?)</script>', page)[1])["rows"]
+
+
+def test_the_page_agrees_with_compare(write):
+    X, y = tasks()
+    model = MultiTaskRegressor("shop", sharing.Mean(), intercept_alpha=0.1, cv=2)
+    page = write(model, X, y, notes=["Dropped 3 rows."])
+    assert texts("h1", page) == ["Sharing helped."]
+    assert len(texts("h3", page)) == 8
+    assert "Dropped 3 rows." in texts("li", page)
+    table = model_selection.compare(X, y, sharings=[model.sharing], estimator=model, per_task=True)
+    expected = table.select("n_rows", "Mean", "Independent", "Pooled").to_numpy()
+    np.testing.assert_allclose([row[2:6] for row in task_rows(page)], expected, atol=1e-3)
+    assert f"{(table['Mean'] < table['Independent']).sum()} did better than with a model" in page
+
+
+@pytest.mark.parametrize(
+    ("kind", "data", "headline"),
+    [
+        (sharing.Mean(100.0), {"spread": 2.0, "common": 0.0}, "Sharing did not help."),
+        (sharing.Mean(0.01), {"spread": 0.0}, "Sharing did not help."),
+        (sharing.RandomEffects(), {"spread": 0.0}, "Sharing did not clearly help."),
+        (sharing.Pooled(), {}, "Sharing was not tried: this is one model for all."),
+        (sharing.Mean(0.2), {"n_tasks": 1}, "With one task there is nothing to share."),
+        (sharing.Mean(0.2), {"n_tasks": 2, "n_rows": 3}, "No verdict."),
+    ],
+)
+def test_the_verdict_admits_failure(write, no_figures, kind, data, headline):
+    model = MultiTaskRegressor("shop", kind)
+    assert texts("h1", write(model, *tasks(**data))) == [headline]
+
+
+def test_wording_of_small_gains_and_of_unlike_baselines():
+    changes = {"Independent": Change(-0.2, -0.3, -0.1), "Pooled": Change(-0.004, -0.006, -0.002)}
+    assert judge(changes, True, None).headline == "Sharing helped, but only a little."
+    assert "baselines are linear" in judge(changes, False, None).sentences[-1]
+
+
+def test_intervals_cover_the_true_change_when_tasks_differ():
+    rng, task, hits = np.random.default_rng(0), np.arange(60).repeat(10), 0
+    for _ in range(300):
+        ours, theirs = rng.gamma(4, size=(2, 60))[:, task] * rng.chisquare(1, (2, 600))
+        change = paired_change(0.81 * ours, theirs, [np.arange(600), task], 0.5)
+        hits += change.low < -0.1 < change.high
+    assert 0.92 < hits / 300 < 0.99
+
+
+def test_no_errors_at_all():
+    rows = np.arange(50)
+    assert not paired_change(0.0 * rows, 0.0 * rows, [rows], 1).is_gain
+    assert not paired_change(0.0 * rows, 1.0 * (rows < 2), [rows], 1).is_gain
+    assert paired_change(0.0 * rows, 1.0 * (rows < 9), [rows], 1).is_gain
+    assert paired_change(1.0 * (rows < 9), 0.0 * rows, [rows], 1).is_loss
+
+
+def test_text_stays_text_and_nothing_is_loaded(write):
+    X, y = tasks(6)
+    X = X.with_columns(shop=pl.format("{}{}", pl.lit(MARKUP), "shop")).rename({"a": MARKUP})
+    page = write(regressor(), X, y, target=MARKUP, notes=[MARKUP])
+    assert "<img src=x" not in page and "\x1b" not in page
+    assert page.count("</script>") == 2
+    assert task_rows(page)[0][0] == MARKUP.replace("\x1b", "\\x1b") + "0"
+    addresses = re.findall('(?:src|href)="([^"]*)"', page)
+    assert len(addresses) == 7 and not re.search("https?:|url\\(", page)
+    for address in addresses:
+        start, data = address.split(",")
+        assert start == "data:image/svg+xml;base64"
+        assert ElementTree.fromstring(base64.b64decode(data)).tag.endswith("svg")
+
+
+def test_classes_with_one_that_is_rare(write):
+    X, y = tasks(5, 20)
+    labels = np.where(np.arange(100) == 7, "rare", np.where(y > 0, "up", "down"))
+    page = write(MultiTaskClassifier("shop", sharing.Mean(0.2), cv=2, **FIXED), X, labels)
+    assert "held-out log loss" in page
+    assert "Coefficient map" in texts("h3", page)
+
+
+def test_wide_y_with_holes(write, no_figures):
+    X, y = tasks(1, 60)
+    Y = pl.DataFrame({"u": y, "v": np.where(np.arange(60) % 3, y + X["a"], np.nan)})
+    page = write(MultiTaskRegressor(None, sharing.Mean(0.2), **FIXED), X.drop("shop"), Y)
+    assert [row[:3] for row in task_rows(page)] == [["u", 60, 60], ["v", 40, 40]]
+
+
+def test_a_kernel_has_no_figures_of_features(write):
+    model = regressor(kernel=manyfit.Kernel("rbf", gamma=0.1, n_components=10), cv=2)
+    titles = texts("h3", write(model, *tasks(6)))
+    assert titles[2:] == ["Map of tasks", "Spectrum"]
+
+
+def test_subcategories_are_judged_against_linear_models(write, no_figures):
+    X, y, _ = datasets.make_biased_subcategories(3, 60, 2)
+    page = write(manyfit.LatentSubcategoryClassifier(0, 3, 0.05, 0.5, n_init=1), X, y)
+    assert texts("h1", page) == ["This model helped."]
+    assert "held-out error rate" in page
+
+
+def test_a_network_shows_its_heads(write):
+    pytest.importorskip("optax")
+    model = manyfit.SharedNetworkRegressor("shop", (4,), max_iter=20, early_stopping=False)
+    page = write(model, *tasks(5, 20))
+    assert texts("h3", page)[2:] == ["Map of tasks", "Spectrum"]
+    assert "a linear model for each task" in page
+
+
+def test_completion_is_judged_against_means(write):
+    rng = np.random.default_rng(0)
+    matrix = rng.normal(size=(30, 1)) @ rng.normal(size=(1, 20))
+    X = pl.DataFrame(np.argwhere(np.ones_like(matrix)), schema=["user", "item"])
+    page = write(manyfit.MatrixCompletion(), X, matrix.ravel() + 0.1 * rng.normal(size=600))
+    assert texts("h1", page) == ["Sharing helped."]
+    assert len(task_rows(page)) == 30
+
+
+def test_an_interrupt_leaves_the_old_page(write, tmp_path, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    (tmp_path / "report.html").write_text("old")
+    monkeypatch.setattr(pages, "gather", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        write(regressor(), *tasks())
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+PROBE = """
+const first = () => document.querySelector("td").textContent;
+const count = () => document.querySelectorAll("tbody tr").length;
+const seen = [count()];
+for (const column of [7, 7, 0, 0]) {
+  document.querySelectorAll("th button")[column].click();
+  seen.push(first());
+}
+document.getElementById("more").click();
+seen.push(count());
+document.getElementById("find").value = "999";
+document.getElementById("find").dispatchEvent(new Event("input"));
+document.title = JSON.stringify([...seen, count()]);
+"""
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_ten_thousand_tasks_sort_in_a_browser(write, no_figures, tmp_path):
+    X, y = tasks(10_000, 5)
+    kept = np.arange(len(y)) % 500 < 496  # one task in a hundred has a single row
+    page = write(regressor(cv=2), X.filter(kept), y[kept])
+    assert len(page) < 1_000_000
+    digest = base64.b64encode(hashlib.sha256(PROBE.encode()).digest()).decode()
+    probed = page.replace("script-src", f"script-src 'sha256-{digest}'")
+    (tmp_path / "probed.html").write_text(f"{probed}<script>{PROBE}</script>", "utf-8")
+    flags = ["--headless", "--dump-dom", "--no-first-run"]
+    unwanted = ["gpu", "quic", "background-networking", "component-update", "sync"]
+    flags += [f"--disable-{name}" for name in unwanted]
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags.append("--no-sandbox")
+    flags += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probed.html").as_uri()]
+    result = subprocess.run(["chromium", *flags], capture_output=True, check=True, timeout=300)
+    ranked = sorted((row for row in task_rows(page) if row[7] is not None), key=lambda row: row[7])
+    assert len(ranked) < 10_000  # so there are blanks to sort last
+    expected = [200, ranked[0][0], ranked[-1][0], "0", "9999", 1200, 19]
+    assert json.loads(texts("title", result.stdout.decode())[0]) == expected

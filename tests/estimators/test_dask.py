@@ -1,0 +1,196 @@
+"""Fits on a real cluster of worker processes, on loopback."""
+
+import logging
+import os
+import signal
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+from distributed import Client, LocalCluster
+from oracle import estimator_for
+
+import manyfit
+from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, sharing
+from manyfit._app.cli import main
+from manyfit._distributed.remote import RemoteData, _bytes
+
+FIXED = {"shared_alpha": 0.1, "intercept_alpha": 0.3, "tol": 1e-7}
+pytestmark = [
+    # A cluster's sockets and pipes are closed by the garbage collector.
+    pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
+    pytest.mark.filterwarnings("ignore::ResourceWarning"),
+]
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    options = {
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+        "silence_logs": logging.CRITICAL,
+    }
+    with LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, **options) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def client(cluster):
+    with Client(cluster) as client:
+        yield client
+
+
+def table(loss="squared", n_tasks=30):
+    X, y, _ = datasets.make_low_rank_tasks(n_tasks, 12, 3, 1)
+    frame = pd.DataFrame(X[:, 1:], columns=list("abc")).assign(
+        user=[f"u{t:.0f}" for t in X[:, 0]], y=y > 0 if loss == "logistic" else y
+    )
+    return frame.sample(frac=1, random_state=0, ignore_index=True)
+
+
+def fit(model, frame, **params):
+    return model.fit(
+        frame.drop(columns=["y", *params]), frame["y"], **{k: frame[k] for k in params}
+    )
+
+
+@pytest.mark.parametrize("loss", ["squared", "logistic"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        sharing.TraceNorm(0.05),
+        sharing.RandomEffects(),
+        sharing.Mean(0.5),
+        sharing.JointSparse(0.05),
+    ],
+    ids=str,
+)
+def test_the_answer_is_the_local_one(client, kind, loss):
+    frame = table(loss)
+    spread = dd.from_pandas(frame, npartitions=3)
+    local, remote = (
+        fit(estimator_for(loss, task="user", sharing=kind, **FIXED), f) for f in (frame, spread)
+    )
+    np.testing.assert_array_equal(remote.tasks_, local.tasks_)
+    np.testing.assert_allclose(remote.coef_, local.coef_, atol=1e-4)
+    np.testing.assert_allclose(remote.predict(spread).compute(), local.predict(frame), atol=1e-4)
+
+
+def test_tuning_picks_the_local_strength(client):
+    frame = table()
+    options = {"cv": 2, "fit_shared": False, "fit_intercept": False}
+    local, remote = (
+        fit(MultiTaskRegressor("user", sharing.TraceNorm(), **options), f)
+        for f in (frame, dd.from_pandas(frame, npartitions=3))
+    )
+    assert remote.sharing_.alpha == pytest.approx(local.sharing_.alpha)
+    intervals = remote.predict_interval(dd.from_pandas(frame, npartitions=2)).compute()
+    np.testing.assert_allclose(intervals, local.predict_interval(frame), atol=1e-2)
+
+
+def test_categories_holes_weights_and_classes(client):
+    frame = table().sort_values("a", ignore_index=True)
+    frame = frame.assign(
+        y=np.array(["x", "y", "z"])[np.digitize(frame["y"], [-0.5, 0.5])],
+        colour=pd.Categorical(np.where(frame["a"] > 1, "red", "blue")),
+        b=frame["b"].where(frame.index % 7 > 0),
+        sample_weight=frame.index % 3,
+    )
+    spread = dd.from_pandas(frame, npartitions=4)
+    local, remote = (
+        fit(
+            MultiTaskClassifier("user", sharing.Mean(0.5), missing="impute", **FIXED),
+            f,
+            sample_weight=1,
+        )
+        for f in (frame, spread)
+    )
+    np.testing.assert_allclose(
+        remote.predict_proba(spread).compute(), local.predict_proba(frame), atol=1e-4
+    )
+    assert remote.score(spread, spread["y"]) == local.score(frame, frame["y"])
+
+
+def test_many_tasks_start_from_a_sample_and_send_no_more(client, monkeypatch):
+    collect, largest = RemoteData._collect, {}
+
+    def watched(self, futures):
+        total = collect(self, futures)
+        largest[n_tasks] = max(largest.get(n_tasks, 0), _bytes(total))
+        return total
+
+    monkeypatch.setattr(RemoteData, "_collect", watched)
+    monkeypatch.setattr("manyfit._rows.tasks.LEAST_PILOT_TASKS", 50)
+    for n_tasks in (30, 1000):
+        frame = table("logistic", n_tasks)
+        local, remote = (
+            fit(MultiTaskClassifier("user", sharing.TraceNorm(0.03), **FIXED), f)
+            for f in (frame, dd.from_pandas(frame, npartitions=3))
+        )
+        np.testing.assert_allclose(remote.coef_, local.coef_, atol=1e-3)
+    assert largest[1000] < 1.5 * largest[30] < 2000
+
+
+def test_a_killed_worker_costs_only_time(client, monkeypatch):
+    frame = table("logistic")
+    model = MultiTaskClassifier("user", sharing.TraceNorm(0.03), **FIXED)
+    expected, collect, calls = fit(model, frame).coef_, RemoteData._collect, []
+
+    def kill_once(self, futures):
+        calls.append(None)
+        if len(calls) == 12:
+            holder = next(iter(client.who_has(self.blocks[:1]).values()))[0]
+            os.kill(client.run(os.getpid, workers=[holder])[holder], signal.SIGKILL)
+        return collect(self, futures)
+
+    monkeypatch.setattr(RemoteData, "_collect", kill_once)
+    np.testing.assert_allclose(
+        fit(model, dd.from_pandas(frame, npartitions=3)).coef_, expected, atol=1e-4
+    )
+    assert len(calls) > 12
+    client.wait_for_workers(2, timeout=120)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({"loss": "huber"}, "loss='huber'"),
+        ({"kernel": "rbf"}, "a kernel"),
+        ({"sharing": sharing.TraceNorm(radius=1)}, "TraceNorm with these settings"),
+        ({"sharing": sharing.Dictionary()}, "Dictionary"),
+        ({}, "no Dask client"),
+    ],
+)
+def test_the_rest_is_refused(params, message):
+    with pytest.raises(ValueError, match=message):
+        fit(MultiTaskRegressor("user", **params), dd.from_pandas(table(), npartitions=2))
+
+
+def test_bad_rows_are_named(client):
+    frame = table()
+    frame.loc[200, "b"] = np.nan
+    with pytest.raises(ValueError, match=r"partition 1: .*'b', row 20"):
+        fit(MultiTaskRegressor("user"), dd.from_pandas(frame, npartitions=2))
+
+
+@pytest.mark.parametrize("flag", ["--scheduler", "--workers"])
+def test_the_command_fits_a_folder(cluster, tmp_path, flag):
+    frame = table()
+    dd.from_pandas(frame, npartitions=3).to_parquet(tmp_path / "rows", write_index=False)
+    arguments = [
+        "fit",
+        str(tmp_path / "rows"),
+        "--task",
+        "user",
+        "--target",
+        "y",
+        "-o",
+        str(tmp_path / "m"),
+    ]
+    where = cluster.scheduler_address if flag == "--scheduler" else "1"
+    result = CliRunner().invoke(main, [*arguments, "--sharing", "random-effects", flag, where])
+    assert result.exit_code == 0, result.output
+    local = fit(MultiTaskRegressor("user", sharing.RandomEffects()), frame)
+    np.testing.assert_allclose(manyfit.load(tmp_path / "m").coef_, local.coef_, atol=1e-3)

@@ -1,0 +1,155 @@
+"""Splitters, per-task metrics, tuning and `compare`."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracle import small_tasks, task_data
+from sklearn import metrics as sk
+from sklearn.model_selection import cross_val_predict
+
+from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, metrics, sharing
+from manyfit._likelihoods import make_loss
+from manyfit._rows.problem import Problem
+from manyfit._tuning.blend import blend
+from manyfit.model_selection import TaskKFold, compare, split_within_tasks
+
+task_sizes = st.lists(st.integers(1, 12), min_size=5, max_size=9)
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(task_sizes, st.integers(2, 5))
+def test_folds_share_out_every_task(sizes, n_splits):
+    X, _ = small_tasks(sizes=sizes)
+    tests = [test for _, test in TaskKFold(0, n_splits).split(X)]
+    assert sorted(np.concatenate(tests)) == list(range(len(X)))
+    counts = [np.bincount(X[test, 0].astype(int), minlength=len(sizes)) for test in tests]
+    assert np.ptp(counts, axis=0).max() <= 1
+
+
+@settings(derandomize=True, deadline=None, max_examples=25)
+@given(task_sizes, st.sampled_from([0.1, 0.5, 0.9, 3]))
+def test_a_split_leaves_every_task_a_training_row(sizes, test_size):
+    X, y = small_tasks(sizes=sizes)
+    train, test, y_train, y_test = split_within_tasks(X, y, task=0, test_size=test_size)
+    assert len(set(train[:, 0])) == len(sizes)
+    assert sorted(zip([*train[:, 1], *test[:, 1]], [*y_train, *y_test], strict=True)) == sorted(
+        zip(X[:, 1], y, strict=True)
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("rmse", sk.root_mean_squared_error),
+        ("mse", sk.mean_squared_error),
+        ("mae", sk.mean_absolute_error),
+        ("r2", sk.r2_score),
+        ("accuracy", sk.accuracy_score),
+        ("roc_auc", sk.roc_auc_score),
+        (sk.max_error, sk.max_error),
+    ],
+)
+def test_task_scores_agree_with_scikit_learn(name, function):
+    truth, guess = np.random.default_rng(0).integers(0, 2, (2, 60))
+    tasks = pd.Series(list("cab") * 20)
+    expected = [function(truth[tasks == t], guess[tasks == t]) for t in "abc"]
+    table = metrics.task_scores(truth, guess, tasks, name)
+    assert table["task"].tolist() == list("abc")
+    np.testing.assert_allclose(table["score"], expected)
+    assert metrics.mean_task_score(truth, guess, tasks, name) == pytest.approx(np.mean(expected))
+
+
+def test_an_undefined_score_is_left_out():
+    assert metrics.mean_task_score([1, 1, 0, 1], [3, 2, 0, 1], [0, 0, 1, 1], "roc_auc") == 1
+
+
+def test_the_tuned_strength_is_near_the_best_one():
+    X, y, coef = datasets.make_low_rank_tasks(60, 15, 12, 2)
+    tuned = MultiTaskRegressor(0, sharing.TraceNorm(), fit_shared=False, fit_intercept=False).fit(
+        X, y
+    )
+    results = tuned.cv_results_
+    assert results["params"][results["mean_test_loss"].argmin()]["alpha"] == tuned.sharing_.alpha
+    assert tuned.sharing.alpha is None
+    error = np.sum((tuned.coef_ - coef) ** 2)
+    fits = (
+        tuned.set_params(sharing__alpha=alpha).fit(X, y) for alpha in np.geomspace(0.003, 1, 15)
+    )
+    assert error < 1.1 * min(np.sum((fit.coef_ - coef) ** 2) for fit in fits)
+
+
+def test_a_list_keeps_the_kind_that_validates_best():
+    X, y, _ = datasets.make_low_rank_tasks(60, 10, 12, 1)
+    kinds = [sharing.Pooled(), sharing.TraceNorm(), sharing.Independent()]
+    model = MultiTaskRegressor(0, kinds).fit(X, y)
+    assert isinstance(model.sharing_, sharing.TraceNorm)
+    assert set(model.cv_results_["sharing"]) == {"Pooled", "TraceNorm", "Independent"}
+
+
+def test_auto_finds_a_few_shared_directions():
+    X, y, coef = datasets.make_low_rank_tasks(300, 15, 60, 3)
+    old = X[:, 0] < 200
+    model = MultiTaskRegressor(0).fit(X[old], y[old])
+    assert model.cv_results_["weight"].sum() == pytest.approx(1)
+    assert np.sum((model.coef_ - coef[:200]) ** 2, axis=1).mean() < 0.15
+    adapted = model.adapt(X[~old], y[~old])
+    assert np.sum((adapted.coef_ - coef)[200:] ** 2, axis=1).mean() < 0.15
+
+
+def test_auto_chooses_on_a_sample_of_many_tasks(monkeypatch):
+    X, y, coef = datasets.make_low_rank_tasks(1500, 6, 8, 2)
+    for name, value in {"SAMPLE_ROWS": 600, "LEAST_SAMPLE_TASKS": 200, "FINAL_SAMPLE": 3}.items():
+        monkeypatch.setattr(f"manyfit.sharing._auto.{name}", value)
+    model = MultiTaskRegressor(0).fit(X, y)
+    best = MultiTaskRegressor(0, sharing.RandomEffects("low_rank")).fit(X, y)
+    assert np.sum((model.coef_ - coef) ** 2) < 1.15 * np.sum((best.coef_ - coef) ** 2)
+
+
+def test_the_result_does_not_depend_on_n_jobs():
+    X, y, _ = datasets.make_low_rank_tasks(30, 10, 4)
+    first, second = (MultiTaskRegressor(0, n_jobs=n).fit(X, y) for n in (1, 3))
+    np.testing.assert_array_equal(first.coef_, second.coef_)
+
+
+def test_only_verbose_prints_and_only_to_stderr(capsys):
+    X, y = small_tasks()
+    MultiTaskRegressor(0, sharing.Mean()).fit(X, y)
+    assert capsys.readouterr() == ("", "")
+    MultiTaskRegressor(0, sharing.Mean(), verbose=True).fit(X, y)
+    out, err = capsys.readouterr()
+    assert not out
+    assert "100%" in err
+
+
+def test_compare_matches_cross_val_predict():
+    X, y, _ = datasets.make_low_rank_tasks(30, 9, 8, 1)
+    table = compare(X, y, task=0, sharings=[sharing.RandomEffects("low_rank")], cv=3)
+    assert table["sharing"].to_list() == ["RandomEffects(low_rank)", "Independent", "Pooled"]
+    model = MultiTaskRegressor(0, sharing.RandomEffects("low_rank"))
+    predicted = cross_val_predict(model, X, y, cv=TaskKFold(0, 3))
+    assert table["error"][0] == pytest.approx(sk.root_mean_squared_error(y, predicted))
+    assert table["helped"][0] > 0.6
+    assert 0 < table["standard_error"][0] < 0.1
+
+
+def test_compare_classes_task_by_task():
+    X, y = small_tasks("logistic", sizes=[20] * 4)
+    kinds = {"mixed": sharing.RandomEffects()}
+    table = compare(X, y, task=0, sharings=kinds, cv=2, per_task=True)
+    model = MultiTaskClassifier(0, kinds["mixed"])
+    shares = cross_val_predict(model, X, y, cv=TaskKFold(0, 2), method="predict_proba")
+    own = X[:, 0] == 2
+    assert table["mixed"][2] == pytest.approx(sk.log_loss(y[own], shares[own]))
+
+
+def test_one_wild_row_does_not_decide_a_blend():
+    rng = np.random.default_rng(0)
+    y = np.append(rng.normal(size=499), 40.0)
+    data = task_data(np.zeros((500, 1)), np.zeros(500, int), y)
+    problem, prior = Problem(data, make_loss("squared")), np.array([0.8, 0.2])
+    first, lucky = np.zeros(500), np.append(np.zeros(499), 20.0)
+    assert blend(problem, [data.split_rows(first), data.split_rows(lucky)], prior)[0] > 0.7
+    steady = np.append(y[:-1] / 2, 0.0)
+    assert blend(problem, [data.split_rows(first), data.split_rows(steady)], prior)[0] < 0.5
