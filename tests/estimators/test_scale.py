@@ -285,7 +285,7 @@ class TestSparse:
     def test_a_basis_that_outgrows_its_room_is_given_up(self):
         X, y = planted(100, 20)
         problem = Problem(task_data(X[:, 1:], X[:, 0].astype(int), y), Squared())
-        solution = sharing.TraceNorm(0.01)._solve(problem, Control(max_cells=100), None)
+        solution = sharing.TraceNorm(0.01).solve(problem, Control(max_cells=100), None)
         assert (solution.too_large, solution.converged) == (True, False)
         assert solution.prior.basis.shape == (5, 20)
 

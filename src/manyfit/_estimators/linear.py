@@ -106,7 +106,7 @@ class LinearEstimator(TaskEstimator):
                     intercept_alpha=alpha, index=observed.index,
                 )  # fmt: skip
                 solutions.append(
-                    member.sharing._adapt(problem, member, control, layout.index, model.weights)
+                    member.sharing.adapt(problem, member, control, layout.index, model.weights)
                 )
         self._warn_if_short(model.members, solutions)
         index, source = layout.index.merge(observed.index)
@@ -216,7 +216,7 @@ class LinearEstimator(TaskEstimator):
     def _kind_attributes(self) -> dict[str, Any]:
         model, attributes = self._fitted_model(), {}
         for member in reversed(model.members):
-            attributes.update(member.sharing._attributes(member, model.weights, model.scaling))
+            attributes.update(member.sharing.attributes(member, model.weights, model.scaling))
         return attributes
 
     def _fitted_model(self) -> LinearModel:
@@ -268,7 +268,7 @@ class LinearEstimator(TaskEstimator):
                 )
                 remedy = "max_iter or tol" if solution.n_iter >= self.max_iter else "tol"
                 warnings.warn(
-                    f"{member.sharing._label()} stopped after {solution.n_iter} iterations"
+                    f"{member.sharing.label()} stopped after {solution.n_iter} iterations"
                     f"{reached}, short of tol={self.tol:g}. Raise {remedy}, or try "
                     "standardize=True or a stronger penalty.",
                     ConvergenceWarning,

@@ -46,7 +46,7 @@ def prepare(
         classify=is_classifier(model),
     )  # fmt: skip
     for kind in kinds:
-        observed = observed.reindexed(kind._extend(observed.index))
+        observed = observed.reindexed(kind.extend(observed.index))
     rows, kernel_map = observed.rows, None
     if model.kernel is not None:
         kernel_map = learn_map(
@@ -82,7 +82,7 @@ def _check_distributable(model: Any, kinds: Sequence[Sharing]) -> None:
         "task=None": model.task is None,
         "a kernel": model.kernel is not None,
         "a splitter as cv": not isinstance(model.cv, Integral),
-    } | {f"{kind._label()} with these settings": not kind._runs_on_cluster for kind in kinds}
+    } | {f"{kind.label()} with these settings": not kind.runs_on_cluster for kind in kinds}
     for what, applies in refused.items():
         if applies:
             raise ValueError(

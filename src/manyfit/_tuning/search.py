@@ -89,7 +89,7 @@ class Candidate:
     def fit(self, control: Control) -> Solution:
         if self.solve is not None:
             return self.solve(control)
-        return self.sharing._solve(self.problem, control, self.start)
+        return self.sharing.solve(self.problem, control, self.start)
 
 
 def ridge_axis(name: str, problem: Problem, sizes: Array, guess: float) -> Axis:
@@ -130,9 +130,9 @@ def shared_axes(problem: Problem) -> list[Axis]:
 
 
 def tune(sharing: Any, problem: Problem, search: Search, validate: bool) -> Candidate:
-    axes = sharing._shared_axes(problem)
+    axes = sharing.shared_axes(problem)
     first = replace(problem, **{axis.name: axis.values[axis.start] for axis in axes})
-    axes += sharing._axes(first, search.fold_control)
+    axes += sharing.axes(first, search.fold_control)
     if not axes and not validate:
         return Candidate(copy(sharing), problem)
     path = _Path(sharing, problem, search, axes)
@@ -157,7 +157,7 @@ def cross_validate(
 
     def fit(fold: int) -> tuple[Solution, PerBlock]:
         own = replace(problem, data=training[fold])
-        solution = sharing._solve(own, search.fold_control, starts[fold])
+        solution = sharing.solve(own, search.fold_control, starts[fold])
         return solution, solution.predictions()
 
     is_small = len(data.blocks) == 1 and data.n_rows * (data.n_features + 1) < THREADED_CELLS

@@ -214,14 +214,14 @@ def _named_kinds(sharings: Any, loss: str) -> dict[str, Any]:
         ]
         sharings = [
             "auto",
-            *(kind for kind in usual if kind._losses is None or loss in kind._losses),
+            *(kind for kind in usual if kind.losses is None or loss in kind.losses),
         ]
     elif isinstance(sharings, str) or not isinstance(sharings, Mapping | Sequence):
         sharings = [sharings]
     for kind in sharings.values() if isinstance(sharings, Mapping) else sharings:
         listed_kinds(kind, loss)
     if not isinstance(sharings, Mapping):
-        labels = [kind._label() if hasattr(kind, "_label") else str(kind) for kind in sharings]
+        labels = [kind.label() if hasattr(kind, "label") else str(kind) for kind in sharings]
         sharings = {
             label if labels.count(label) == 1 else repr(kind): kind
             for label, kind in zip(labels, sharings, strict=True)

@@ -43,7 +43,7 @@ def choose_automatically(problem: Problem, search: Search) -> tuple[list[Candida
     """Return the kinds that were tried, and each one's share of the model."""
     data = problem.data
     if data.n_tasks == data.n_groups:
-        return [Pooled()._tune(problem, search, False)], np.ones(1)
+        return [Pooled().tune(problem, search, False)], np.ones(1)
     sample, search = _sample(problem, search)
     cost = _likelihood_cost(sample)
     if problem.loss.has_newton_solve and cost <= LARGEST_LIKELIHOOD:
@@ -51,7 +51,7 @@ def choose_automatically(problem: Problem, search: Search) -> tuple[list[Candida
     else:
         kinds = [TraceNorm(), Mean()]
         candidates = [
-            kind._tune(sample, replace(search, report=part(search.report, n, len(kinds))), True)
+            kind.tune(sample, replace(search, report=part(search.report, n, len(kinds))), True)
             for n, kind in enumerate(kinds)
         ]
         prior = np.full(2, 0.5)
@@ -92,9 +92,9 @@ def _with_random_effects(
     for number, kind in enumerate(kinds):
         report = part(search.report, number, len(kinds))
         if not isinstance(kind, RandomEffects):
-            candidates.append(kind._tune(problem, replace(search, report=report), True))
+            candidates.append(kind.tune(problem, replace(search, report=report), True))
             continue
-        report(kind._label(), 0.0)
+        report(kind.label(), 0.0)
         trial, solutions, held_out = cross_validate(kind, problem, search, starts)
         candidates.append(Candidate(kind, problem, trial, [trial], held_out, solutions[0]))
         if number < 2:
@@ -143,7 +143,7 @@ def _on_all_tasks(candidate: Candidate, data: TaskData) -> Candidate:
 def _from_larger_sample(candidate: Candidate, problem: Problem, control: Control) -> Solution:
     data = problem.data.sample(FINAL_SAMPLE * _sample_size(problem.data), control.seed)
     rough = replace(control, tol=max(control.tol, 1e-3))  # the sample's own error is larger
-    learned = candidate.sharing._solve(replace(problem, data=data), rough, candidate.start)
+    learned = candidate.sharing.solve(replace(problem, data=data), rough, candidate.start)
     if data is problem.data:
         return learned
     share = data.n_counted / problem.data.n_counted

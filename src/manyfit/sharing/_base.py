@@ -33,57 +33,57 @@ class Member:
 
 
 class Sharing(BaseEstimator):
-    """A statement of what the tasks share. A kind overrides `_solve`, and the rest as it needs."""
+    """A statement of what the tasks share. A kind overrides `solve`, and the rest as it needs."""
 
     @property
-    def _losses(self) -> tuple[str, ...] | None:
+    def losses(self) -> tuple[str, ...] | None:
         """The names of the losses that this kind takes; None for all."""
         return None
 
-    def _check(self) -> None:
+    def check(self) -> None:
         """Refuse invalid parameters."""
 
     @property
-    def _runs_on_cluster(self) -> bool:
+    def runs_on_cluster(self) -> bool:
         """Whether, under a smooth loss, its solver reaches the rows by sums over blocks alone."""
-        return self._label() in ("Mean", "JointSparse", "Pooled") or (
-            self._label() == "Independent" and self.radius is None
+        return self.label() in ("Mean", "JointSparse", "Pooled") or (
+            self.label() == "Independent" and self.radius is None
         )
 
-    def _label(self) -> str:
+    def label(self) -> str:
         """A short name for tables of results."""
         return type(self).__name__
 
-    def _settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, Any]:
         """The parameters that are plain values, for tables of results."""
         params = self.get_params(deep=False).items()
         return {name: value for name, value in params if np.isscalar(value) or name == "ranks"}
 
-    def _extend(self, index: TaskIndex) -> TaskIndex:
+    def extend(self, index: TaskIndex) -> TaskIndex:
         """Add tasks that have no rows but can be predicted all the same."""
         return index
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         """Fix the parts of the objective that this kind overrules."""
         return problem
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         """The values to try for each parameter left at None. The problem has starting strengths."""
         return []
 
-    def _shared_axes(self, problem: Problem) -> list[Axis]:
+    def shared_axes(self, problem: Problem) -> list[Axis]:
         """The same for `shared_alpha` and `intercept_alpha`."""
         return shared_axes(problem)
 
-    def _tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
+    def tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
         """Choose what is left at None; `validate` asks for a held-out loss even if nothing is."""
-        return tune(self, self._configure(problem), search, validate)
+        return tune(self, self.configure(problem), search, validate)
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         """Fit with every parameter set. `start` solved a nearby problem on the same tasks."""
         raise NotImplementedError
 
-    def _adapt(
+    def adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
         """Fit the problem's tasks with everything shared held fixed.
@@ -93,7 +93,7 @@ class Sharing(BaseEstimator):
         assert member.prior is not None
         return solve_in_prior(problem, member.prior, member.shared, control)
 
-    def _attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
+    def attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
         """Fitted attributes that this kind gives the estimator, in the user's units."""
         return {}
 

@@ -32,10 +32,10 @@ def listed_kinds(sharing: Any, loss: str) -> list[Sharing]:
             "manyfit.sharing.TraceNorm(), or a list of such objects."
         )
     for kind in kinds:
-        kind._check()
-        if kind._losses is not None and loss not in kind._losses:
+        kind.check()
+        if kind.losses is not None and loss not in kind.losses:
             raise ValueError(
-                f"{kind!r} cannot take loss={loss!r}; it takes {' or '.join(kind._losses)}. "
+                f"{kind!r} cannot take loss={loss!r}; it takes {' or '.join(kind.losses)}. "
                 "Change the loss, or use a kind such as TraceNorm() or Mean()."
             )
     return kinds
@@ -45,7 +45,7 @@ def choose(kinds: Sequence[Sharing], problem: Problem, search: Search) -> Choice
     """Tune each kind, keep the best (or blend, if none was named), and fit it on all rows."""
     if kinds:
         candidates = [
-            kind._tune(
+            kind.tune(
                 problem, replace(search, report=part(search.report, n, len(kinds))), len(kinds) > 1
             )
             for n, kind in enumerate(kinds)
@@ -91,8 +91,8 @@ def _results(candidates: Sequence[Candidate], shares: Sequence[float] | Any) -> 
         for trial in candidate.trials
     ]
     return {
-        "sharing": [trial.sharing._label() for trial, _ in rows],
-        "params": [trial.sharing._settings() for trial, _ in rows],
+        "sharing": [trial.sharing.label() for trial, _ in rows],
+        "params": [trial.sharing.settings() for trial, _ in rows],
         "shared_alpha": np.array([trial.shared_alpha for trial, _ in rows], float),
         "intercept_alpha": np.array([trial.intercept_alpha for trial, _ in rows], float),
         "mean_test_loss": np.array([trial.loss for trial, _ in rows], float),

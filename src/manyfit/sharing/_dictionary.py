@@ -102,7 +102,7 @@ class Dictionary(Sharing):
         self.n_init = n_init
         self.alpha = alpha
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_count("Dictionary's n_atoms", self.n_atoms, optional=True)
         check_choice("Dictionary's codes", self.codes, CODE_SETS)
         check_number("Dictionary's radius", self.radius, optional=True)
@@ -129,13 +129,13 @@ class Dictionary(Sharing):
         assert self.radius is not None
         return make_code_set(self.codes, self.radius, self._block_size)
 
-    def _label(self) -> str:
+    def label(self) -> str:
         return "Dictionary" if self.codes == "sparse" else f"Dictionary({self.codes})"
 
-    def _settings(self) -> dict[str, Any]:
-        return {name: value for name, value in super()._settings().items() if name != "n_init"}
+    def settings(self) -> dict[str, Any]:
+        return {name: value for name, value in super().settings().items() if name != "n_init"}
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         if problem.data.n_features == 0:
             raise ValueError(
                 "Dictionary needs at least one feature, but X has only the task column. Add "
@@ -143,7 +143,7 @@ class Dictionary(Sharing):
             )
         return problem
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         axes = [] if self.radius is not None else [_radius_axis(problem, control)]
         if self.radius is None and self.alpha is None and self.codes != "clusters":
             axes.append(_alpha_axis(problem, control))
@@ -157,25 +157,25 @@ class Dictionary(Sharing):
         first = min(8, data.n_features, data.n_tasks // 8)
         return Axis("n_atoms", values, max(sum(value <= first for value in values) - 1, 0))
 
-    def _tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
+    def tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
         single = clone(self).set_params(n_init=1)
-        candidate = Sharing._tune(single, problem, search, validate)
+        candidate = Sharing.tune(single, problem, search, validate)
         return replace(candidate, sharing=candidate.sharing.set_params(n_init=self.n_init))
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         assert self.n_atoms is not None
         code_set, strength = self._code_set(), (self.alpha or 0.0) / problem.data.n_tasks
         return learn_dictionary(
             problem, code_set, strength, int(self.n_atoms), self.n_init, control, start
         )
 
-    def _adapt(
+    def adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
         strength, atoms = (self.alpha or 0.0) / member.n_tasks, member.details["atoms"]
         return code_tasks(problem, self._code_set(), strength, atoms, member.shared)
 
-    def _attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
+    def attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
         if member.share < 1:  # in a blend the codes are mixed with the other kinds' weights
             return {}
         codes = _by_task(fitted.codes, len(fitted.shared)).copy()

@@ -55,11 +55,11 @@ class Graph(Sharing):
         self.alpha = alpha
         self.ridge = ridge
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_number("Graph's alpha", self.alpha, optional=True)
         check_number("Graph's ridge", self.ridge, zero=True, optional=True)
 
-    def _extend(self, index: TaskIndex) -> TaskIndex:
+    def extend(self, index: TaskIndex) -> TaskIndex:
         edges = Edges.read(self.edges, len(index.levels))
         if not len(edges.weights):
             return index
@@ -74,14 +74,14 @@ class Graph(Sharing):
     def _adjacency(self, index: TaskIndex) -> sparse.csr_array:
         return Edges.read(self.edges, len(index.levels)).adjacency(index)
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         adjacency = self._adjacency(problem.index)
         laplacian = sparse.diags_array(adjacency.sum(axis=1)) - adjacency
         classes = sparse.eye_array(problem.data.n_groups)
         problem = replace(problem, index=_Network(sparse.kron(classes, laplacian, format="csr")))
         return problem.with_free_mean() if self.ridge == 0 else problem
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         axes = []
         if self.alpha is None:
             axis, degree = (
@@ -96,7 +96,7 @@ class Graph(Sharing):
             axes.append(replace(axis, start=axis.start + 2))
         return axes
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         assert self.alpha is not None and self.ridge is not None
         data = problem.data
         alpha, ridge = self.alpha / data.n_tasks, self.ridge / data.n_tasks
@@ -112,7 +112,7 @@ class Graph(Sharing):
         weights = replace(weights, codes=penalty.fill(weights.codes, empty))
         return replace(solution, parts=split_weights(data, weights))
 
-    def _adapt(
+    def adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
         assert self.alpha is not None and self.ridge is not None

@@ -30,24 +30,24 @@ class Independent(Sharing):
         self.alpha = alpha
         self.radius = radius
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_alpha_or_radius(self)
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         return replace(problem, fit_shared=False, intercept_alpha=0.0)
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         return [task_ridge_axis("alpha", problem)] if self.alpha is self.radius is None else []
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         if self.radius is not None:
             return split(problem, TaskBalls(self.radius), control, start)
         assert self.alpha is not None
         return solve_ridge(problem, self.alpha / problem.data.n_tasks, control, start)
 
-    def _adapt(
+    def adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
         if self.radius is None:
-            return super()._adapt(problem, member, control, index, fitted)
-        return self._solve(problem, control, None)
+            return super().adapt(problem, member, control, index, fitted)
+        return self.solve(problem, control, None)

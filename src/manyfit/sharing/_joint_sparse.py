@@ -32,16 +32,16 @@ class JointSparse(Sharing):
     def __init__(self, alpha: float | None = None) -> None:
         self.alpha = alpha
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_number("JointSparse's alpha", self.alpha, optional=True)
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         if self.alpha is not None:
             return []
         squares = pooled_gradients(problem, control, scaled=False).column_squares
         return [norm_axis("alpha", np.sqrt(problem.data.n_tasks * squares.max(initial=0.0)))]
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         shape = Columns.empty(self.alpha / np.sqrt(problem.data.n_tasks), problem.data.n_features)
         grid = suitable_grid(problem)
         if grid is not None:

@@ -29,15 +29,15 @@ class Mean(Sharing):
     def __init__(self, alpha: float | None = None) -> None:
         self.alpha = alpha
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_number("Mean's alpha", self.alpha, optional=True)
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         return problem.with_free_mean()
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         return [task_ridge_axis("alpha", problem)] if self.alpha is None else []
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         assert self.alpha is not None
         return solve_ridge(problem, self.alpha / problem.data.n_tasks, control, start)

@@ -107,17 +107,17 @@ class Multilinear(Sharing):
         self.ranks = ranks
         self.radius = radius
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_choice("Multilinear's method", self.method, METHODS)
         check_number("Multilinear's alpha", self.alpha, optional=True)
         check_number("Multilinear's radius", self.radius, optional=True)
         check_unused("ranks", self.ranks, self.method, ("tucker",))
         check_unused("radius", self.radius, self.method, ("envelope",))
 
-    def _label(self) -> str:
+    def label(self) -> str:
         return f"Multilinear({self.method})"
 
-    def _extend(self, index: TaskIndex) -> TaskIndex:
+    def extend(self, index: TaskIndex) -> TaskIndex:
         if len(index.shape) < 2:
             raise ValueError(
                 "Multilinear needs two or more task columns, as in task=['store', 'product'], but "
@@ -126,7 +126,7 @@ class Multilinear(Sharing):
         _check_size(index.shape, MOST_COMBINATIONS, "combinations of the task columns", "")
         return TaskIndex(index.levels, np.argwhere(np.ones(index.shape, bool)))
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         shape = tensor_shape(problem)
         if not shape[-1]:
             raise ValueError(
@@ -146,21 +146,21 @@ class Multilinear(Sharing):
         own = listed_ranks(1 if self.ranks is None else self.ranks, n_modes, modes)
         return Tucker.ranks_for((*shape[:-n_modes], *own), shape)
 
-    def _tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
+    def tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
         if self.method != "envelope" or self.radius is not None:
-            return super()._tune(problem, search, validate)
-        pilot = Multilinear()._tune(problem, search, True)
+            return super().tune(problem, search, validate)
+        pilot = Multilinear().tune(problem, search, True)
         assert pilot.start is not None
         rows = pilot.start.state.rows
         size = pilot.start.state.size or pilot.sharing.alpha / rows.curvature
         candidates = [
-            clone(self).set_params(radius=multiple * size)._tune(pilot.problem, search, True)
+            clone(self).set_params(radius=multiple * size).tune(pilot.problem, search, True)
             for multiple in RADIUS_MULTIPLES
         ]
         best = min(candidates, key=lambda candidate: candidate.best.loss)
         return replace(best, trials=[trial for each in candidates for trial in each.trials])
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         axes = []
         if self.alpha is None:
             axes.append(self._alpha_axis(problem, control))
@@ -190,7 +190,7 @@ class Multilinear(Sharing):
         largest = (self.radius or 1.0) / sum(1 / norm for norm in norms)
         return Axis("alpha", (largest * 0.6 ** np.arange(-1, 32)).tolist(), 4)
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         state = start.state if start is not None and isinstance(start.state, _State) else None
         if state is None or state.rows.source is not problem.data:
             rows = TensorRows(problem)
@@ -234,7 +234,7 @@ class Multilinear(Sharing):
             details=details,
         )  # fmt: skip
 
-    def _adapt(
+    def adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
         return adapt_to_tensor(problem, member.shared, member.details, control)

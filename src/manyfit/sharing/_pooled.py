@@ -18,8 +18,8 @@ class Pooled(Sharing):
     the estimator's ``shared_alpha``.
     """
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         return replace(problem, fit_shared=True, intercept_alpha=np.inf)
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         return solve_ridge(problem, np.inf, control, start)

@@ -52,16 +52,16 @@ class RandomEffects(Sharing):
         self.rank = rank
         self.shrinkage = shrinkage
 
-    _runs_on_cluster = True
+    runs_on_cluster = True
 
     @property
-    def _losses(self) -> tuple[str, ...]:
+    def losses(self) -> tuple[str, ...]:
         return ("squared", "logistic")
 
-    def _label(self) -> str:
+    def label(self) -> str:
         return f"RandomEffects({self.covariance})"
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_choice("RandomEffects' covariance", self.covariance, STRUCTURES)
         check_count("RandomEffects' rank", self.rank, optional=True)
         check_number("RandomEffects' shrinkage", self.shrinkage, zero=True, optional=True)
@@ -71,7 +71,7 @@ class RandomEffects(Sharing):
                 "goes with covariance='low_rank' only."
             )
 
-    def _configure(self, problem: Problem) -> Problem:
+    def configure(self, problem: Problem) -> Problem:
         if problem.data.n_features > MAX_FEATURES:
             raise ValueError(
                 f"RandomEffects takes up to {MAX_FEATURES:,} features, and X has "
@@ -79,10 +79,10 @@ class RandomEffects(Sharing):
             )
         return problem
 
-    def _shared_axes(self, problem: Problem) -> list[Axis]:
+    def shared_axes(self, problem: Problem) -> list[Axis]:
         return []
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         if self.shrinkage is not None or (self.covariance != "full" and self.rank is None):
             return []
         width = problem.data.n_features + 1
@@ -94,15 +94,15 @@ class RandomEffects(Sharing):
             return Structure(self.covariance, evenness=shrinkage)
         return Structure(self.covariance, self.rank, min(shrinkage, 1.0), shrinkage)
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         return learn_variances(problem, self._structure(), control, start)
 
-    def _adapt(
+    def adapt(
         self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
     ) -> Solution:
         return fit_new_tasks(problem, member.details["covariance"], member.shared)
 
-    def _attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
+    def attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
         return variance_attributes(member.details, scaling)
 
 

@@ -48,27 +48,27 @@ class TraceNorm(Sharing):
         self.refit = refit
 
     @property
-    def _losses(self) -> tuple[str, ...] | None:
+    def losses(self) -> tuple[str, ...] | None:
         return ("squared", "logistic") if self.refit else None
 
     @property
-    def _runs_on_cluster(self) -> bool:
+    def runs_on_cluster(self) -> bool:
         return self.radius is None
 
-    def _label(self) -> str:
+    def label(self) -> str:
         return "TraceNorm(refit)" if self.refit else "TraceNorm"
 
-    def _check(self) -> None:
+    def check(self) -> None:
         check_alpha_or_radius(self)
         check_flag("TraceNorm's refit", self.refit)
 
-    def _axes(self, problem: Problem, control: Control) -> list[Axis]:
+    def axes(self, problem: Problem, control: Control) -> list[Axis]:
         if self.alpha is not None or self.radius is not None:
             return []
         norm = pooled_gradients(problem, control, scaled=True).operator_norm
         return [norm_axis("alpha", np.sqrt(problem.data.n_tasks) * norm)]
 
-    def _solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         solution = self._solve_convex(problem, control, start)
         return refit_in_subspace(solution, control) if self.refit else solution
 

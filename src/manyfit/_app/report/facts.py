@@ -54,11 +54,11 @@ def _model(model: Any) -> list[str]:
     for kind, share in model.blend_:
         settings = ", ".join(
             f"{name} = {value:.3g}"
-            for name, value in kind._settings().items()
+            for name, value in kind.settings().items()
             if isinstance(value, int | float) and not isinstance(value, bool)
         )
         lead = "Sharing" if len(model.blend_) == 1 else f"{share:.0%} of the blend"
-        facts.append(f"{lead}: {name_of(kind._label())}{f' with {settings}' if settings else ''}.")
+        facts.append(f"{lead}: {name_of(kind.label())}{f' with {settings}' if settings else ''}.")
     return facts
 
 
