@@ -19,7 +19,7 @@ class Gamma(LogLink):
     @property
     def noise(self) -> float:
         """The coefficient of variation."""
-        return float(self.shape**-0.5)
+        return self.shape**-0.5
 
     def value(self, y: Floats, fitted: Floats) -> Floats:
         return self.curvature(y, fitted) + self.shape * (fitted - np.log(y) - 1)

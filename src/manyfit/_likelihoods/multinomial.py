@@ -9,7 +9,7 @@ import numpy as np
 from manyfit._likelihoods.base import Likelihood
 from manyfit._typing import Floats
 
-DRAWS = 64
+DRAWS = 96
 
 
 def softmax(links: Floats) -> Floats:
@@ -41,6 +41,9 @@ class Multinomial(Likelihood):
         share = softmax(fitted)
         return share * (1 - share)
 
+    def curvature_gradient(self, y: Floats, fitted: Floats) -> Floats:
+        return self.curvature(y, fitted) * (1 - 2 * softmax(fitted))
+
     def start(self, y: Floats, weight: Floats, offset: Floats) -> tuple[Self, Floats]:
         logs = np.log(np.bincount(y.astype(int), weight, self.n_classes) + 0.5)
         return self, logs - logs.mean()
@@ -54,7 +57,10 @@ class Multinomial(Likelihood):
 
 @cache
 def _draws(n_classes: int) -> Floats:
-    """Fixed normal points in opposite pairs, with exactly the covariance of independent ones."""
-    half = np.random.RandomState(0).standard_normal((max(DRAWS // 2, n_classes), n_classes))
-    half = np.linalg.qr(half)[0] * np.sqrt(len(half))
+    """Fixed normal points that favour no class, with exactly the covariance of independent ones."""
+    count = max(DRAWS // (2 * n_classes), 1)
+    seeds = np.random.RandomState(0).standard_normal((count, n_classes))
+    turned = np.vstack([np.roll(seeds, shift, axis=1) for shift in range(n_classes)])
+    left, _, right = np.linalg.svd(turned, full_matrices=False)
+    half = left @ right * np.sqrt(len(turned))
     return np.vstack([half, -half])

@@ -14,8 +14,8 @@ from manyfit._typing import Bools, Floats
 
 # An even grid, since Gauss-Hermite points are too far apart where the noise is small beside the
 # link's own uncertainty.
-GRID = np.linspace(-3.75, 3.75, 31)
-MASS = np.exp(-(GRID**2) / 2) / np.exp(-(GRID**2) / 2).sum()
+SPACING = 0.25
+GRID = SPACING * np.arange(-17, 17)
 LARGEST_LOG = 300.0  # links are cut here before `exp`, so that a wild trial step stays finite
 
 
@@ -66,8 +66,12 @@ class NumericLikelihood(Likelihood):
         return np.floor(y) if self.is_discrete else y
 
     def _mixed_cdf(self, y: Floats, fitted: Floats, variance: Floats) -> Floats:
-        links = fitted + np.multiply.outer(GRID, np.sqrt(variance))
-        return np.tensordot(MASS, self.cdf(y, links), 1)
+        # With little noise the integrand is a step at y's own link. Put that between two points.
+        own = np.log(np.maximum(y + self.is_discrete / 2, 1e-300)) if self.link == "log" else y
+        spread = np.sqrt(variance)
+        points = np.add.outer(GRID, ((own - fitted) / (spread + 1e-12) + SPACING / 2) % SPACING)
+        mass = np.exp(-(points**2) / 2)
+        return (mass * self.cdf(y, fitted + spread * points)).sum(axis=0) / mass.sum(axis=0)
 
 
 class IdentityLink(NumericLikelihood):
@@ -83,7 +87,7 @@ class LogLink(NumericLikelihood):
     requirement = "above 0"
 
     def admits(self, y: Floats) -> Bools:
-        return y > 0
+        return np.isfinite(y) & (y > 0)
 
     def from_link(self, fitted: Floats) -> Floats:
         return np.exp(np.minimum(fitted, LARGEST_LOG))
@@ -101,4 +105,4 @@ class Counts(LogLink):
     requirement = "a whole number of 0 or more"
 
     def admits(self, y: Floats) -> Bools:
-        return (y >= 0) & (y == np.floor(y))
+        return np.isfinite(y) & (y >= 0) & (y == np.floor(y))

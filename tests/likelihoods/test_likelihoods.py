@@ -1,0 +1,170 @@
+"""Properties of every loss in LOSSES, against finite differences, quadrature and SciPy."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special, stats
+
+from manyfit._likelihoods import LOSSES, ConvexLoss, Likelihood
+from manyfit._likelihoods.numeric import NumericLikelihood
+
+# The distribution of y at a link. A new likelihood of a number adds its line here.
+SCIPY = {
+    "squared": lambda loss, f: stats.norm(f, loss.deviation),
+    "student_t": lambda loss, f: stats.t(loss.degrees, f, loss.scale),
+    "poisson": lambda loss, f: stats.poisson(np.exp(f)),
+    "negative_binomial": lambda loss, f: stats.nbinom(loss.size, 1 / (1 + np.exp(f) / loss.size)),
+    "gamma": lambda loss, f: stats.gamma(loss.shape, scale=np.exp(f) / loss.shape),
+    "lognormal": lambda loss, f: stats.lognorm(loss.deviation, scale=np.exp(f)),
+}
+GRID = np.linspace(-9, 9, 6001)
+MASS = stats.norm.pdf(GRID) / stats.norm.pdf(GRID).sum()
+STEP = 1e-5
+
+
+def moved(loss):
+    """Away from parameters of 1, which hide a wrong power."""
+    return loss.with_parameters(loss.parameters - 0.4) if isinstance(loss, Likelihood) else loss
+
+
+def each(kind=object, without=()):
+    found = [
+        moved(x) for x in LOSSES.values() if isinstance(x, kind) and not isinstance(x, without)
+    ]
+    return pytest.mark.parametrize("loss", found, ids=lambda loss: loss.name)
+
+
+def labels(loss):
+    count = loss.mean(np.zeros((1, loss.n_outputs)), np.zeros((1, 1))).shape[-1]
+    return np.array([-1.0, 1.0]) if loss.is_margin else np.arange(float(count))
+
+
+def sample(loss, n_rows=40):
+    """Targets of the shape (n_rows, 1), and links."""
+    rng = np.random.default_rng(0)
+    fitted = rng.normal(0.5, 1.2, (n_rows, getattr(loss, "n_outputs", 1)))
+    if isinstance(loss, NumericLikelihood):
+        return SCIPY[loss.name](loss, fitted).rvs(random_state=rng).astype(float), fitted
+    if isinstance(loss, Likelihood):
+        return rng.choice(labels(loss), (n_rows, 1)), fitted
+    y = rng.normal(size=(n_rows, 1))
+    return np.sign(y) if loss.is_margin else y, fitted
+
+
+def derivative(function, y, fitted):
+    """Of each output in its own link."""
+    steps = STEP * np.eye(fitted.shape[1])
+    slopes = [(function(y, fitted + s) - function(y, fitted - s)) / (2 * STEP) for s in steps]
+    return np.column_stack([slope[:, j % slope.shape[1]] for j, slope in enumerate(slopes)])
+
+
+def density(loss, y, fitted):
+    return np.exp(-loss.value(y, fitted) - loss.normalizer(y))
+
+
+@each()
+def test_the_gradient_is_the_derivative(loss):
+    y, fitted = sample(loss)
+    assert loss.admits(y).all()
+    assert_allclose(loss.gradient(y, fitted), derivative(loss.value, y, fitted), 1e-6, 1e-8)
+
+
+@each()
+@pytest.mark.parametrize("link", [-1e4, -50.0, 50.0, 1e4])
+def test_wild_links_stay_finite(loss, link):
+    y, fitted = sample(loss)
+    assert np.isfinite(loss.value(y, fitted * link) + loss.gradient(y, fitted * link)).all()
+
+
+@each()
+def test_no_empty_or_infinite_target_is_admitted(loss):
+    assert not loss.admits(np.array([np.nan, np.inf, -np.inf])).any()
+
+
+@each(Likelihood)
+def test_higher_derivatives(loss):
+    y, fitted = sample(loss)
+    third = loss.curvature_gradient(y, fitted)
+    assert_allclose(loss.curvature(y, fitted), derivative(loss.gradient, y, fitted), 1e-6, 1e-8)
+    assert_allclose(third, derivative(loss.curvature, y, fitted), 1e-5, 1e-6)
+    assert (loss.information(y, fitted) > 0).all()
+    assert loss.is_quadratic == (not third.any())
+
+
+@each(Likelihood)
+def test_parameters_come_back(loss):
+    other = loss.parameters + 0.3
+    assert_allclose(loss.with_parameters(other).parameters, other)
+
+
+@each(Likelihood)
+def test_the_start_is_near_the_best_intercept(loss):
+    y, weight = sample(loss, 2000)[0], np.linspace(0.5, 2, 2000)
+    started, intercept = loss.start(y[:, 0], weight, np.zeros(2000))
+    fitted = np.tile(intercept, (2000, 1))
+    step = weight @ started.gradient(y, fitted) / (weight @ started.information(y, fitted))
+    assert np.abs(step).max() < 0.05 * started.link_scale
+
+
+@each(ConvexLoss)
+def test_the_conjugate_meets_fenchels_equality(loss):
+    y, fitted = sample(loss)
+    gradient = loss.gradient(y, fitted)
+    assert_allclose(loss.value(y, fitted) + loss.conjugate(y, gradient), gradient * fitted, 0, 1e-9)
+    assert np.abs(gradient).max() <= loss.largest_gradient
+
+
+@each(ConvexLoss)
+@pytest.mark.parametrize("step", [0.01, 1.0, 300.0])
+def test_the_prox_is_a_minimiser(loss, step):
+    y, point = sample(loss)
+    near = loss.prox(y, point, step) + np.array([0.0, -1e-4, 1e-4])
+    assert not np.argmin(step * loss.value(y, near) + (near - point) ** 2 / 2, axis=1).any()
+
+
+@each(NumericLikelihood)
+def test_the_density_is_scipys(loss):
+    y, fitted = sample(loss)
+    known = SCIPY[loss.name](loss, fitted)
+    assert_allclose(density(loss, y, fitted), known.pmf(y) if loss.is_discrete else known.pdf(y))
+
+
+@each(NumericLikelihood)
+@pytest.mark.parametrize("variance", [0.0, 0.1, 2.0])
+def test_the_mean_averages_over_the_link(loss, variance):
+    expected = MASS @ SCIPY[loss.name](loss, 0.7 + GRID * variance**0.5).mean()
+    assert_allclose(loss.mean(np.array([0.7]), np.array([variance])), expected)
+
+
+@each(NumericLikelihood)
+@pytest.mark.parametrize("variance", [0.0, 0.1, 2.0])
+@pytest.mark.parametrize("link", [-2.0, 1.0, 7.0])
+def test_quantiles_and_scores_follow_the_predictive_distribution(loss, variance, link):
+    levels = np.array([0.005, 0.05, 0.5, 0.95, 0.995])
+    at = np.full(5, link), np.full(5, variance)
+    y = loss.quantile(special.ndtri(levels), *at)
+    known = SCIPY[loss.name](loss, link + GRID[:, None] * variance**0.5)
+    above, below = MASS @ known.cdf(y), MASS @ known.cdf(y - loss.is_discrete)
+    slack = 0.1 * np.minimum(levels, 1 - levels) ** 1.5 + 2e-4
+    assert loss.admits(y).all()
+    assert np.all((below - slack <= levels) & (levels <= above + slack))
+    scored = special.ndtr(loss.score(y, *at, np.full(5, 0.25)))
+    assert np.all(np.abs(scored - (0.75 * above + 0.25 * below)) <= slack)
+
+
+@each(NumericLikelihood)
+def test_scaling_multiplies_the_noises_variance(loss):
+    scaled = loss.scaled(np.array([4.0]))
+    assert scaled == loss or scaled.noise == pytest.approx(2 * loss.noise)
+
+
+@each(Likelihood, without=NumericLikelihood)
+@pytest.mark.parametrize("variance", [0.0, 0.5, 4.0, 25.0])
+def test_probabilities_average_the_density_over_the_link(loss, variance):
+    fitted = sample(loss, 4)[1]
+    draws = special.ndtri(stats.qmc.Sobol(loss.n_outputs, rng=0).random(2**12))
+    links = fitted[:, None] + draws * variance**0.5
+    y = np.ones((*links.shape[:2], 1))
+    expected = np.hstack([density(loss, label * y, links).mean(axis=1) for label in labels(loss)])
+    assert_allclose(expected.sum(axis=1), 1.0)
+    assert_allclose(loss.mean(fitted, np.full((4, 1), variance)), expected, atol=0.01)
