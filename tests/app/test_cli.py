@@ -281,6 +281,26 @@ def test_errors_are_a_sentence_and_write_nothing(sales, line, words):
     assert Path("sales.csv").read_text() == sales.write_csv()
 
 
+def test_the_model_remembers_what_means_no_value(sales):
+    for name, hole in [("sales.csv", None), ("coded.csv", -99.0)]:
+        price = pl.when(pl.int_range(60) > 3).then("price").otherwise(hole)
+        sales.with_columns(price).write_csv(name)
+    run(f"{FIT} -o m")
+    run(f"{FIT.replace('sales.csv', 'coded.csv')} --missing -99 -o n")
+    assert table("predict n coded.csv")["prediction"].equals(
+        table("predict m sales.csv")["prediction"]
+    )
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs a device that is always full")
+def test_a_failed_write_names_the_file_and_the_cause():
+    run(f"{FIT} -o m")
+    lines = {f"out.{end}": "predict m sales.csv -o" for end in ("csv", "xlsx", "parquet", "json")}
+    for name, line in (lines | {"model": f"{FIT} -o"}).items():
+        Path(name).symlink_to("/dev/full")
+        assert f"Cannot write {name}: No space left on device." in refusal(f"{line} {name}")
+
+
 def test_too_many_categories_are_refused(monkeypatch):
     monkeypatch.setattr(training, "MAX_LEVELS", 1)
     assert "--drop 'region'" in refusal(f"{FIT} -o m")

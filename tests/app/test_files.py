@@ -51,7 +51,7 @@ FORMS = {
     "clean": CLEAN.encode(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-le"),
+    "utf-32": CLEAN.encode("utf-32"),
     "cp1252": CLEAN.encode("cp1252"),
     "old mac": CLEAN.replace("\n", "\r").encode(),
     "gzip": gzip.compress(CLEAN.encode()),
@@ -246,6 +246,13 @@ def test_a_task_called_total_is_kept(read):
 def test_a_broken_file_is_refused(read, content, message):
     with pytest.raises(ValueError, match=message):
         read(content)
+
+
+def test_other_encodings_are_named(read):
+    for text, encoding in [(CLEAN, "utf-16-le"), ("店,値\n、,1\n", "shift-jis")]:
+        with pytest.raises(ValueError, match="needs --encoding"):
+            read(text.encode(encoding))
+        assert read(text.encode(encoding), encoding=encoding).cells.equals(read(text).cells)
 
 
 def test_limits(read, monkeypatch):

@@ -85,13 +85,13 @@ class RemoteTable:
 
     def _shuffle(self, frame: Any) -> list[Any]:
         # Partitions may each have their own categories, which a shuffle cannot join.
-        mixed = [
-            name for name, dtype in frame.dtypes.items() if isinstance(dtype, pd.CategoricalDtype)
-        ]
         frame = frame.astype(
             {
-                name: frame[name].dtype.categories.dtype if frame[name].cat.known else object
-                for name in mixed
+                name: dtype.categories.to_series().convert_dtypes().dtype
+                if frame[name].cat.known
+                else object
+                for name, dtype in frame.dtypes.items()
+                if isinstance(dtype, pd.CategoricalDtype)
             }
         )
         numbering = dask.delayed(_Numbering(self.survey.schema, self.survey.index), traverse=False)

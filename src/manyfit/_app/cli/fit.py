@@ -10,10 +10,9 @@ from manyfit._app.cli import console, estimators, tables
 from manyfit._app.cli.options import Method, Reading, Roles
 from manyfit._app.cli.saved import Saved
 from manyfit._app.cli.summary import say_summary, summarize
-from manyfit._app.cli.targets import read_targets
 from manyfit._app.cli.training import prepare
-from manyfit._app.files.parquet import parquet_files, read_parquet
-from manyfit._app.files.sheet import ReadOptions
+from manyfit._app.files.parquet import parquet_files
+from manyfit._app.files.writing import writing_to
 
 
 def run(
@@ -31,7 +30,9 @@ def run(
     if scheduler is not None or workers is not None:
         local = {"--report": report, "--weight": weight, "--categorical": roles.categorical}
         _check_cluster(file, scheduler, workers, local | {"--model": model != "linear"})
-        estimator = _fit_on_cluster(file, roles, method, scheduler, workers)
+        from manyfit._app.cli.cluster import fit_on_cluster
+
+        estimator = fit_on_cluster(Path(file), roles, method, reading, scheduler, workers)
     else:
         sheet = tables.read(file, reading, [*roles.task, *roles.target])
         rows = prepare(sheet, roles, weight, ids_only=model in ("matrix", "tensor"))
@@ -49,7 +50,8 @@ def save(estimator: Any, output: str, as_json: bool) -> None:
     """Write the model and describe it."""
     if "verbose" in estimator.get_params(deep=False):
         estimator.set_params(verbose=False)
-    estimator.save(output)
+    with writing_to(output):
+        estimator.save(output)
     (console.say_json if as_json else say_summary)(summarize(Saved(estimator)))
     console.status(f"Saved the model to {output}.")
 
@@ -57,10 +59,11 @@ def save(estimator: Any, output: str, as_json: bool) -> None:
 def write_report(path: str, estimator: Any, X: Any, y: Any, target: str) -> None:
     from manyfit._app import report as _report
 
-    _report.write_report(
-        path, estimator, X, y, target=target, notes=list(console.notes()),
-        verbose=console.shows_progress(),
-    )  # fmt: skip
+    with writing_to(path):
+        _report.write_report(
+            path, estimator, X, y, target=target, notes=list(console.notes()),
+            verbose=console.shows_progress(),
+        )  # fmt: skip
     console.status(f"Wrote the report to {path}.")
 
 
@@ -74,25 +77,3 @@ def _check_cluster(
     for flag, value in local.items():
         if value:
             raise click.UsageError(f"{flag} does not go with --scheduler or --workers.")
-
-
-def _fit_on_cluster(
-    folder: str, roles: Roles, method: Method, scheduler: str | None, workers: int | None,
-) -> Any:  # fmt: skip
-    """The columns' names and the target's kind are taken from a sample of the rows."""
-    from manyfit._app.cli.cluster import fit_on_cluster
-
-    sheet = read_parquet(Path(folder), folder, ReadOptions(), sample=True)
-    tasks = sheet.columns(roles.task, "--task")
-    targets = sheet.columns(roles.target, "--target")
-    if len(targets) > 1:
-        raise click.UsageError("With --scheduler or --workers, give one --target.")
-    _, classify = read_targets(sheet, targets, roles.classify)
-    task = tasks[0] if len(tasks) == 1 else tasks or None
-    estimator = fit_on_cluster(
-        estimators.build("linear", method, classify, task), folder, target=targets[0],
-        drop=sheet.columns(roles.drop, "--drop"), scheduler=scheduler,
-        workers=workers,
-    )  # fmt: skip
-    estimator._origin = {"file": Path(folder).name, "targets": targets, "notes": console.notes()}
-    return estimator

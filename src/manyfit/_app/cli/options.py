@@ -28,6 +28,7 @@ class Reading:
     dates: str | None
     encoding: str | None
     header_row: int | None
+    last_year: int | None
     missing: tuple[str, ...]
 
 
@@ -109,6 +110,12 @@ reading = _gathered(
     click.option("--decimal", metavar="point|comma", callback=_decimal, help="The decimal mark."),
     click.option(
         "--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024."
+    ),
+    click.option(
+        "--last-year",
+        metavar="YEAR",
+        type=click.IntRange(1100, 9999),
+        help="The latest year that two digits can mean.",
     ),
     click.option("--encoding", metavar="NAME", help="Such as cp1251 or shift-jis."),
     click.option(

@@ -1,6 +1,6 @@
 """A saved model, and a file's columns read the way that model needs them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import polars as pl
@@ -9,7 +9,8 @@ from manyfit._app.cli import tables
 from manyfit._app.cli.options import Reading
 from manyfit._app.cli.targets import for_estimator, read_known_targets, with_target
 from manyfit._app.cli.training import note_empty_cells
-from manyfit._app.files.columns import as_integers, read_categories, read_column, read_ids
+from manyfit._app.files.columns import as_integers, read_column, read_ids
+from manyfit._app.files.missing import read_categories
 from manyfit._app.files.sheet import Sheet
 from manyfit._checks import preview
 from manyfit._inputs.levels import Levels, as_text
@@ -67,6 +68,10 @@ class Saved:
         return self.origin.get("targets", [])
 
     def read(self, path: str, reading: Reading) -> Sheet:
+        """With the words for no value, and the century, that the model's own file had."""
+        missing = (*self.origin.get("missing", ()), *reading.missing)
+        last_year = reading.last_year or self.origin.get("last_year")
+        reading = replace(reading, missing=missing, last_year=last_year)
         return tables.read(path, reading, (self.schema.names or [])[:100])
 
     def columns(self, sheet: Sheet, spare: list[str]) -> list[pl.Series]:

@@ -62,7 +62,8 @@ def check_table_output(output: str | None, as_json: bool, inputs: Sequence[str |
 
 def write(table: pl.DataFrame, output: str | None, as_json: bool, ids: list[str]) -> None:
     if output is None or output == "-":
-        console.say_bytes(writing.as_json(table, ids) if as_json else writing.as_csv(table))
+        with writing.writing_to("standard output"):
+            console.say_bytes(writing.as_json(table, ids) if as_json else writing.as_csv(table))
     else:
         writing.write_table(table, output, ids)
         console.status(f"Wrote {count(table.height, 'row')} to {output}.")
@@ -77,7 +78,8 @@ def echo(sheet: Sheet, parsed: Sequence[pl.Series]) -> pl.DataFrame:
         elif values.dtype.is_float():
             # Where they can be, the digits are kept as they were written: 1,50 becomes 1.50.
             text = sheet.cells[values.name].str.replace(",", ".", literal=True)
-            same = (text.cast(pl.Float64, strict=False) == values).fill_null(False)
+            is_clock = text.str.contains(":", literal=True)
+            same = (is_clock | (text.cast(pl.Float64, strict=False) == values)).fill_null(False)
             tidied.append(
                 text if same.sum() == text.count() else text.zip_with(same, as_text(values))
             )

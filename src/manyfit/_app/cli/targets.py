@@ -6,7 +6,8 @@ from typing import Any
 import polars as pl
 
 from manyfit._app.cli.console import note
-from manyfit._app.files.columns import kind_of, read_categories, read_column
+from manyfit._app.files.columns import kind_of, read_column
+from manyfit._app.files.missing import read_categories
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview
 from manyfit._inputs.levels import Levels, as_text

@@ -28,7 +28,7 @@ class Training:
     tasks: list[str]
     targets: list[str]
     classify: bool
-    source: str
+    sheet: Sheet
 
     @property
     def task(self) -> str | list[str] | None:
@@ -38,7 +38,9 @@ class Training:
     def origin(self) -> dict[str, Any]:
         """What a model file remembers of its table."""
         return {
-            "file": Path(self.source).name,
+            "file": Path(self.sheet.source).name,
+            "missing": list(self.sheet.options.missing),
+            "last_year": self.sheet.options.last_year,
             "n_rows": self.X.height,
             "targets": self.targets,
             "kinds": {c.name: kind_of(c) for c in self.X if c.name not in self.tasks},
@@ -68,7 +70,7 @@ def prepare(sheet: Sheet, roles: Roles, weight: str | None, ids_only: bool = Fal
         note("There is no --task, so all rows are one task.")
     X = pl.DataFrame([columns[name] for name in sheet.names if name in columns])
     counts = read_weights(sheet, weight)
-    return Training(X, for_estimator(y), counts, tasks, targets, classify, sheet.source)
+    return Training(X, for_estimator(y), counts, tasks, targets, classify, sheet)
 
 
 def read_new_ids(sheet: Sheet, name: str) -> pl.Series:

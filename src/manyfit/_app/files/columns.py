@@ -1,24 +1,17 @@
 """Giving a column its type: number, yes or no, date, category or id."""
 
-from collections.abc import Collection
 from typing import Literal
 
 import polars as pl
 
-from manyfit._app.files.dates import from_serial, read_dates
-from manyfit._app.files.numbers import plain_numbers, read_numbers
+from manyfit._app.files.dates import clock_in_days, from_serial, read_dates
+from manyfit._app.files.missing import missing_codes, read_categories, without_missing
+from manyfit._app.files.numbers import holds_choices, plain_numbers, read_numbers
 from manyfit._app.files.sheet import Sheet
 from manyfit._inputs.spelling import YES_NO
 
 Kind = Literal["number", "yes/no", "date", "category"]
 
-_ERRORS = ["#N/A", "#NV", "#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!", "#WERT!"]
-# Among words, "Na", "none" or "-" may well be meant. Among numbers they are not.
-_MISSING_WORDS = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "\\N", "?", *_ERRORS]
-_MISSING_VALUES = [
-    *{word.lower() for word in _MISSING_WORDS},
-    *("none", "nil", "missing", "n.a.", "nat", "-nan", ".", "..", "-", "--", "\u2013", "\u2014"),
-]
 _WITH_UNIT = r"^[-+]?\d[\d.,]* ?[\p{L}°][\p{L}/²³]{0,7}$"
 
 
@@ -39,22 +32,17 @@ def read_column(sheet: Sheet, name: str, kind: Kind | None = None, remedy: str =
     column = sheet.cells[name]
     if kind == "category" or (kind is None and column.dtype in (pl.Categorical, pl.Enum)):
         return read_categories(sheet, name)
-    values = _typed(column, sheet)
+    values = _typed(column, sheet.numbers(name))
     if values is None or kind not in (None, kind_of(values)):
         values = _from_text(sheet, name, kind, remedy)
+    if values.dtype.is_float() and (codes := missing_codes(sheet.options.missing)):
+        values = values.set(values.is_in(codes).fill_null(False), None)
     if values.dtype.is_float() and values.is_infinite().any():
         raise ValueError(
             f"{sheet.first(name, values.is_infinite())}, which is infinite; correct it or leave "
             "it empty."
         )
     return values.alias(name)
-
-
-def read_categories(sheet: Sheet, name: str, known: Collection[str] = ()) -> pl.Series:
-    """Text, with null for the spellings of missing that are not `known` as categories."""
-    text = sheet.text(name)
-    missing = {*_MISSING_WORDS, *([] if "+" in text else ["-"]), *sheet.options.missing}
-    return text.set(text.is_in(list(missing.difference(known))).fill_null(False), None)
 
 
 def read_ids(sheet: Sheet, name: str) -> pl.Series:
@@ -75,19 +63,12 @@ def as_integers(ids: pl.Series) -> pl.Series:
     return integers if integers.cast(ids.dtype).equals(ids) else ids
 
 
-def without_missing(sheet: Sheet, name: str) -> pl.Series:
-    """A column's text, with null for whatever stands for a missing number, date or answer."""
-    text = sheet.text(name)
-    missing = [*_MISSING_VALUES, *(word.lower() for word in sheet.options.missing)]
-    return text.set(text.str.to_lowercase().is_in(missing).fill_null(False), None)
-
-
-def _typed(column: pl.Series, sheet: Sheet) -> pl.Series | None:
+def _typed(column: pl.Series, numbers: pl.Series) -> pl.Series | None:
     """The values of a column whose type the file gives."""
     if column.dtype == pl.Boolean:
         return column
-    if column.dtype.is_numeric() and not sheet.options.missing:
-        return column.cast(pl.Float64).fill_nan(None)
+    if column.dtype.is_numeric() or numbers.count() == column.count() > 0:
+        return numbers
     if column.dtype == pl.Duration:
         return column.dt.total_microseconds() / 86_400e6
     if column.dtype in (pl.Date, pl.Datetime):
@@ -101,12 +82,17 @@ def _from_text(sheet: Sheet, name: str, kind: Kind | None, remedy: str) -> pl.Se
         if plain is not None:
             return plain
     text = without_missing(sheet, name)
+    if kind is None and holds_choices(sheet, text):
+        sheet.options.note(f"The cells of {name!r} list several choices, so they are not numbers.")
+        return read_categories(sheet, name)
     if kind == "yes/no":
         values = _read_answers(text)
     elif kind == "date":
         values = _read_dates_or_serials(sheet, name, text)
     else:
         values = read_numbers(sheet, name, text)
+    if kind == "number" and values.null_count() > text.null_count():
+        values = values.fill_null(clock_in_days(text))
     if values.null_count() == text.null_count():
         return values
     if kind is None:

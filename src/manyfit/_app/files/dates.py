@@ -1,51 +1,46 @@
 """Dates and times as people and spreadsheets write them."""
 
-import re
-from datetime import UTC, datetime
+from datetime import date
 
 import polars as pl
 
 from manyfit._app.files.sheet import Sheet
 
-_MONTHS = (
-    "january", "february", "march", "april", "may", "june", "july", "august", "september",
-    "october", "november", "december",
-)  # fmt: skip
-_TIME = (
-    r"(?:,?[ T](?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,]\d+)?)?"
-    r" ?(?P<half>[ap]m)?(?: ?UTC)?)?"
-)
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_FORMS = [
-    re.compile(form + _TIME, re.IGNORECASE)
-    for form in (
-        r"(?P<year>\d{4})[-/.](?P<month>\d\d?)[-/.](?P<day>\d\d?)",
-        r"(?P<day>\d\d?)\. ?(?P<month>\d\d?)\. ?(?P<year>\d{4})",
-        r"(?P<day>\d\d)\.(?P<month>\d\d)\.(?P<year>\d\d)",  # but not a version such as 1.2.10
-        r"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/]" + _YEAR,
-        r"(?P<day>\d\d?)\.?[- ]?(?P<month>[a-z]{3,9})\.?,?[- ]?" + _YEAR,
-        r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})",
-    )
-]
-_SHAPE = r"\d[-/.] ?\d\d?[-/.] ?\d|\d\.?[- ]?[A-Za-z]{3,9}\.?,?[- ]?\d\d|[a-zA-Z]\.? \d\d?,? \d{4}"
+_DAY_AND_TIME = r"^(?<day>.+?)(?:,?[ T:](?<time>\d\d?:\d\d.*?)(?<zone> ?(?:Z|UTC|[-+][\d:]+))?)?$"
+_YEAR = r"(\d{4}|\d\d)$"
+_EITHER_ORDER = r"^\d\d?[-/]\d\d?[-/]" + _YEAR
+_DAYS = {  # each shape, and its format once its parts have single spaces between them
+    r"^\d{4}[-/.]\d\d?[-/.]\d\d?$": "%Y %m %d",
+    r"^\d\d?\. ?\d\d?\. ?\d{4}$|^\d\d\.\d\d\.\d\d$": "%d %m %Y",  # but not a version such as 1.2.10
+    r"^\d\d?\.?[- ]?[A-Za-z]{3,9}\.?,?[- ]?" + _YEAR: "%d %B %Y",
+    r"^[A-Za-z]{3,9}\.? \d\d?,? \d{4}$": "%B %d %Y",
+}
+_TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
+_LAST_YEAR = 2068  # of those that two digits stand for, by the convention of POSIX
+_YEARS_AHEAD = 20  # a later date is as likely to be a birth in the last century
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899
 
 
 def read_dates(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     """Times in UTC for `text`, a column without its missing values, and null for other words."""
-    words = text.filter(text.str.contains(_SHAPE)).unique().to_list()
+    day, time, zone = text.str.extract_groups(_DAY_AND_TIME).struct.unnest()
+    last_year = sheet.options.last_year or _LAST_YEAR
+    day_first, month_first = (_days(day, order, last_year) for order in ("%d %m %Y", "%m %d %Y"))
     order = sheet.options.dates
-    times = [_parse(word, order != "month-first") for word in words]
-    if order is None and text.str.contains(r"^\d\d?[-/]\d\d?[-/]").any():
-        others = [_parse(word, day_first=False) for word in words]
-        if others.count(None) < times.count(None):
-            times = others
-        elif others.count(None) == times.count(None):
-            _refuse_if_unlike(sheet, name, text, words, times, others)
-    parsed = pl.Series(times, dtype=pl.Datetime("us"))
-    if not words:
-        return parsed.extend_constant(None, len(text)).alias(name)
-    return text.replace_strict(words, parsed, default=None, return_dtype=parsed.dtype)
+    if order is None and day_first.count() == month_first.count():
+        unlike = (day_first != month_first).fill_null(False)
+        if unlike.any() and 2 * day_first.count() >= text.count():
+            raise ValueError(
+                f"{sheet.first(name, unlike)}, where the day or the month could come first; say "
+                "which with --dates day-first or --dates month-first."
+            )
+    is_american = order == "month-first" or (not order and month_first.count() > day_first.count())
+    days = month_first if is_american else day_first
+    if sheet.options.last_year is None and 2 * days.count() >= text.count():
+        _check_century(
+            sheet, name, days.dt.year().set(day.str.contains(r"\d{4}").fill_null(True), None)
+        )
+    return (days.cast(pl.Datetime("us")) + _since_midnight(time) - _offset(zone)).alias(name)
 
 
 def from_serial(days: pl.Series) -> pl.Series:
@@ -55,43 +50,55 @@ def from_serial(days: pl.Series) -> pl.Series:
     return (seconds * 1_000_000).cast(pl.Datetime("us"))
 
 
-def _refuse_if_unlike(
-    sheet: Sheet, name: str, text: pl.Series, words: list[str], *readings: list[datetime | None]
-) -> None:
-    unlike = [word for word, one, other in zip(words, *readings, strict=True) if one != other]
-    if unlike and 2 * readings[0].count(None) <= len(words):
+def clock_in_days(text: pl.Series) -> pl.Series:
+    """Times of day or durations, such as 36:15:00, in days as a spreadsheet counts them."""
+    parts = text.str.extract_groups(r"^(\d+):([0-5]\d)(?::([0-5]\d(?:\.\d+)?))?$")
+    hours, minutes, seconds = parts.struct.unnest().cast(pl.Float64)
+    return (3600 * hours + 60 * minutes + seconds.fill_null(0)) / 86_400
+
+
+def _days(day: pl.Series, order: str, last_year: int) -> pl.Series:
+    words = day.drop_nulls().unique().alias("word")
+    word = pl.col("word")
+    short = word.str.extract(r"\D(\d\d)$").cast(pl.Int32)
+    year = last_year - (last_year - short) % 100
+    whole = (
+        pl.when(word.str.contains(r"\d{4}"))
+        .then(word)
+        .otherwise(word.str.head(-2) + year.cast(pl.String))
+    )
+    parts = whole.str.replace("(?i)sept\\b", "sep").str.extract_all(r"\d+|\pL+").list.join(" ")
+    readings = [
+        pl.when(word.str.contains(shape)).then(parts.str.to_date(form, strict=False))
+        for shape, form in (_DAYS | {_EITHER_ORDER: order}).items()
+    ]
+    table = words.to_frame().with_columns(day=pl.coalesce(readings))
+    return day.to_frame("word").join(table, on="word", how="left", maintain_order="left")["day"]
+
+
+def _since_midnight(time: pl.Series) -> pl.Series:
+    text = pl.lit(time.fill_null("00:00").str.replace(" ", "").str.replace(",", "."))
+    clock = pl.coalesce(text.str.to_time(form, strict=False) for form in _TIMES)
+    return pl.select(clock).to_series().cast(pl.Duration("us"))
+
+
+def _offset(zone: pl.Series) -> pl.Series:
+    sign, hours, minutes = zone.str.extract_groups(r"([-+])(\d\d?):?(\d\d)?$").struct.unnest()
+    total = 60 * (sign + hours).cast(pl.Int64) + (sign + minutes).cast(pl.Int64).fill_null(0)
+    return (60_000_000 * total.fill_null(0)).cast(pl.Duration("us"))
+
+
+def _check_century(sheet: Sheet, name: str, years: pl.Series) -> None:
+    """`years` are those that were written with two digits."""
+    today = date.today().year
+    if (far := (years > today + _YEARS_AHEAD).fill_null(False)).any():
+        year = years.filter(far)[0]
         raise ValueError(
-            f"{sheet.first(name, text.is_in(unlike))}, where the day or the month could come "
-            "first; say which with --dates day-first or --dates month-first."
+            f"{sheet.first(name, far)}, which could be in {year - 100} or in {year}; give the "
+            f"latest year that two digits can mean, such as --last-year {today}."
         )
-
-
-def _parse(word: str, day_first: bool) -> datetime | None:
-    try:
-        time = datetime.fromisoformat(word)
-        return time.astimezone(UTC).replace(tzinfo=None) if time.tzinfo else time
-    except (ValueError, OverflowError):
-        match = next(filter(None, (form.fullmatch(word) for form in _FORMS)), None)
-    if match is None:
-        return None
-    parts = match.groupdict()
-    if "first" in parts:
-        pair = parts["first"], parts["other"]
-        parts["day"], parts["month"] = pair if day_first else pair[::-1]
-    year, hour = int(parts["year"]), int(parts["hour"] or 0)
-    if len(parts["year"]) == 2:
-        year += 2000 if year < 69 else 1900
-    if parts["half"]:
-        hour = hour % 12 + 12 * (parts["half"].lower() == "pm")
-    minute, second = int(parts["minute"] or 0), int(parts["second"] or 0)
-    try:
-        return datetime(year, _month(parts["month"]), int(parts["day"]), hour, minute, second)
-    except ValueError:
-        return None
-
-
-def _month(word: str) -> int:
-    """0 if the word is no month."""
-    if word.isdigit():
-        return int(word)
-    return next((n for n, month in enumerate(_MONTHS, 1) if month.startswith(word.lower())), 0)
+    if (years > today).any():
+        sheet.options.note(
+            f"Read some two-digit years in {name!r} as years to come; "
+            f"--last-year {today} puts them in the past."
+        )

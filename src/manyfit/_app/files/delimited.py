@@ -1,6 +1,5 @@
-"""CSV and its kin: find the encoding and the separator, then read every cell as text."""
+"""CSV and its kin: find the separator, then read every cell as text."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,30 +8,30 @@ from collections.abc import Iterator
 from itertools import islice
 
 import polars as pl
+from bs4.dammit import UnicodeDammit
 
 from manyfit._app.files import limits
 from manyfit._app.files.grid import SAMPLE_ROWS, count_expected, find_table
 from manyfit._app.files.sheet import ReadOptions, Sheet, trimmed
+from manyfit._app.files.spaced import split_spaced
 
 _SEPARATORS = "\t;|,"  # a tie goes to the first, as commas also occur in numbers and in words
 _SAMPLE_CHARACTERS = 2**21
 _QUOTED = r'"(?:[^"]|"")*"'
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8"),
-)
+_BINARY = re.compile(r"[\x00-\x08\x0e-\x1a]")
 
 
 def read_delimited(data: bytes, source: str, options: ReadOptions) -> Sheet:
     text = _decode(data, source, options).lstrip("\ufeff").rstrip("\x1a\0")
+    if 50 * len(_BINARY.findall(text[:4000])) > len(text[:4000]):
+        raise _not_text(source)
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     separator = options.separator
     if declared := re.match(r'"?sep=(.)"?[,;\t ]*\n', text, re.IGNORECASE):
         separator, text = separator or declared[1], text[declared.end() - 1 :]
     separator = separator or _find_separator(text, options)
+    if separator == " ":
+        text = _joined(split_spaced(text, source, options.expected), separator)
     text = _well_quoted(text, separator, source)
     lines = pl.Series([text]).str.replace_all(_QUOTED, "").str.split("\n")[0]
     widths = lines.str.count_matches(separator, literal=True) + 1
@@ -47,46 +46,42 @@ def read_delimited(data: bytes, source: str, options: ReadOptions) -> Sheet:
 
 
 def _decode(data: bytes, source: str, options: ReadOptions) -> str:
-    """Guessing among more encodings than these garbles small files."""
-    encoding = options.encoding or _evident_encoding(data)
-    try:
-        text = data.decode(encoding or "utf-8")
-    except LookupError:
-        raise ValueError(f"--encoding {encoding!r} is not known; try cp1252 or utf-16.") from None
-    except UnicodeDecodeError as error:
-        if encoding is not None:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise ValueError(
-                f"Line {line} of {source} is not valid {encoding}; name the file's encoding with "
-                "--encoding."
-            ) from None
-        text = data.decode("cp1252", errors="replace")
-        encoding = "cp1252"
-        if "\ufffd" in text or _is_binary(text):
-            text = "\x01"
-        else:
+    if options.encoding is None:
+        # Guessing among more encodings than these, and those with a mark, garbles small files.
+        decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+        if decoded.original_encoding not in (
+            decoded.detector.sniffed_encoding or "utf-8",
+            "cp1252",
+        ):
+            raise _not_text(source)
+        if decoded.original_encoding == "cp1252":
             options.note(f"Read {source} as cp1252, as it is not UTF-8; --encoding changes that.")
-    if _is_binary(text):
+        return decoded.unicode_markup or ""
+    try:
+        return data.decode(options.encoding)
+    except LookupError:
         raise ValueError(
-            f"{source} is not a CSV, TSV, xlsx or Parquet file, or its text needs --encoding."
-        )
-    return text
+            f"--encoding {options.encoding!r} is not known; try cp1252 or utf-16."
+        ) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(
+            f"Line {line} of {source} is not valid {options.encoding}; name the file's encoding "
+            "with --encoding."
+        ) from None
 
 
-def _evident_encoding(data: bytes) -> str | None:
-    for mark, encoding in _MARKS:
-        if data.startswith(mark):
-            return encoding
-    start = data[:2000]
-    for zeros, encoding in ((start[1::2], "utf-16-le"), (start[::2], "utf-16-be")):
-        if 2 * zeros.count(0) > len(zeros) > 1 and zeros.count(0) > 0.9 * start.count(0):
-            return encoding
-    return None
+def _not_text(source: str) -> ValueError:
+    return ValueError(
+        f"{source} is not a CSV, TSV, xlsx, Parquet, SPSS, Stata or SAS file, or its text needs "
+        "--encoding, such as utf-16-le or shift-jis."
+    )
 
 
-def _is_binary(text: str) -> bool:
-    start = text[:4000]
-    return 50 * len(re.findall(r"[\x01-\x08\x0e-\x1a]", start)) > len(start)
+def _joined(rows: list[list[str]], separator: str) -> str:
+    out = io.StringIO()
+    csv.writer(out, delimiter=separator, lineterminator="\n").writerows(rows)
+    return out.getvalue()
 
 
 def _records(text: str, separator: str) -> Iterator[list[str]]:
@@ -105,6 +100,16 @@ def _find_separator(text: str, options: ReadOptions) -> str:
 
     scores = {separator: score(separator) for separator in _SEPARATORS}
     best = max(_SEPARATORS, key=scores.__getitem__)
+    # Spaces are in titles and in words too, so they need better evidence than the other marks.
+    lines = [line for line in text[:_SAMPLE_CHARACTERS].split("\n")[:SAMPLE_ROWS] if line.strip()]
+    matches, n_alike = score(" ")
+    is_one_column = any(count_expected([line], options.expected) for line in lines[:20])
+    if 2 * n_alike > len(lines) and not is_one_column:
+        has_number = re.search(r"(^| )[-+]?[\d.,]*\d( |$)", lines[-1])
+        if matches > scores[best][0] or (2 * scores[best][1] < n_alike and has_number):
+            return " "
+    elif matches > scores[best][0] and 2 * scores[best][1] < len(lines) and not is_one_column:
+        return " "
     return best if any(scores[best]) else ","
 
 
@@ -123,9 +128,7 @@ def _well_quoted(text: str, separator: str, source: str) -> str:
             "remove it."
         )
     _check_runaway_quote(rows, separator, source)
-    out = io.StringIO()
-    csv.writer(out, delimiter=separator, lineterminator="\n").writerows(rows)
-    return out.getvalue()
+    return _joined(rows, separator)
 
 
 def _check_runaway_quote(rows: list[list[str]], separator: str, source: str) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from manyfit._app.files.numbers import parse_numbers
+from manyfit._app.files.margins import without_labels, without_remarks, without_total
 from manyfit._app.files.sheet import ReadOptions, Sheet, count, name_key
 
 SAMPLE_ROWS = 200  # the header is among this many rows that are not blank
@@ -16,7 +16,6 @@ _SAMPLE_CELLS = 20_000  # of a very wide table, fewer rows are searched for name
 
 Row = Sequence[str | None]
 
-_TOTAL = re.compile(r"(grand )?(totals?|totale|sum|summe|gesamt|gesamtergebnis):?", re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d([eE][-+]?\d+)?")
 
 
@@ -42,15 +41,21 @@ def find_table(grid: Sheet, widths: pl.Series | None = None) -> Sheet:
             f"Took row {grid.rows[place]} as the header and skipped what is above it; "
             "--header-row changes that."
         )
-    body = pl.int_range(len(grid.rows), eager=True) > place
-    if widths is not None and place >= 0:
-        body &= ~_footer(grid, widths, place)
-        _check_widths(grid.keep(body), widths.filter(body), widths[place])
-    if not body.any():
+    body = grid.keep(pl.int_range(len(grid.rows), eager=True) > place)
+    if place < 0:
+        return without_total(replace(_named(body, [None] * grid.cells.width), unnamed=frozenset()))
+    header = grid.cells.row(place)
+    n_names = sum(map(bool, header))
+    if widths is None:
+        body = without_remarks(body, n_names, body.rows < 0)
+    else:
+        body = without_remarks(body, n_names, (widths[place + 1 :] == 1) & (widths[place] > 1))
+        header = _fitted_header(
+            body, header, widths[place + 1 :].head(len(body.rows)), widths[place]
+        )
+    if not len(body.rows):
         raise ValueError(f"{grid.source} has a header but no rows below it.")
-    header = grid.cells.row(place) if place >= 0 else [None] * grid.cells.width
-    table = _named(grid.keep(body), header)
-    return _without_total(table if place >= 0 else replace(table, unnamed=frozenset()))
+    return without_total(_named(without_labels(body), header))
 
 
 def _header_place(grid: Sheet) -> int:
@@ -106,20 +111,20 @@ def _is_data(row: Row) -> bool:
     return numbers == cells and not (steps > 0 if row[0] is None else steps == 1).all()
 
 
-def _footer(grid: Sheet, widths: pl.Series, header: int) -> pl.Series:
-    """Marks the last lines if they have no separator, as remarks below a table have none."""
-    marked = ((widths == 1) & (widths[header] > 1)).cast(pl.Int8).cum_min(reverse=True) == 1
-    if marked.any():
-        grid.options.note(
-            f"Skipped {count(int(marked.sum()), 'line')} of text below the table, from row "
-            f"{grid.rows.filter(marked)[0]}."
-        )
-    return marked
-
-
-def _check_widths(body: Sheet, widths: pl.Series, width: int) -> None:
+def _fitted_header(body: Sheet, header: Row, widths: pl.Series, width: int) -> Row:
+    """The header of a text file, once the rows are known to be no wider than it."""
     if beyond := body.names[width:]:
         long = body.cells.select(pl.any_horizontal(pl.col(beyond).is_not_null())).to_series()
+        labels = body.cells.to_series()
+        if (
+            long.any()
+            and (widths == width + 1).all()
+            and labels.drop_nulls().is_unique().sum() == len(labels)
+        ):
+            body.options.note(
+                "Took the first cell of each row as its name: the header is one short."
+            )
+            return [None, *header[:-1]]
         if long.any():
             raise ValueError(
                 f"Row {body.rows.filter(long)[0]} of {body.source} has {widths.filter(long)[0]} "
@@ -127,11 +132,12 @@ def _check_widths(body: Sheet, widths: pl.Series, width: int) -> None:
                 f"{body.separator!r}, or check --separator and --header-row."
             )
     short = widths < width
-    if short.any() and widths.max() >= width:  # type: ignore[operator]
+    if short.any() and not short.all():
         body.options.note(
             f"Took the last cells as empty in {count(int(short.sum()), 'row')} with fewer cells "
             f"than the header, first row {body.rows.filter(short)[0]}."
         )
+    return header
 
 
 def _named(body: Sheet, header: Row) -> Sheet:
@@ -153,24 +159,3 @@ def _named(body: Sheet, header: Row) -> Sheet:
 
     stored = None if body.stored is None else renamed(body.stored)
     return replace(body, cells=renamed(body.cells), stored=stored, unnamed=frozenset(unnamed))
-
-
-def _without_total(table: Sheet) -> Sheet:
-    """Drop a last row that is labelled as a total and adds up: "Total" may be an id too."""
-    last = table.cells.row(-1, named=True)
-    labels = [name for name, cell in last.items() if cell and _TOTAL.fullmatch(cell)]
-    if not labels or len(table.rows) < 3 or (table.cells[labels[0]] == last[labels[0]]).sum() > 1:
-        return table
-    others = [name for name, cell in last.items() if cell and name != labels[0]]
-    if others and not any(_adds_up(table.cells[name]) for name in others):
-        return table
-    table.options.note(f"Skipped row {table.rows[-1]}, which holds totals.")
-    return table.keep(table.rows != table.rows[-1])
-
-
-def _adds_up(text: pl.Series) -> bool:
-    for decimal in ".,":
-        values = parse_numbers(text, decimal)
-        if values[-1] and np.isclose(float(values[:-1].sum()), values[-1], rtol=1e-3):
-            return True
-    return False

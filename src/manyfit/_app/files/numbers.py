@@ -10,6 +10,7 @@ from manyfit._app.files.sheet import Sheet
 _CURRENCY = r"\p{Sc}"
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}%?$"  # 1.234 may be about one, or over a thousand
 _ONLY_DECIMAL = re.compile(r"\.(\d{1,2}$|\d{4})|^-?0\.")
+_CHOICES = r"^(0|[1-9]\d?)(([,;|] ?| )[1-9]\d?)*$"
 _SAMPLE_ROWS = 2000
 
 
@@ -42,7 +43,7 @@ def parse_numbers(text: pl.Series, decimal: str) -> pl.Series:
 def read_numbers(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     """Floats for `text`, a column without its missing values, and null for any other word."""
     if sheet.stored is not None:
-        stored = sheet.stored[name].set(text.is_null(), None)
+        stored = sheet.numbers(name).set(text.is_null(), None)
         return stored.fill_null(_read_text(sheet, name, text.set(stored.is_not_null(), None)))
     return _read_text(sheet, name, text)
 
@@ -57,6 +58,22 @@ def plain_numbers(sheet: Sheet, text: pl.Series) -> pl.Series | None:
     if any(map(_ONLY_DECIMAL.search, filter(None, text[:20].to_list()))):
         return values
     return None if text.str.contains(_EITHER).any() else values
+
+
+def holds_choices(sheet: Sheet, text: pl.Series) -> bool:
+    """Whether the cells list the answers to a question of multiple choice, as in 1,3,4."""
+    if not text.str.contains(_CHOICES).all():
+        return False
+    lists = text.filter(text.str.contains(r"\D")).unique()
+    picks = lists.str.extract_all(r"\d+").cast(pl.List(pl.Int8))
+    if lists.is_empty() or (picks.list.n_unique() < picks.list.len()).any():
+        return False
+    if not lists.str.contains(r"^\d+,\d+$").all():
+        return True
+    # Pairs alone could be decimals, unless the file's decimal mark is the point.
+    if sheet.options.decimal is not None:
+        return sheet.options.decimal == "."
+    return "." in _marks_elsewhere(sheet) and (picks.list.first() < picks.list.last()).all()
 
 
 def _read_text(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:

@@ -10,6 +10,7 @@ from manyfit._app.files import limits
 from manyfit._app.files.delimited import read_delimited
 from manyfit._app.files.parquet import read_parquet
 from manyfit._app.files.sheet import ReadOptions, Sheet
+from manyfit._app.files.statistical import read_statistical, statistical_format
 from manyfit._app.files.workbook import read_workbook
 
 
@@ -21,12 +22,16 @@ def read_sheet(path: str, options: ReadOptions) -> Sheet:
     data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
     if data.startswith(b"\x1f\x8b"):
         data = _gunzip(data, source)
+    if not data:
+        raise ValueError(f"{source} is empty.")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return read_workbook(data, source, options)
     if options.sheet is not None:
         raise ValueError(f"--sheet is for workbooks, and {source} is not one.")
     if data.startswith(b"PAR1") and b"\0" in data[:1000]:
         return read_parquet(data, source, options)
+    if form := statistical_format(data):
+        return read_statistical(data, form, source, options)
     return read_delimited(data, source, options)
 
 

@@ -4,7 +4,6 @@ import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import polars as pl
 
@@ -23,6 +22,7 @@ class ReadOptions:
     header_row: int | None = None  # counted from 1; 0 if there is no header
     decimal: str | None = None
     dates: str | None = None  # "day-first" or "month-first"
+    last_year: int | None = None  # the latest that a year of two digits can mean
     missing: Sequence[str] = ()
     expected: Sequence[str] = ()  # names of columns, which give the header away
     note: Callable[[str], None] = lambda sentence: None  # is told what was done to the data
@@ -37,9 +37,11 @@ class Sheet:
     rows: pl.Series  # each row's number, as a spreadsheet would show it
     options: ReadOptions
     separator: str | None = None
-    stored: pl.DataFrame | None = None  # a workbook's number cells, with null for all the others
+    stored: pl.DataFrame | None = None  # the number behind each cell, where the file has one
     unnamed: frozenset[str] = field(default_factory=frozenset)  # had no name in the header
-    found: dict[str, Any] = field(default_factory=dict)  # about the whole file; worked out once
+    found: dict[str, set[str]] = field(
+        default_factory=dict
+    )  # about the whole file; worked out once
 
     @cached_property
     def names(self) -> list[str]:
@@ -95,6 +97,13 @@ class Sheet:
                 f"a cell; leave it out with --drop {name!r}."
             )
         return as_text(column)
+
+    def numbers(self, name: str) -> pl.Series:
+        """The numbers that the file itself stores for a column, and null in its other cells."""
+        column = self.cells[name] if self.stored is None else self.stored[name]
+        if not column.dtype.is_numeric():
+            return pl.Series(name, dtype=pl.Float64).extend_constant(None, len(column))
+        return column.cast(pl.Float64).fill_nan(None)
 
     def first(self, name: str, marked: pl.Series) -> str:
         """Begin a message about the first of a column's cells that are marked."""

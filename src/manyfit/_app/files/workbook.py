@@ -3,10 +3,11 @@
 import io
 import re
 import zipfile
-from typing import Any
+from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
 
-import fastexcel
 import polars as pl
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from manyfit._app.files import limits
 from manyfit._app.files.grid import SAMPLE_ROWS, count_expected, find_table
@@ -14,43 +15,76 @@ from manyfit._app.files.sheet import ReadOptions, Sheet, as_text, name_key, trim
 from manyfit._checks import preview
 
 _FILLED_CELL = re.compile(rb'<(?:\w+:)?c\b[^>]*?\br="([A-Z]+)(\d+)"[^>/]*>')
+_DAY_ZERO = datetime(1899, 12, 31)
+
+Cell = str | float | date | time | timedelta  # an empty cell, or an error, is ""
 
 
 def read_workbook(data: bytes, source: str, options: ReadOptions) -> Sheet:
     try:
         if data.startswith(b"PK"):
             _check_size(data, source)
-        book = fastexcel.read_excel(data)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         name = _choose_sheet(book, source, options)
-        text, numbers, truth = (_load(book, name, kind) for kind in ("string", "float", "boolean"))
-    except (fastexcel.FastExcelError, zipfile.BadZipFile) as error:
+        rows = _rows(book, name)
+    except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(
             f"{source} is damaged, has a password, or is not an Excel workbook "
             f"({str(error).splitlines()[0]}); save it again as xlsx or CSV."
         ) from None
-    if text.is_empty():
+    if not rows:
         raise ValueError(f"The sheet {name!r} of {source} is empty.")
-    # The reader rounds numbers that it gives as text, and parses text that it gives as numbers.
-    # Only number cells and TRUE or FALSE have a truth value, which tells them from the rest.
-    stored = pl.DataFrame(
-        numbers[key].set(truth[key].is_null() | text[key].is_in(["true", "false"]), None)
-        for key in text.columns
-    )
-    cells = pl.DataFrame(
-        as_text(stored[key]).fill_null(text[key].str.replace(r"^(\d{4}-\d\d-\d\d) 00:00:00$", "$1"))
-        for key in text.columns
-    )
-    rows = pl.int_range(1, cells.height + 1, eager=True)
-    return find_table(Sheet(source, trimmed(cells), rows, options, stored=stored))
+    columns = [_column(f"c{place}", cells) for place, cells in enumerate(zip(*rows, strict=True))]
+    text, stored = map(pl.DataFrame, zip(*columns, strict=True))
+    numbers = pl.int_range(1, len(rows) + 1, eager=True)
+    return find_table(Sheet(source, trimmed(text), numbers, options, stored=stored))
 
 
-def _load(book: Any, name: str, kind: str) -> pl.DataFrame:
-    return book.load_sheet(name, header_row=None, skip_rows=0, dtypes=kind).to_polars()
+def _rows(book: CalamineWorkbook, name: str) -> list[list[Cell]]:
+    """A cell that is merged over several rows gives its value to each of them."""
+    sheet = book.get_sheet_by_name(name)
+    rows: list[list[Cell]] = sheet.to_python(skip_empty_area=False)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        for row in rows[top + 1 : bottom + 1]:
+            if left < len(row) and any(cell != "" for cell in row):
+                row[left] = rows[top][left]
+    return rows
 
 
-def _choose_sheet(book: Any, source: str, options: ReadOptions) -> str:
+def _column(name: str, cells: Sequence[Cell]) -> tuple[pl.Series, pl.Series]:
+    """The cells as text, and the numbers among them. A time or a duration is a number of days."""
+    if any(isinstance(cell, time) for cell in cells):
+        cells = [_as_duration(cell) for cell in cells]
+    plain = pl.Series(name, [c if type(c) in (float, int) else None for c in cells], pl.Float64)
+    days = [c / timedelta(days=1) if isinstance(c, timedelta) else None for c in cells]
+    text = pl.Series(name, [_text(cell) for cell in cells], pl.String)
+    return text.fill_null(as_text(plain)), plain.fill_null(pl.Series(days, dtype=pl.Float64))
+
+
+def _as_duration(cell: Cell) -> Cell:
+    """Past 24 hours, a cell that is shown as a time comes as a date early in 1900."""
+    if isinstance(cell, time):
+        return datetime.combine(_DAY_ZERO, cell) - _DAY_ZERO
+    if isinstance(cell, date) and cell.year == 1900:
+        return datetime.fromisoformat(cell.isoformat()) - _DAY_ZERO
+    return cell
+
+
+def _text(cell: Cell) -> str | None:
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, timedelta):
+        minutes, seconds = divmod(abs(cell.total_seconds()), 60)
+        clock = f"{minutes // 60:02.0f}:{minutes % 60:02.0f}:{seconds:06.3f}".removesuffix(".000")
+        return f"-{clock}" if cell < timedelta() else clock
+    if isinstance(cell, date):
+        return str(cell).removesuffix(" 00:00:00")
+    return cell if isinstance(cell, str) else None
+
+
+def _choose_sheet(book: CalamineWorkbook, source: str, options: ReadOptions) -> str:
     """The sheet asked for, or else the first of those that look most like the table."""
-    names: list[str] = book.sheet_names
+    names = book.sheet_names
     if options.sheet is not None:
         numbered = {str(number): name for number, name in enumerate(names, 1)}
         known = numbered | {name_key(name): name for name in names}
@@ -61,13 +95,15 @@ def _choose_sheet(book: Any, source: str, options: ReadOptions) -> str:
         return known[name_key(options.sheet)]
     if len(names) == 1:
         return names[0]
-
-    def score(name: str) -> tuple[int, bool]:
-        sample = _load(book, name, "string").head(SAMPLE_ROWS).rows()
-        matches = max((count_expected(row, options.expected) for row in sample), default=0)
-        return matches, sum(sum(map(bool, row)) > 1 for row in sample) > 2
-
-    chosen = max(names, key=score)
+    scores = {}
+    for sheet in (sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet):
+        sample = book.get_sheet_by_name(sheet.name).to_python(nrows=SAMPLE_ROWS)
+        rows = [[str(cell).removesuffix(".0") for cell in row] for row in sample]
+        matches = max((count_expected(row, options.expected) for row in rows), default=0)
+        n_rows = sum(sum(map(bool, row)) > 1 for row in rows)
+        is_visible = sheet.visible == SheetVisibleEnum.Visible
+        scores[sheet.name] = matches, n_rows > 1, is_visible, n_rows > 2
+    chosen = max(scores, key=scores.__getitem__, default=names[0])
     options.note(f"Read the sheet {chosen!r}, of {preview(names, 10)}; --sheet picks another.")
     return chosen
 

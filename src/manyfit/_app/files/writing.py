@@ -3,8 +3,9 @@
 import gzip
 import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
 
 import polars as pl
 
@@ -16,21 +17,40 @@ _FORMULA = r"^\s*[-=+@]"
 _HARMLESS = r"^[-+]\p{Sc}?[0-9., ]*([eE][-+]?[0-9]+)? ?[%\p{Sc}]?$"
 _PLAIN_NUMBER = r"^-?(0|[1-9][0-9]{0,14})(\.[0-9]+([eE][-+]?[0-9]+)?|[eE][-+][0-9]+)?$"
 _SHEET_SHAPE = (1_048_575, 16_384)
+_CELL_CHARACTERS, _CELL_DIGITS = 32_767, 15
 
 
 def write_table(table: pl.DataFrame, path: str, ids: list[str]) -> None:
     """Write in the format that the name's ending asks for. The `ids` never become numbers."""
     name = Path(path).name.lower()
-    with atomic_write(path) as file:
-        if name.endswith((".parquet", ".pq")):
-            with_numbers(table, ids).write_parquet(file)
-        elif name.endswith(".xlsx"):
-            _write_workbook(with_numbers(table, ids), file)
-        elif name.endswith(".json"):
-            file.write(as_json(table, ids))
-        else:
-            data = as_csv(table, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
-            file.write(gzip.compress(data, 6, mtime=0) if name.endswith(".gz") else data)
+    if name.endswith((".parquet", ".pq")):
+        with_numbers(table, ids).write_parquet(out := io.BytesIO())
+        data = out.getvalue()
+    elif name.endswith(".xlsx"):
+        data = _as_workbook(with_numbers(table, ids), path)
+    elif name.endswith(".json"):
+        data = as_json(table, ids)
+    else:
+        data = as_csv(table, "\t" if name.endswith((".tsv", ".tsv.gz")) else ",")
+        data = gzip.compress(data, 6, mtime=0) if name.endswith(".gz") else data
+    write_bytes(data, path)
+
+
+def write_bytes(data: bytes, path: str) -> None:
+    """Every format is made in memory first, so that a full disk fails in one way and one place."""
+    with writing_to(path), atomic_write(path) as file:
+        file.write(data)
+
+
+@contextmanager
+def writing_to(name: str) -> Iterator[None]:
+    """Names the file in an error, where the system names none or a temporary one."""
+    try:
+        yield
+    except OSError as error:
+        if isinstance(error, BrokenPipeError) or not error.strerror:
+            raise
+        raise OSError(f"Cannot write {name}: {error.strerror}.") from None
 
 
 def as_csv(table: pl.DataFrame, separator: str = ",") -> bytes:
@@ -83,21 +103,32 @@ def _inert(text: pl.Series) -> pl.Series:
     return ("'" + text).zip_with(formula, text) if formula.any() else text
 
 
-def _write_workbook(table: pl.DataFrame, file: BinaryIO) -> None:
+def _as_workbook(table: pl.DataFrame, path: str) -> bytes:
     import xlsxwriter
 
     if table.height > _SHEET_SHAPE[0] or table.width > _SHEET_SHAPE[1]:
         raise ValueError(
-            f"{table.height:,} rows by {table.width:,} columns do not fit on a sheet; write .csv "
-            "or .parquet."
+            f"Cannot write {path}: {table.height:,} rows by {table.width:,} columns do not fit on "
+            "a sheet; write .csv or .parquet."
         )
+    file = io.BytesIO()
     with xlsxwriter.Workbook(file, {"in_memory": True, "nan_inf_to_errors": True}) as book:
         sheet = book.add_worksheet()
         sheet.freeze_panes(1, 0)
         for place, column in enumerate(map(_flat, table)):
-            # The general write() would turn text into formulas and links.
-            write = sheet.write_string if column.dtype == pl.String else sheet.write_number
-            sheet.write_string(0, place, column.name)
-            for row, cell in enumerate(column, 1):
-                if cell is not None:
+            if column.dtype.is_float() and column.cast(pl.Int64, strict=False).equals(column):
+                column = column.cast(pl.Int64)
+            for row, cell in enumerate([column.name, *column]):
+                # A spreadsheet would round a long whole number, which is likely to be an id.
+                if not isinstance(cell, str | float | None) and abs(cell) >= 10**_CELL_DIGITS:
+                    cell = str(cell)
+                if isinstance(cell, str) and len(cell) > _CELL_CHARACTERS:
+                    raise ValueError(
+                        f"Cannot write {path}: row {row + 1} of the column {column.name[:60]!r} "
+                        f"has {len(cell):,} characters, and a cell holds {_CELL_CHARACTERS:,}; "
+                        "write .csv or .parquet."
+                    )
+                if cell is not None:  # the general write() would turn text into formulas and links
+                    write = sheet.write_string if isinstance(cell, str) else sheet.write_number
                     write(row, place, cell)
+    return file.getvalue()

@@ -95,6 +95,7 @@ def test_categories_holes_weights_and_classes(client):
     frame = frame.assign(
         y=np.array(["x", "y", "z"])[np.digitize(frame["y"], [-0.5, 0.5])],
         colour=pd.Categorical(np.where(frame["a"] > 1, "red", "blue")),
+        grade=pd.Categorical(frame.index % 4, categories=range(4)).remove_categories(2),
         b=frame["b"].where(frame.index % 7 > 0),
         sample_weight=frame.index % 3,
     )
@@ -177,20 +178,18 @@ def test_bad_rows_are_named(client):
 
 @pytest.mark.parametrize("flag", ["--scheduler", "--workers"])
 def test_the_command_fits_a_folder(cluster, tmp_path, flag):
-    frame = table()
-    dd.from_pandas(frame, npartitions=3).to_parquet(tmp_path / "rows", write_index=False)
-    arguments = [
-        "fit",
-        str(tmp_path / "rows"),
-        "--task",
-        "user",
-        "--target",
-        "y",
-        "-o",
-        str(tmp_path / "m"),
-    ]
+    rows = table().assign(user=lambda frame: frame["user"].str[1:].astype(int) // 10)
+    rows = rows.assign(
+        year=np.where(rows.index % 2, 2020, None), a=rows["a"].mask(rows["a"] > 1, -9)
+    )
+    rows.to_parquet(tmp_path / "rows", partition_cols=["user", "year"], index=False)
+    (tmp_path / "rows/_temporary").mkdir()
+    rows.assign(y=0.0).to_parquet(tmp_path / "rows/_temporary/part.parquet")
+    line = f"fit {tmp_path}/rows --task user --target y --missing -9 --sharing random-effects -o"
     where = cluster.scheduler_address if flag == "--scheduler" else "1"
-    result = CliRunner().invoke(main, [*arguments, "--sharing", "random-effects", flag, where])
-    assert result.exit_code == 0, result.output
-    local = fit(MultiTaskRegressor("user", sharing.RandomEffects()), frame)
-    np.testing.assert_allclose(manyfit.load(tmp_path / "m").coef_, local.coef_, atol=1e-3)
+    for name, flags in [("local", []), ("remote", [flag, where])]:
+        result = CliRunner().invoke(main, [*line.split(), str(tmp_path / name), *flags])
+        assert result.exit_code == 0, result.output
+    local, remote = (manyfit.load(tmp_path / name) for name in ("local", "remote"))
+    assert remote.tasks_.tolist() == local.tasks_.tolist() == [0, 1, 2]
+    np.testing.assert_allclose(remote.coef_, local.coef_, atol=1e-3)
