@@ -16,6 +16,7 @@ from manyfit._typing import Bools, Floats
 class Loss(ABC):
     name: ClassVar[str]
     is_quadratic: ClassVar[bool] = False  # one Newton step is exact
+    is_convex: ClassVar[bool] = True  # in the prediction
     is_margin: ClassVar[bool] = False  # y is -1 or +1, and the loss falls as y * fitted grows
     has_newton_solve: ClassVar[bool] = False  # the compiled per-task solve takes it
     requirement: ClassVar[str] = "a finite number"  # of y, for messages

@@ -17,6 +17,7 @@ class StudentT(IdentityLink):
     degrees: float = 5.0  # of freedom
     name = "student_t"
     positive = ("scale", "degrees")
+    is_convex = False
 
     @property
     def noise(self) -> float:

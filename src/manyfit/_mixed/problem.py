@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
 from manyfit._likelihoods import Likelihood
 from manyfit._numerics.status import Status
 from manyfit._typing import Floats, Ints
@@ -41,6 +43,15 @@ class Posterior:
 
 
 @dataclass(frozen=True)
+class Unidentified:
+    """What the data do not determine. The estimates are finite all the same."""
+
+    collinear: tuple[int, ...] = ()  # columns of X that others can stand in for
+    separated: tuple[int, ...] = ()  # columns whose weights would grow without bound
+    variances: tuple[int, ...] = ()  # groupings that cannot be told from another term, or the noise
+
+
+@dataclass(frozen=True)
 class MixedFit:
     likelihood: Likelihood  # with its own parameters learned
     coef: Floats  # (n_outputs, p)
@@ -50,3 +61,13 @@ class MixedFit:
     fitted: Floats  # (n, n_outputs): the links at the mode
     objective: float  # the negative log marginal likelihood; restricted if the loss is quadratic
     status: Status
+    unidentified: Unidentified = Unidentified()
+
+
+def links_of(problem: MixedProblem, coef: Floats, posteriors: list[Posterior]) -> Floats:
+    links = problem.offset + problem.X @ coef.T
+    for grouping, posterior in zip(problem.groupings, posteriors, strict=True):
+        none = np.zeros((1, *posterior.mean.shape[1:]))  # for the code -1
+        own = np.concatenate([posterior.mean, none]).take(grouping.codes, axis=0)
+        links += own[:, :, 0] if grouping.Z is None else np.einsum("ikq,iq->ik", own, grouping.Z)
+    return links

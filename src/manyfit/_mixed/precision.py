@@ -1,0 +1,173 @@
+"""The posterior precision of the effects, factored.
+
+Effects are b = F u with u standard normal, so that a variance may be 0. The precision of u is
+H = I + F Z' W Z F. The largest grouping is eliminated level by level, and `schur` has the rest.
+"""
+
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.sparse import block_array, bsr_array, csr_array, hstack
+
+from manyfit._mixed.design import Design, Gram
+from manyfit._mixed.kernels import by_row, times, whiteners
+from manyfit._mixed.schur import DenseSchur, Effort, Entries, IterativeSchur
+from manyfit._typing import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Covariance:
+    """The blocks of H^-1 where Z' Z has them."""
+
+    own: list[Floats]
+    cross: dict[tuple[int, int], Floats]
+
+    def of_links(self, design: Design, factors: list[Floats]) -> Floats:
+        """The variance of the sum of each row's effects."""
+        A = [Z @ factor for Z, factor in zip(design.Z, factors, strict=True)]
+        total = np.zeros(len(A[0]))
+        for codes, rows, blocks in zip(design.codes, A, self.own, strict=True):
+            total += np.einsum("ij,ij->i", by_row(codes, rows, blocks), rows)
+        for (k, j), blocks in self.cross.items():
+            pair = design.crossings[k, j].pair
+            total += 2 * np.einsum("ij,ij->i", by_row(pair, A[k], blocks), A[j])
+        return total
+
+
+class Precision:
+    """H, for symmetric factors F. Raises `LinAlgError` unless it is positive definite."""
+
+    def __init__(self, design: Design, gram: Gram, factors: list[Floats], effort: Effort) -> None:
+        self.design = design
+        self.whiteners: list[Floats] = []  # R of each level, with R (its block of H or S) R' = I
+        self.lifts: list[Floats] = []  # R F
+        self.couplings: dict[int, Floats] = {}  # the blocks of E, for each later grouping
+        diagonal = []
+        for k, (own, factor) in enumerate(zip(gram.own, factors, strict=True)):
+            if k:
+                crossing = design.crossings[0, k]
+                coupling = times(self.lifts[0][crossing.first], gram.cross[0, k])
+                taken = _sums(crossing.second, len(own), times(coupling.mT, coupling))
+                own = own - taken
+            self.whiteners.append(whiteners(times(times(own, factor).mT, factor)))
+            self.lifts.append(lift := times(self.whiteners[k], factor))
+            if k:
+                self.couplings[k] = times(coupling, lift[crossing.second].mT)
+                diagonal.append(np.eye(len(factor)) + times(times(lift, taken), lift.mT))
+        self.offsets = [0, *accumulate((lift[:, 0].size for lift in self.lifts[1:]), initial=0)]
+        self.schur: DenseSchur | IterativeSchur | None = None
+        if diagonal:
+            parts = [design.crossings[0, k].matrix(part) for k, part in self.couplings.items()]
+            self.E = hstack(parts, format="csr")
+        if len(diagonal) > 1 or (diagonal and not design.is_nested(0, 1)):  # or else S = I
+            K = self._among_the_rest(gram, diagonal)
+            is_small = K.shape[0] <= effort.dense
+            self.schur = DenseSchur(K, self.E) if is_small else IterativeSchur(K, self.E, effort)
+
+    def _among_the_rest(self, gram: Gram, diagonal: list[Floats]) -> csr_array:
+        parts = np.empty((len(diagonal), len(diagonal)), object)
+        for k, blocks in enumerate(diagonal):
+            levels = np.arange(len(blocks) + 1)
+            parts[k, k] = bsr_array((blocks, levels[:-1], levels)).tocsr()
+        for (k, j), crossing in self.design.crossings.items():
+            if k:
+                half = times(self.lifts[k][crossing.first], gram.cross[k, j])
+                part = crossing.matrix(times(half, self.lifts[j][crossing.second].mT))
+                parts[k - 1, j - 1], parts[j - 1, k - 1] = part, part.T.tocsr()
+        return block_array(parts, format="csr")
+
+    @property
+    def is_exact(self) -> bool:
+        return not isinstance(self.schur, IterativeSchur)
+
+    def log_determinant(self) -> float:
+        own = -2 * sum(np.log(R.diagonal(axis1=1, axis2=2)).sum() for R in self.whiteners)
+        return float(own) + (self.schur.log_determinant() if self.schur else 0.0)
+
+    def solve(self, sides: list[Floats]) -> tuple[list[Floats], Floats]:
+        """H^-1 F sides, and sides' F H^-1 F sides. Each side is (n_levels, q, n_columns)."""
+        first, *others = (
+            times(lift, side).reshape(-1, side.shape[2])
+            for lift, side in zip(self.lifts, sides, strict=True)
+        )
+        square = first.T @ first
+        if others:
+            side = np.vstack(others) - self.E.T @ first
+            rest, more = self.schur.solve(side) if self.schur else (side, side.T @ side)
+            first, square = first - self.E @ rest, square + more
+            others = np.split(rest, self.offsets[2:-1])
+        parts = zip(self.whiteners, [first, *others], sides, strict=True)
+        return [times(R.mT, part.reshape(side.shape)) for R, part, side in parts], square
+
+    def covariance(self, across: bool) -> Covariance:
+        """Each level's block and, if `across`, that of each pair of levels that share a row."""
+        R, crossings = self.whiteners, self.design.crossings
+        own = [np.eye(part.shape[1]) for part in R]
+        cross = {(0, k): -part for k, part in self.couplings.items()}
+        inverse = self.schur.inverse() if self.schur else None
+        for k, part in self.couplings.items():
+            crossing, coupled = crossings[0, k], part
+            if inverse:
+                levels = np.arange(len(R[k]))
+                own[k] = own[k] + self._blocks(inverse.own, k, levels, k, levels)
+            if inverse and (across or not inverse.outer):
+                extra = self._blocks(inverse.coupled, 0, crossing.first, k, crossing.second)
+                cross[0, k] = -part - extra
+                coupled = part if inverse.outer else part + extra
+            own[0] = own[0] + _sums(crossing.first, len(R[0]), times(coupled, part.mT))
+        if inverse and inverse.outer:
+            levels = np.arange(len(R[0]))
+            own[0] = own[0] + self._blocks(inverse.outer, 0, levels, 0, levels)
+        for (k, j), crossing in crossings.items() if across else ():
+            if inverse and k:
+                cross[k, j] = self._blocks(inverse.cross, k, crossing.first, j, crossing.second)
+            half = times(R[k][crossing.first].mT, cross[k, j])
+            cross[k, j] = times(half, R[j][crossing.second])
+        if crossings:
+            own = [times((part + part.mT) / 2, R[k]) for k, part in enumerate(own)]
+        own = [times(R[k].mT, part) for k, part in enumerate(own if crossings else R)]
+        return Covariance(own, cross if across else {})
+
+    def _blocks(self, entries: Entries, k: int, first: Ints, j: int, second: Ints) -> Floats:
+        rows, columns = np.broadcast_arrays(
+            self._places(k, first)[:, :, None], self._places(j, second)[:, None]
+        )
+        return entries(rows.flatten(), columns.flatten()).reshape(rows.shape)
+
+    def _places(self, k: int, levels: Ints) -> Ints:
+        q = self.whiteners[k].shape[1]
+        return self.offsets[k] + q * levels[:, None] + np.arange(q)
+
+
+@dataclass(frozen=True)
+class Border:
+    """The shared weights' part of the joint precision, once the effects are eliminated."""
+
+    shifts: list[Floats]  # H^-1 F Z' W X: how far the effects give way to each weight
+    root: Floats  # upper triangular; root root' is the weights' covariance
+
+    @classmethod
+    def of(cls, shifts: list[Floats], precision: Floats) -> "Border":
+        factor = np.linalg.cholesky(precision)
+        identity = np.eye(len(factor))
+        return cls(shifts, solve_triangular(factor, identity, lower=True, check_finite=False).T)
+
+    @property
+    def covariance(self) -> Floats:
+        return self.root @ self.root.T
+
+    def log_determinant(self) -> float:
+        return -2 * float(np.log(self.root.diagonal()).sum())
+
+    def added_variances(self) -> list[Floats]:
+        """What the weights' uncertainty adds to the effects' covariance, summed over levels."""
+        whitened = [times(shift, self.root) for shift in self.shifts]
+        return [np.tensordot(part, part, ((0, 2), (0, 2))) for part in whitened]
+
+
+def _sums(codes: Ints, n_levels: int, blocks: Floats) -> Floats:
+    columns = blocks.reshape(len(codes), -1).T
+    sums = np.column_stack([np.bincount(codes, column, n_levels) for column in columns])
+    return sums.reshape(n_levels, *blocks.shape[1:])

@@ -1,0 +1,94 @@
+"""Restricted maximum likelihood for a quadratic loss, from cross-products alone.
+
+The covariances are relative to the noise variance, which is profiled out.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit._mixed.design import Design, Gram
+from manyfit._mixed.kernels import times
+from manyfit._mixed.precision import Border, Precision
+from manyfit._mixed.schur import Effort
+from manyfit._mixed.search import Objective, Solution, Terms
+from manyfit._mixed.units import Rows, Units
+from manyfit._mixed.variances import Root
+from manyfit._typing import Floats
+
+LEAST_NOISE = 1e-11  # as a share of the target's variance: the cross-products resolve no less
+
+
+@dataclass(frozen=True)
+class Products:
+    """Weighted cross-products. The target is the last column of X."""
+
+    ZZ: Gram
+    ZX: list[Floats]
+    XX: Floats
+    normalizer: float
+
+    @classmethod
+    def of(cls, rows: Rows, units: Units) -> "Products":
+        likelihood = units.likelihood
+        curvature = likelihood.curvature(rows.y, rows.offset)
+        X = np.column_stack([rows.X, -likelihood.gradient(rows.y, rows.offset) / curvature])
+        weight, normalizer = rows.weight * curvature, rows.weight @ likelihood.normalizer(rows.y)
+        XX = (X.T * weight) @ X
+        return cls(rows.design.gram(weight), rows.design.gather(weight, X), XX, float(normalizer))
+
+
+class Reml(Objective):
+    """With `shrink`, the last root is the prior deviation of the weights past the intercept."""
+
+    def __init__(
+        self, design: Design, products: Products, units: Units, shrink: bool, effort: Effort
+    ) -> None:
+        self.design, self.products, self.units = design, products, units
+        self.shrink, self.effort = shrink, effort
+        self.roots = units.roots + [Root(1, False)] * shrink
+        self.n_flat = 1 if shrink else units.basis.shape[1]
+        self.freedom = max(units.n - self.n_flat, 1.0)
+        self.profiled_rows = 1.02 * max(units.n, 1.0)  # a little more keeps the Hessian regular
+
+    def terms(self, factors: list[Floats], others: Floats, nearby: Solution | None) -> Terms:
+        products, ridge = self.products, np.zeros(len(self.products.XX) - 1)
+        if self.shrink:
+            *factors, ((deviation,),) = factors
+            ridge[1:] = deviation**-2
+        precision = Precision(self.design, products.ZZ, factors, self.effort)
+        solved, explained = precision.solve(products.ZX)
+        left = products.XX - explained
+        border = Border.of([part[:, :, :-1] for part in solved], left[:-1, :-1] + np.diag(ridge))
+        coef = border.covariance @ left[:-1, -1]
+        effects = [times(part, np.append(-coef, 1.0)[:, None]) for part in solved]
+        floor = LEAST_NOISE * max(products.XX[-1, -1], LEAST_NOISE * self.units.n)
+        noise = (max(left[-1, -1] - coef @ left[:-1, -1], 0.0) + floor) / self.freedom
+        variances = precision.covariance(across=False).own
+        moments = [
+            root.moments(own, added, part[:, :, 0].T @ part[:, :, 0] / noise)
+            for root, own, added, part in zip(
+                self.roots, variances, border.added_variances(), effects, strict=False
+            )
+        ]
+        if self.shrink:
+            own = (border.covariance.diagonal() * ridge)[1:, None, None]
+            moments.append(self.roots[-1].moments(own, 0.0, np.array([[ridge @ coef**2 / noise]])))
+
+        def value() -> float:
+            priors = np.log(ridge[self.n_flat :]).sum() + self.n_flat * np.log(2 * np.pi)
+            determinants = precision.log_determinant() + border.log_determinant() - priors
+            return products.normalizer + (determinants + self.freedom * (np.log(noise) + 1)) / 2
+
+        rough = self.units.likelihood
+        solution = Solution(
+            rough.with_parameters(rough.parameters + np.log(noise) / 2),
+            coef,
+            noise * border.covariance,
+            [np.sqrt(noise) * factor for factor in factors],
+            [part / np.sqrt(noise) for part in effects],
+            variances,
+            value,
+        )
+        known = value() if precision.is_exact else None
+        return Terms(known, moments, np.zeros(0), np.zeros((0, 0)), solution)
