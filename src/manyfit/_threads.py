@@ -14,11 +14,10 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from contextvars import copy_context
 from functools import cache
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
-from joblib import cpu_count, effective_n_jobs
-from threadpoolctl import ThreadpoolController
+if TYPE_CHECKING:  # predicting opens no pool, and should not wait for what a pool needs
+    from threadpoolctl import ThreadpoolController
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -31,7 +30,10 @@ _local = threading.local()
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _blas() -> "ThreadpoolController":
+    import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that the controller sees it)
+    from threadpoolctl import ThreadpoolController
+
     return ThreadpoolController().select(user_api="blas")
 
 
@@ -64,6 +66,8 @@ class _BlasLimit:
         self.allowed = 1
 
     def __enter__(self) -> int:
+        from joblib import cpu_count
+
         with self.lock:
             if self.users == 0:
                 self.allowed = min(_blas_threads() or [cpu_count()])
@@ -97,6 +101,8 @@ class _Pool(ThreadPoolExecutor):
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Let `parallel_map` use `n_jobs` threads; None means as many as BLAS was allowed."""
+    from joblib import effective_n_jobs
+
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs={n_jobs!r} is not valid; give a number of threads, -1 or None.")
     # The second limit acts if the setting is this thread's own, or is in this thread's hands.

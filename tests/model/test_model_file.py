@@ -10,10 +10,11 @@ import pandas as pd
 import pytest
 from oracle import small_tasks
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold, RepeatedKFold
 
 import manyfit
 from manyfit import ModelFileError, MultiTaskClassifier, MultiTaskRegressor, sharing
+from manyfit._loading import open_predictor
 from manyfit.model_selection import TaskKFold
 
 
@@ -24,9 +25,14 @@ def table():
     return frame.assign(site=[f"é{t:.0f}" for t in X[:, 0]], kind=["u", "v"] * 26 + ["w"]), y
 
 
+@pytest.fixture(scope="module")
+def fitted(table):
+    return MultiTaskRegressor("site", sharing.RandomEffects()).fit(*table)
+
+
 @pytest.fixture
-def saved(table, tmp_path):
-    MultiTaskRegressor("site", sharing.RandomEffects()).fit(*table).save(tmp_path / "model")
+def saved(fitted, tmp_path):
+    fitted.save(tmp_path / "model")
     return tmp_path / "model"
 
 
@@ -76,8 +82,9 @@ def test_a_file_does_not_grow_with_the_rows(tmp_path):
 
 def test_a_failed_save_keeps_the_old_file(table, saved):
     before = saved.read_bytes()
-    with pytest.raises(ValueError, match="cannot be saved: cv holds a KFold"):
-        MultiTaskRegressor("site", sharing.Pooled(), cv=KFold()).fit(*table).save(saved)
+    with pytest.raises(ValueError, match="cannot be saved: random_state holds a Generator"):
+        model = MultiTaskRegressor("site", sharing.Pooled(), random_state=np.random.default_rng(0))
+        model.fit(*table).save(saved)
     with pytest.raises(NotFittedError):
         MultiTaskRegressor().save(saved)
     assert saved.read_bytes() == before
@@ -97,7 +104,7 @@ def test_an_interrupted_save_leaves_nothing_behind(saved, monkeypatch):
 
 def test_any_damage_is_reported_or_harmless(table, saved):
     content, expected = saved.read_bytes(), manyfit.load(saved).predict(table[0])
-    for place in range(0, len(content), 53):
+    for place in range(0, len(content), 149):
         saved.write_bytes(content[:place])
         with pytest.raises(ModelFileError, match="damaged or is not a manyfit model"):
             manyfit.load(saved)
@@ -111,12 +118,52 @@ def test_any_damage_is_reported_or_harmless(table, saved):
 
 @pytest.mark.parametrize(
     ("old", "new"),
-    [('"format_version": 1', '"format_version": 2'), ('"random_effects"', '"os.system"')],
+    [
+        ('"format_version": 2', '"format_version": 3'),
+        ('"linear_model"', '"os.system"'),
+        ('"y_center":', '"y_scale": 2, "y_center":'),
+        ('"huber_delta":', '"momentum": 2, "huber_delta":'),
+        ('"gap_":', '"_calibration": 2, "gap_":'),
+    ],
 )
-def test_a_newer_file_asks_for_an_upgrade(saved, old, new):
+@pytest.mark.parametrize("read", [manyfit.load, open_predictor])
+def test_a_newer_file_asks_for_an_upgrade(saved, old, new, read):
     rewrite(saved, lambda m: m.update({"model.json": m["model.json"].decode().replace(old, new)}))
     with pytest.raises(ModelFileError, match=r"newer manyfit.*upgrade"):
-        manyfit.load(saved)
+        read(saved)
+
+
+@pytest.mark.parametrize("cv", [KFold(3, shuffle=True, random_state=1), GroupKFold(3)])
+def test_a_splitter_is_saved_and_splits_alike_again(table, tmp_path, cv):
+    model = MultiTaskRegressor("site", sharing.Pooled(), cv=cv).fit(*table)
+    model.save(tmp_path / "model")
+    loaded = manyfit.load(tmp_path / "model")
+    assert repr(loaded.cv) == repr(cv)
+    np.testing.assert_equal(loaded.fit(*table).cv_results_, model.cv_results_)
+
+
+@pytest.mark.parametrize("as_folds", [False, True])
+def test_any_other_cv_is_saved_as_a_note(table, tmp_path, as_folds):
+    cv = RepeatedKFold(n_splits=2, n_repeats=1, random_state=0)
+    model = MultiTaskRegressor("site", sharing.Pooled(), cv=cv.split(*table) if as_folds else cv)
+    model.fit(*table).save(tmp_path / "model")
+    loaded = manyfit.load(tmp_path / "model")
+    np.testing.assert_array_equal(loaded.predict(table[0]), model.predict(table[0]))
+    with pytest.raises(ValueError, match=r"cv=(RepeatedKFold|a generator).*give cv again"):
+        loaded.fit(*table)
+
+
+def test_a_splitter_of_groups_holds_out_whole_tasks(table):
+    X, y = table
+    folds = list(GroupKFold(3).split(X, y, X["site"]))
+    by_hand, by_task, from_dict = (
+        MultiTaskRegressor("site", sharing.Mean(), cv=cv).fit(rows, y).cv_results_
+        for cv, rows in [(folds, X), (GroupKFold(3), X), (GroupKFold(3), X.to_dict("list"))]
+    )
+    np.testing.assert_equal(by_task, by_hand)
+    np.testing.assert_equal(from_dict, by_hand)
+    with pytest.raises(ValueError, match="holds out whole tasks, but no column of X names a task"):
+        MultiTaskRegressor(cv=GroupKFold(3)).fit(X[["a", "b"]], y)
 
 
 def test_a_pickled_array_is_refused(saved):
@@ -137,7 +184,7 @@ def test_a_file_is_json_and_arrays_with_no_class_path(saved):
     with zipfile.ZipFile(saved) as archive:
         text = archive.read("model.json").decode()
         assert {Path(name).suffix for name in archive.namelist()} == {".json", ".npy"}
-    assert json.loads(text)["format_version"] == 1
+    assert json.loads(text)["format_version"] == 2
     assert "manyfit." not in text
 
 

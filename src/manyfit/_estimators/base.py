@@ -4,20 +4,22 @@ import os
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.special import expit, log_expit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from manyfit._distributed import is_dask
-from manyfit._estimators.layout import Layout
+from manyfit._estimators.splitters import storable_splitter
+from manyfit._inputs.frames import read_frame
+from manyfit._inputs.layout import Layout
 from manyfit._inputs.table import is_empty
 from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
+from manyfit._inputs.task_index import UNSEEN_RULES  # noqa: F401
 from manyfit._model.archive import write_model
+from manyfit._predictors import Predictor
+from manyfit._predictors.tasks import ScoredPredictor, TaskPredictor
 from manyfit._typing import Array
-
-UNSEEN_RULES = ("warn", "ignore", "error")
 
 
 class SavedEstimator(BaseEstimator):
@@ -25,7 +27,21 @@ class SavedEstimator(BaseEstimator):
     """The fitted attributes that go into a model file. The first one marks a fitted estimator."""
 
     _origin: dict[str, Any]
-    """What the command remembers of the file that it fitted; absent after a fit from Python."""
+    """What the command remembers of the file that it fitted. Every `fit` must empty it."""
+
+    @classmethod
+    def __manyfit_state__(cls) -> tuple[str, ...]:
+        return (*cls._saved, "_origin")
+
+    def __manyfit_predictor__(self) -> Predictor:
+        """What `predictor_of` returns: unless this is overridden, the attribute `_predictor`."""
+        self._check_fitted()
+        return vars(self)["_predictor"].serving(type(self).__name__, vars(self))
+
+    def _check_fitted(self) -> None:
+        """The error is an AttributeError, so `hasattr` works on fitted properties."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
 
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store the constructor's arguments, given as its `locals()`."""
@@ -41,8 +57,19 @@ class SavedEstimator(BaseEstimator):
 
         The file holds no pickle, and it appears whole or not at all.
         """
-        check_is_fitted(self)
-        write_model(self, path)
+        self._check_fitted()
+        write_model(self, path, _simplify)
+
+
+def set_origin(estimator: SavedEstimator, origin: dict[str, Any]) -> None:
+    """Record where the training rows came from. It is `Predictor.origin` until the next fit."""
+    estimator._origin = origin
+
+
+def _simplify(argument: object) -> object:
+    """A frame, such as a graph's edges, as its rows; a splitter as its settings."""
+    table = read_frame(argument)
+    return storable_splitter(argument) if table is None else table.source.rows()
 
 
 class TaskEstimator(SavedEstimator):
@@ -51,8 +78,14 @@ class TaskEstimator(SavedEstimator):
     _layout: Layout
 
     def _fitted_layout(self) -> Layout:
-        check_is_fitted(self)  # its error is an AttributeError, so hasattr works on properties
+        self._check_fitted()
         return self._layout
+
+    def __manyfit_predictor__(self) -> TaskPredictor:
+        subcategories = getattr(self, "predict_subcategory", None)
+        can_weigh = hasattr(self, "predict_proba")
+        predictor = ScoredPredictor(self._fitted_layout(), self._scores, can_weigh, subcategories)
+        return predictor.serving(type(self).__name__, vars(self))
 
     @property
     def tasks_(self) -> Array:
@@ -107,7 +140,7 @@ class TaskRegressor(RegressorMixin, TaskEstimator):
         """Each row's prediction by its task: (n_rows,), or (n_rows, n_tasks) after a wide y."""
         if is_dask(X):
             return self._lazily("predict", X, None)
-        return self._scores(X)[..., 0]
+        return self.__manyfit_predictor__().predict(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over all rows; after a wide y, its mean over the columns' measured cells."""
@@ -139,25 +172,18 @@ class TaskClassifier(ClassifierMixin, TaskEstimator):
             return self._lazily(
                 "decision_function", X, self.classes_ if len(self.classes_) > 2 else None
             )
-        scores = self._scores(X)
-        return scores[..., 0] if scores.shape[-1] == 1 else scores
+        return self.__manyfit_predictor__().decision_function(X)
 
     def predict(self, X: Any) -> Array:
         """The class with the highest score."""
         if is_dask(X):
             return self._lazily("predict", X, None, self.classes_.dtype)
-        scores = self._scores(X)
-        chosen = (scores[..., 0] > 0).astype(int) if scores.shape[-1] == 1 else scores.argmax(-1)
-        return self.classes_[chosen]
+        return self.__manyfit_predictor__().predict(X)
 
     def _probabilities(self, X: Any) -> Any:
         if is_dask(X):
             return self._lazily("predict_proba", X, self.classes_)
-        scores = self._scores(X)
-        if scores.shape[-1] > 1:
-            shares = softmax(log_expit(scores), axis=-1)
-            return list(shares.transpose(1, 0, 2)) if scores.ndim == 3 else shares
-        return expit(scores[..., 0] if scores.ndim == 3 else np.hstack([-scores, scores]))
+        return self.__manyfit_predictor__().predict_proba(X)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy over all rows; after a wide y, its mean over the columns' measured cells."""

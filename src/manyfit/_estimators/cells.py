@@ -17,6 +17,7 @@ from manyfit._inputs.targets import numeric_target, read_sample_weight, read_tar
 from manyfit._inputs.task_index import report_unseen
 from manyfit._matrix.entries import Entries
 from manyfit._model.records import storable
+from manyfit._predictors.cells import CellPredictor
 from manyfit._typing import Array
 
 
@@ -96,6 +97,11 @@ class CellEstimator(RegressorMixin, SavedEstimator):
     def _fitted_grid(self) -> Grid:
         check_is_fitted(self)  # its error is an AttributeError, so hasattr works on properties
         return self._grid
+
+    def __manyfit_predictor__(self) -> CellPredictor:
+        grid = self._fitted_grid()
+        predictor = CellPredictor(grid.schema, grid.levels, self.predict)
+        return predictor.serving(type(self).__name__, vars(self))
 
     def _predict_cells(self, cells: Array) -> Array:
         """The values at (n_rows, n_modes) positions, of which -1 is an unseen id."""

@@ -1,24 +1,14 @@
-"""Prediction intervals: a model of how errors vary, scaled to the errors that were seen.
+"""Scaling the model of a prediction's error to the errors that a fit made."""
 
-A row's error has the variance  noise * (1 + doubt(n) * size(x)).  `doubt` is the variance left in a
-prediction after n rows of its task, under the sharing's prior and if the task's rows are like all
-rows; `size` has the mean 1 and grows with the row's distance from the others. The multiplier for a
-coverage is a quantile of residuals divided by the root of that bracket, so neither the noise's
-level nor its shape is assumed.
-"""
-
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
-from manyfit._model.records import storable
+from manyfit._model.intervals import Intervals
 from manyfit._rows.design import Design
 from manyfit._rows.kernels import per_row, task_sums
 from manyfit._rows.problem import Solution
-from manyfit._rows.scaling import Scaling
 from manyfit._rows.tasks import Block
 from manyfit._rows.weights import Weights, predict_block
 from manyfit._typing import Array
@@ -27,62 +17,6 @@ from manyfit.sharing._choice import Choice
 SAMPLE_ROWS, SAMPLE_CELLS = 8192, 2**20
 TRAINED = 0.8  # the share of a task's rows on which a fold typically trains
 LEVELS = np.append(np.linspace(0, 0.98, 99), [0.985, 0.99, 0.995, 0.998, 0.999])
-
-
-@storable("intervals")
-@dataclass(frozen=True)
-class Intervals:
-    """In solvers' units, which for y are the user's."""
-
-    task_counts: Array
-    signals: Array  # rows of the prior's variances, over the noise's, and how often each occurs
-    scale: Array  # size(x) = |scale * x|^2 + |directions x|^2 + floor
-    directions: Array
-    floor: float
-    seen: Array  # rows of levels and their quantiles
-    unseen: Array
-
-    def doubt(self, counts: Array) -> Array:
-        return np.interp(counts, *self._doubts)
-
-    @cached_property
-    def _doubts(self) -> tuple[Array, Array]:
-        """A task's rows never point just where a new row does, so n counts as n / (1 + doubt)."""
-        grid = np.append(0.0, np.geomspace(0.5, 2**24, 76))
-        signals, repeats = self.signals
-        doubt = np.full(len(grid), signals @ repeats)
-        for _ in range(20):
-            doubt = (signals / (1 + np.outer(grid / (1 + doubt), signals))) @ repeats
-        return grid, doubt
-
-    def size(self, design: Design) -> Array:
-        alone = design.take(slice(None), np.arange(design.n_rows + 1))
-        size = self.floor + (design.project(self.directions) ** 2).sum(axis=1)
-        return (
-            size + np.maximum(alone.task_grams(self.scale)[:, 0], 0.0) if self.scale.any() else size
-        )
-
-    def sizes(self, X: Any, scaling: Scaling) -> Array:
-        """`size` for features in the user's units, a few rows at a time."""
-        step = max(1, SAMPLE_CELLS // (X.shape[1] + 1)) if isinstance(X, np.ndarray) else X.shape[0]
-        chunks = (X[start : start + step] for start in range(0, X.shape[0], step))
-        return np.concatenate(
-            [self.size(scaling.design(x, np.array([0, x.shape[0]]))) for x in chunks]
-        )
-
-    def half_widths(self, size: Array, task: Array, coverage: float) -> Array:
-        """For rows of these sizes and tasks, which broadcast; -1 is an unseen task."""
-        counts = self.task_counts
-        fewest, n_tasks = counts[counts > 0].min(), np.count_nonzero(counts)
-        doubt = self.doubt(np.append(counts, fewest))
-        seen = _quantile(self.seen, coverage) * np.sqrt(1 + doubt[task] * size)
-        unseen = _quantile(self.unseen, coverage) * np.sqrt(1 + self.doubt(np.zeros(1)) * size)
-        # The shared model was fitted to these tasks, and a new one lies further from it.
-        unseen = np.maximum(unseen, seen) * np.sqrt(1 + 2 / n_tasks)
-        return np.where(task < 0, unseen, seen)
-
-    def merged(self, task_counts: Array, source: Array) -> "Intervals":
-        return replace(self, task_counts=np.append(self.task_counts, task_counts)[source])
 
 
 def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: int) -> Intervals:
@@ -104,10 +38,12 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
     shape = Intervals(
         task_counts, _thinned(signals), scale[:-1], directions, float(scale[-1] ** 2), none, none
     )
-    size = shape.size(design)
+    size = _sizes(shape, design)
     if choice.held_out is None:
-        doubt = shape.doubt(counts)
-        residual = residual * (1 + doubt * size) * _optimism(choice, share @ (1 / (1 + doubt)))
+        variance = shape.posterior_variance(counts)
+        residual = (
+            residual * (1 + variance * size) * _optimism(choice, share @ (1 / (1 + variance)))
+        )
     else:
         # The last fit has more rows than a fold. On real tables, which no model fits exactly, that
         # gains about half of what the model expects.
@@ -115,12 +51,21 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
     # A badly set strength makes the prior too narrow or too wide. The errors of the shared model
     # alone say how far apart the tasks really are.
     for _ in range(2 if signals.any() else 0):
-        noise = share @ (residual**2 / (1 + shape.doubt(counts) * size)) + 1e-300
+        noise = share @ (residual**2 / (1 + shape.posterior_variance(counts) * size)) + 1e-300
         wanted = max(min(share @ unseen_residual**2, 1e8 * noise) / noise - 1, 0.1 * signals.sum())
         shape = replace(shape, signals=_thinned(signals * wanted / signals.sum()))
-    seen = residual / np.sqrt(1 + shape.doubt(counts) * size)
-    unseen = unseen_residual / np.sqrt(1 + shape.doubt(np.zeros(1)) * size)
+    seen = residual / np.sqrt(1 + shape.posterior_variance(counts) * size)
+    unseen = unseen_residual / np.sqrt(1 + shape.posterior_variance(np.zeros(1)) * size)
     return replace(shape, seen=_table(seen, share), unseen=_table(unseen, share))
+
+
+def _sizes(shape: Intervals, design: Design) -> Array:
+    """As `Intervals.sizes`, for rows in solvers' units."""
+    size = shape.floor + (design.project(shape.directions) ** 2).sum(axis=1)
+    if not shape.scale.any():
+        return size
+    alone = design.take(slice(None), np.arange(design.n_rows + 1))
+    return size + np.maximum(alone.task_grams(shape.scale)[:, 0], 0.0)
 
 
 def _sample(choice: Choice, fallback: Array, seed: int) -> tuple[Any, ...]:
@@ -200,7 +145,7 @@ def _optimism(choice: Choice, unspent: float) -> float:
 
 
 def _thinned(signals: Array) -> Array:
-    """Rows of values and how many signals each stands for, so that `doubt` stays cheap."""
+    """Rows of values and how many signals each stands for, so that predicting stays cheap."""
     signals = signals[signals > 0]
     _, bins, repeats = np.unique(np.round(2 * np.log(signals)), False, True, True)
     return np.array([np.bincount(bins, signals) / repeats, repeats])
@@ -214,11 +159,3 @@ def _table(residuals: Array, share: Array) -> Array:
     levels = LEVELS[: max(np.searchsorted(LEVELS, reached[-1], "right"), 2)]
     values = np.interp(levels, np.append(0.0, reached), np.append(0.0, np.abs(residuals)[order]))
     return np.array([levels, values])
-
-
-def _quantile(table: Array, coverage: float) -> float:
-    """Past the last level the tail is taken to be normal."""
-    levels, values = table
-    if coverage <= levels[-1]:
-        return float(np.interp(coverage, levels, values))
-    return float(values[-1] * ndtri((1 + coverage) / 2) / ndtri((1 + levels[-1]) / 2))

@@ -13,20 +13,25 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
-from manyfit._estimators.intervals import Intervals, learn_intervals
-from manyfit._estimators.linear_model import LinearModel
-from manyfit._estimators.prepare import prepare
-from manyfit._estimators.validation import check_cv
+from manyfit._estimators.intervals import learn_intervals
+from manyfit._estimators.prepare import Prepared, prepare
+from manyfit._estimators.splitters import check_cv
 from manyfit._inputs.frames import make_frame
-from manyfit._kernels.feature_map import KernelMap, LandmarkMap, check_saveable
+from manyfit._kernels.feature_map import check_saveable
 from manyfit._kernels.kernel import Kernel
 from manyfit._likelihoods import ConvexLoss, make_loss
+from manyfit._model.intervals import Intervals
+from manyfit._model.kernel_map import KernelMap, LandmarkMap
+from manyfit._model.task_linear import LinearModel, Member
+from manyfit._model.weights import average
+from manyfit._predictors.linear import LinearPredictor
 from manyfit._progress import progress
 from manyfit._rows.build import build
 from manyfit._rows.problem import Control, Problem, Solution
+from manyfit._rows.weights import main_directions
 from manyfit._threads import threads
 from manyfit._typing import Array
-from manyfit.sharing._base import Member, Sharing
+from manyfit.sharing._base import Sharing
 from manyfit.sharing._choice import choose, listed_kinds
 
 
@@ -68,9 +73,7 @@ class LinearEstimator(TaskEstimator):
                 has_kernel=isinstance(given.kernel_map, LandmarkMap),
             )  # fmt: skip
             choice = choose(kinds, problem, replace(given.search, report=report))
-            model = LinearModel.assemble(
-                choice.members, choice.solutions, given.scaling, given.weighting
-            )
+            model = _assemble(choice.members, choice.solutions, given)
             intervals = None
             if not is_classifier(self):
                 intervals = learn_intervals(choice, model.fallback, given.task_counts, control.seed)
@@ -81,7 +84,7 @@ class LinearEstimator(TaskEstimator):
         self.gap_ = max(gaps, default=np.nan)
         self.objective_ = choice.solutions[0].objective if len(choice.solutions) == 1 else np.nan
         self.n_iter_ = max(solution.n_iter for solution in choice.solutions)
-        self.cv_results_ = choice.results
+        self.cv_results_, self._origin = choice.results, {}
         return self
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -111,7 +114,7 @@ class LinearEstimator(TaskEstimator):
         self._warn_if_short(model.members, solutions)
         index, source = layout.index.merge(observed.index)
         adapted = copy.copy(self)
-        adapted._model = model.merged(solutions, source)
+        adapted._model = model.merged([solution.weights for solution in solutions], source)
         if self._intervals is not None:
             adapted._intervals = self._intervals.merged(rows.task_counts(), source)
         adapted._layout = replace(layout, index=index)
@@ -167,17 +170,30 @@ class LinearEstimator(TaskEstimator):
         return shared if len(shared) > 1 else shared[0]
 
     @property
-    def shared_intercept_(self) -> Any:
-        """The intercept of a task that was not seen in `fit`; one a class past two classes."""
-        model = self._fitted_model()
-        intercepts = model.scaling.restore_models(model.fallback)[:, -1]
+    def shared_intercept_(self) -> float | Array:
+        """The same as `unseen_intercept_`: it goes with `unseen_coef_`, not `shared_coef_`."""
+        return self.unseen_intercept_
+
+    @property
+    def unseen_coef_(self) -> Array:
+        """The weights of a task that was not seen in `fit`; shaped as `shared_coef_`.
+
+        They are w0 or, where the kind of sharing fits none, the mean of the tasks' weights.
+        """
+        coef = self._fitted_model().unseen[:, :-1]
+        return coef if len(coef) > 1 else coef[0]
+
+    @property
+    def unseen_intercept_(self) -> float | Array:
+        """The intercept that goes with `unseen_coef_`; one a class past two classes."""
+        intercepts = self._fitted_model().unseen[:, -1]
         return intercepts if len(intercepts) > 1 else float(intercepts[0])
 
     @property
     def components_(self) -> Array:
         """The directions in which tasks differ, strongest first, or a dictionary's atoms."""
         own = self._kind_attributes().get("components_")
-        return self._model.spectrum[1] if own is None else own
+        return main_directions(self._model.user_weights) if own is None else own
 
     @property
     def sharing_(self) -> Any:
@@ -213,6 +229,13 @@ class LinearEstimator(TaskEstimator):
                 return attributes[name]
         return object.__getattribute__(self, name)
 
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *(self._kind_attributes() if "_model" in vars(self) else ())]
+
+    def __manyfit_predictor__(self) -> LinearPredictor:
+        self._fitted_layout()
+        return LinearPredictor.of(type(self).__name__, vars(self))
+
     def _kind_attributes(self) -> dict[str, Any]:
         model, attributes = self._fitted_model(), {}
         for member in reversed(model.members):
@@ -224,21 +247,13 @@ class LinearEstimator(TaskEstimator):
         return self._model
 
     def _feature_names(self) -> list[str]:
-        names = self._layout.schema.feature_names()
-        return names if self._kernel_map is None else self._kernel_map.feature_names(names)
+        return self.__manyfit_predictor__().feature_names
 
     def _features(self, encoded: Any) -> Any:
-        """What the weights multiply: the encoded features, through the kernel's map if any."""
-        return encoded if self._kernel_map is None else self._kernel_map.transform(encoded)
-
-    def _queries(self, X: Any) -> tuple[Any, Array | None]:
-        layout = self._fitted_layout()
-        check_choice("unseen", self.unseen, UNSEEN_RULES)
-        encoded, task = layout.queries(X, type(self).__name__, self.unseen)
-        return self._features(encoded), task
+        return self.__manyfit_predictor__().features(encoded)
 
     def _scores(self, X: Any) -> Array:
-        return self._fitted_model().scores(*self._queries(X))
+        return self.__manyfit_predictor__().scores(X)
 
     def _loss(self) -> ConvexLoss:
         return make_loss(self.loss, getattr(self, "huber_delta", 1.0))
@@ -274,3 +289,16 @@ class LinearEstimator(TaskEstimator):
                     ConvergenceWarning,
                     stacklevel=3,
                 )
+
+
+def _assemble(members: list[Member], solutions: Sequence[Solution], given: Prepared) -> LinearModel:
+    shares = [member.share for member in members]
+    fallback = np.tensordot(shares, [_fallback(solution) for solution in solutions], 1)
+    weights = average([solution.weights for solution in solutions], shares)
+    return LinearModel(members, weights, fallback, given.scaling, given.weighting)
+
+
+def _fallback(solution: Solution) -> Array:
+    """The shared model, with the mean task standing in for any part of it that was not fitted."""
+    weights, mask = solution.weights, solution.problem.shared_mask
+    return weights.shared if mask.all() else np.where(mask, weights.shared, weights.mean_task())

@@ -149,6 +149,7 @@ class MatrixCompletion(CellEstimator):
         with threads(self.n_jobs), progress(self.verbose) as report:
             fit = fit_matrix(observed, settings, report)
         self._warn_if_short(fit)
+        self._origin = {}
         self._model, self._grid, self._seen = fit.model, grid, Seen(observed.counts > 0)
         self.alpha_, self.radius_, self.weight_power_ = fit.alpha, fit.radius, fit.power
         self.refit_, self.objective_, self.gap_ = fit.refit, fit.objective, fit.gap

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
@@ -138,13 +137,7 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         check_share("coverage", coverage)
         if is_dask(X):
             return self._lazily("predict_interval", X, ["lower", "upper"], float, coverage)
-        features, task = self._queries(X)
-        assert self._intervals is not None
-        center = self._model.scores(features, task)
-        size = self._intervals.sizes(features, self._model.scaling)
-        if task is None:
-            size, task = size[:, None], np.arange(center.shape[1])
-        return center + self._intervals.half_widths(size, task, coverage)[..., None] * [-1, 1]
+        return self.__manyfit_predictor__().predict_interval(X, coverage)
 
 
 @storable("classifier")

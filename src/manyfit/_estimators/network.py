@@ -83,6 +83,7 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
                 stacklevel=2,
             )
         self._network, self._layout = trained.network, layout
+        self._origin = {}
         self.n_iter_, self.loss_curve_ = len(trained.losses), trained.losses
         return self
 

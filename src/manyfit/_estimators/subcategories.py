@@ -166,6 +166,7 @@ class LatentSubcategoryClassifier(TaskClassifier):
             model = SubcategoryModel.assemble(examples, fits, strengths.task_alpha)
         self._warn_if_short(fits)
         self._model, self._layout, self.cv_results_ = model, layout, results
+        self._origin = {}
         self.alpha_, self.task_alpha_ = strengths.alpha, strengths.task_alpha
         self.n_iter_ = max(len(fit.history) for fit in fits)
         paths = [np.pad(fit.history, (0, self.n_iter_ - len(fit.history)), "edge") for fit in fits]

@@ -164,6 +164,7 @@ class TensorCompletion(CellEstimator):
         self._warn_if_short(fits)
         self._models, self._shares = [fit.model for fit in fits], shares
         self._grid, self._fallback = grid, cells.base
+        self._origin = {}
         self.gap_ = max((fit.gap for fit in fits if not np.isnan(fit.gap)), default=np.nan)
         self.n_iter_ = max(fit.n_iter for fit in fits)
         names = ("method", "alpha", "ranks", "radius")

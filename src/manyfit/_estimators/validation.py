@@ -1,28 +1,27 @@
 """From the `cv` argument to folds."""
 
-from collections.abc import Iterable
 from functools import cache, partial
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
-from manyfit._checks import check_count
+from manyfit._estimators.splitters import split_rows
 from manyfit._rows.build import Rows
 from manyfit._rows.problem import Control
 from manyfit._rows.tasks import TaskData
 from manyfit._tuning.folds import Folds
 from manyfit._tuning.search import Search
-from manyfit._typing import Array
-
-
-def check_cv(cv: Any) -> None:
-    if isinstance(cv, str) or not (hasattr(cv, "split") or isinstance(cv, Iterable)):
-        check_count("cv", cv, least=2)
+from manyfit._typing import Array, UserTable
 
 
 def make_search(
-    cv: Any, X: Any, y: Any, rows: Rows, data: TaskData, order: Array, control: Control
+    cv: object,
+    X: UserTable,
+    y: UserTable,
+    rows: Rows,
+    data: TaskData,
+    order: Array,
+    control: Control,
 ) -> Search:
     """`order` and `data` are what `build` made of `rows`. No folds are made until some are used."""
     if not isinstance(cv, Integral):
@@ -35,13 +34,17 @@ def dealt_search(n_folds: int, data: TaskData, n_classes: int, control: Control)
     return Search(cache(partial(deal, data)), control, deal_folds=deal)
 
 
-def _given_folds(cv: Any, X: Any, y: Any, rows: Rows, data: TaskData, order: Array) -> Folds:
-    origin = order if rows.source is None else rows.source[order]
+def _given_folds(
+    cv: object, X: UserTable, y: UserTable, rows: Rows, data: TaskData, order: Array
+) -> Folds:
+    n_rows = rows.X.shape[0]
+    source = np.arange(n_rows) if rows.source is None else rows.source
+    task = np.zeros(n_rows, int)  # a row of no weight is in no fold, whatever its group
+    task[source] = rows.task
+    has_tasks = rows.n_tasks > 1 and np.array_equal(task[source], rows.task)
     splits = []
-    for pair in cv.split(X, y) if hasattr(cv, "split") else cv:
-        train, test = np.zeros((2, rows.X.shape[0]), bool)
+    for pair in split_rows(cv, X, y, task if has_tasks else None):
+        train, test = np.zeros((2, n_rows), bool)
         train[pair[0]], test[pair[1]] = True, True
-        splits.append((train[origin], test[origin]))
-    if not any(test.any() for _, test in splits):
-        raise ValueError(f"cv={cv!r} holds out no rows; give a number of folds, or a splitter.")
+        splits.append((train[source[order]], test[source[order]]))
     return Folds.given(data, splits)

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from manyfit._inputs.cells import Coded, is_empty
 from manyfit._inputs.spelling import plain_text
-from manyfit._inputs.table import is_empty
 from manyfit._model.records import storable
 from manyfit._typing import Array
+
+FEW = 8  # values are looked up one by one
 
 
 @storable("levels")
@@ -30,10 +32,14 @@ class Levels:
     is_sorted: bool = True  # the columns of a wide y keep their order
 
     @classmethod
-    def find(cls, values: Array) -> tuple["Levels", Array]:
+    def find(cls, values: Array | Coded) -> tuple["Levels", Array]:
         """The levels of a column, and each cell's position among them or -1 if it is empty."""
-        distinct, inverse = _factorize(values)
-        filled = ~is_empty(distinct)
+        if isinstance(values, Coded):
+            distinct, inverse = values.values, values.codes
+            filled = ~is_empty(distinct) & (values.counts() > 0)
+        else:
+            distinct, inverse = _factorize(values)
+            filled = ~is_empty(distinct)
         labels, place = _factorize(_common_type(distinct[filled]))
         codes = np.full(len(distinct), -1)
         codes[filled] = place
@@ -42,8 +48,12 @@ class Levels:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def lookup(self, values: Array) -> Array:
+    def lookup(self, values: Array | Coded) -> Array:
         """Each value's position, or -1 if it is not a level."""
+        if isinstance(values, np.ndarray) and len(values) <= FEW and values.dtype.kind in "ifUO":
+            places = [self._find_exact(value) for value in values.tolist()]
+            if -1 not in places:
+                return np.array(places, int)
         found, codes = Levels.find(values)
         if not len(self) or not len(found):
             return np.full(len(values), -1)
@@ -58,8 +68,18 @@ class Levels:
             place[place < 0] = [known.get(plain_text(as_text(label)), -1) for label in unknown]
         return np.append(place, -1)[codes]
 
-    def union(self, values: Array) -> "Levels":
-        """With any of `values` that are not levels yet."""
+    def _find_exact(self, value: object) -> int:
+        """The position of a word or a number that is a label just as it stands, or -1."""
+        if type(value) is float and value.is_integer():
+            value = int(value)
+        if type(value) is not {"i": int, "U": str}.get(self.labels.dtype.kind):
+            return -1
+        place = self.labels.searchsorted(value) if self.is_sorted else len(self)
+        return int(place) if place < len(self) and self.labels[place] == value else -1
+
+    def union(self, column: Array | Coded) -> "Levels":
+        """With any values of the column that are not levels yet."""
+        values = np.asarray(column)
         new = Levels.find(values[self.lookup(values) < 0])[0].labels
         if not len(new):
             return self
@@ -99,7 +119,7 @@ def _value_text(text: str) -> str:
     return text
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> Any:
     """One type for each kind of value."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
@@ -114,7 +134,7 @@ def _plain(value: Any) -> Any:
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
-def as_text(value: Any) -> str:
+def as_text(value: object) -> str:
     value = _plain(value)
     if isinstance(value, np.datetime64):
         return str(np.datetime_as_string(value, unit="auto"))

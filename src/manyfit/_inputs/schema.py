@@ -5,16 +5,18 @@ import re
 import warnings
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from manyfit._checks import preview, suggestion
+from manyfit._inputs.cells import CellTypeError, Coded, as_numbers, is_empty
 from manyfit._inputs.levels import Levels, as_text
 from manyfit._inputs.spelling import YES_NO
-from manyfit._inputs.table import Table, as_numbers, is_empty
+from manyfit._inputs.table import Table
 from manyfit._inputs.task_index import UnseenWarning, read_ids
+from manyfit._model.matrices import Matrix, is_sparse, sparse
 from manyfit._model.records import storable
 from manyfit._threads import parallel_stream
 from manyfit._typing import Array
@@ -38,7 +40,7 @@ class Schema:
 
     @classmethod
     def learn(
-        cls, table: Table, task: Any, impute: bool = False, count: Array | None = None
+        cls, table: Table, task: object, impute: bool = False, count: Array | None = None
     ) -> "Schema":
         """`count` is each row's sample weight; rows that have none leave no trace."""
         task_columns = table.locate_all(task)
@@ -46,7 +48,7 @@ class Schema:
         categories = {}
         for position in range(table.n_columns):
             if position not in task_columns and table.is_categorical(position):
-                levels = categories[position] = Levels.find(table.column(position)[count > 0])[0]
+                levels = categories[position] = Levels.find(table.labels(position)[count > 0])[0]
                 if len(levels) > MAX_LEVELS:
                     raise ValueError(
                         f"The {table.describe(position)} has {len(levels):,} different values, "
@@ -57,11 +59,11 @@ class Schema:
             return replace(schema, fill=_column_means(table.numbers(schema.numeric_columns), count))
         return schema
 
-    @property
+    @cached_property
     def feature_columns(self) -> list[int]:
         return [j for j in range(self.n_columns) if j not in self.task_columns]
 
-    @property
+    @cached_property
     def numeric_columns(self) -> list[int]:
         return [j for j in self.feature_columns if j not in self.categories]
 
@@ -100,32 +102,47 @@ class Schema:
             raise ValueError(f"X lacks the column(s) {preview(absent)} that fit saw; {hint}")
         return [places[name] for name in self.names]
 
-    def ids(self, table: Table, places: list[int], rows: Any = slice(None)) -> list[Array]:
+    def ids(
+        self, table: Table, places: list[int], rows: Array | slice = slice(None)
+    ) -> list[Array | Coded]:
         return read_ids(table, [places[j] for j in self.task_columns], rows)
 
-    def features(self, table: Table, places: list[int], quiet: bool = False) -> Any:
+    def features(self, table: Table, places: list[int], quiet: bool = False) -> Matrix:
         """The encoded features, as an array or a CSR matrix. `quiet` accepts unknown levels."""
         numeric = self.numeric_columns
         positions = [places[j] for j in numeric]
         X = self._complete(_numbers(table, positions), table, positions)
         if not self.categories:
             return X
-        parts, owners = [X], [np.array(numeric, int)]
+        (starts, width), rows, columns = self._starts, [], []
         for j, levels in self.categories.items():
             codes = self._codes(levels, table, places[j], quiet)
-            rows = np.flatnonzero(codes >= 0)
-            shape = (table.n_rows, len(levels))
-            parts.append(sparse.csr_array((np.ones(len(rows)), (rows, codes[rows])), shape))
-            owners.append(np.full(len(levels), j))
-        order = np.argsort(np.concatenate(owners), kind="stable")
-        if sparse.issparse(X) or len(order) - len(numeric) > DENSE_LEVELS:
-            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")[:, order]
-        return np.hstack([X, *(part.toarray() for part in parts[1:])])[:, order]
+            rows.append(np.flatnonzero(codes >= 0))
+            columns.append(starts[j] + codes[rows[-1]])
+        ones = np.concatenate(rows), np.concatenate(columns)
+        if is_sparse(X) or width - len(numeric) > DENSE_LEVELS:
+            cells = sparse().coo_array(X)
+            where = np.append(cells.row, ones[0]), np.append(starts[numeric][cells.col], ones[1])
+            values = np.append(cells.data, np.ones(len(ones[0])))
+            return sparse().csr_array((values, where), (table.n_rows, width))
+        encoded = np.zeros((table.n_rows, width))
+        encoded[:, starts[numeric]], encoded[ones] = X, 1.0
+        return encoded
+
+    @cached_property
+    def _starts(self) -> tuple[Array, int]:
+        """Where each column's features begin, and how many there are in all."""
+        widths = np.ones(self.n_columns, int)
+        widths[self.task_columns] = 0
+        widths[list(self.categories)] = [len(levels) for levels in self.categories.values()]
+        return np.cumsum(widths) - widths, int(widths.sum())
 
     def _codes(self, levels: Levels, table: Table, position: int, quiet: bool) -> Array:
-        values = table.column(position)
+        values = table.labels(position)
         codes = levels.lookup(values)
         unknown = np.flatnonzero(codes < 0)
+        if not len(unknown):
+            return codes
         empty = is_empty(values[unknown])
         if empty.any() and self.fill is None:
             raise _empty_cell(table, position, unknown[empty][0])
@@ -139,12 +156,14 @@ class Schema:
             )
         return codes
 
-    def _complete(self, X: Any, table: Table, positions: list[int]) -> Any:
+    def _complete(self, X: Matrix, table: Table, positions: list[int]) -> Matrix:
         """Refuse infinite values, and refuse or fill empty cells."""
-        values = X.data if sparse.issparse(X) else X
+        values = X.data if is_sparse(X) else X
+        if values.size < CHECKED_CELLS and np.isfinite(values).all():
+            return X
         if all(parallel_stream(_has_finite_sum, _pieces(values))):
             return X
-        if sparse.issparse(X):
+        if is_sparse(X):
             bad: Any = np.flatnonzero(~np.isfinite(values))
             rows, columns = np.searchsorted(X.indptr, bad, "right") - 1, X.indices[bad]
         else:
@@ -160,7 +179,7 @@ class Schema:
         if self.fill is None:
             raise _empty_cell(table, positions[columns[0]], rows[0])
         X = X.copy()
-        (X.data if sparse.issparse(X) else X)[bad] = self.fill[columns]
+        (X.data if is_sparse(X) else X)[bad] = self.fill[columns]
         return X
 
 
@@ -176,10 +195,12 @@ def _has_finite_sum(values: Array) -> bool:
         return bool(np.isfinite(values.sum()))
 
 
-def _numbers(table: Table, positions: list[int]) -> Any:
+def _numbers(table: Table, positions: list[int]) -> Matrix:
     """The numeric columns. Those of yes and no, or of ISO dates, may have been read as text."""
     try:
         return table.numbers(positions)
+    except CellTypeError:
+        raise
     except ValueError:
         columns = [as_numbers(_spelled(table.column(j)), table.describe(j)) for j in positions]
         return np.column_stack(columns)
@@ -207,9 +228,9 @@ def _empty_cell(table: Table, position: int, row: int) -> ValueError:
     )
 
 
-def _column_means(X: Any, count: Array) -> Array:
+def _column_means(X: Matrix, count: Array) -> Array:
     """Weighted means of the finite cells, or 0 for a column that has none."""
-    if sparse.issparse(X):
+    if is_sparse(X):
         entries = X.tocoo()
         good, weight = np.isfinite(entries.data), count[entries.row]
         sums = np.bincount(entries.col[good], (weight * entries.data)[good], X.shape[1])

@@ -1,17 +1,16 @@
-"""One view of a frame, an array or a sparse matrix, a column at a time."""
+"""One view of a frame, an array, a sparse matrix or a dict, a column at a time."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence, Sized
+from itertools import chain
 from numbers import Integral
-from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
-from sklearn.utils import check_array
 
 from manyfit._checks import suggestion
-from manyfit._typing import Array
+from manyfit._inputs.cells import Coded, as_numbers, holds_text, is_empty, unmask  # noqa: F401
+from manyfit._model.matrices import Matrix, is_sparse, sparse
+from manyfit._typing import Array, UserTable
 
 TRANSPOSED_ROWS = 4096  # at a time, so that they stay in the cache
 
@@ -20,18 +19,24 @@ class Table(ABC):
     names: list[str] | None = None
     library = "polars"  # in which tables for this user are made
 
-    def __init__(self, source: Any) -> None:
+    def __init__(self, source: UserTable, shape: tuple[int, ...]) -> None:
+        if not all(shape):
+            raise ValueError(f"X has the shape {shape}; it needs at least one row and column.")
         self.source = source
-        self.n_rows, self.n_columns = source.shape
+        self.n_rows, self.n_columns = shape
 
     @abstractmethod
     def column(self, position: int) -> Array:
         """Values as they are, so that no id is rounded. Empty cells are NaN, NaT or None."""
 
+    def labels(self, position: int) -> Array | Coded:
+        """A column of ids or categories, in the form that `Levels` reads fastest."""
+        return self.column(position)
+
     @abstractmethod
     def is_categorical(self, position: int) -> bool: ...
 
-    def numbers(self, positions: Sequence[int]) -> Any:
+    def numbers(self, positions: Sequence[int]) -> Matrix:
         """Numeric columns as an array or a CSR matrix, which may share memory with the source."""
         columns = [self.column(position) for position in positions]
         single = any(column.dtype == np.float32 for column in columns) and all(
@@ -51,7 +56,7 @@ class Table(ABC):
     def describe(self, position: int) -> str:
         return f"column {position if self.names is None else self.names[position]!r}"
 
-    def locate(self, key: Any, role: str = "task") -> int:
+    def locate(self, key: object, role: str = "task") -> int:
         """The position of a column that is given by its name or its position."""
         if isinstance(key, str):
             if self.names is None:
@@ -73,7 +78,7 @@ class Table(ABC):
             raise ValueError(f"{role}={key} is out of range: X has {self.n_columns} columns.")
         return int(key) % self.n_columns
 
-    def locate_all(self, keys: Any, role: str = "task") -> list[int]:
+    def locate_all(self, keys: UserTable, role: str = "task") -> list[int]:
         """As `locate`, for None, one column or a list."""
         if keys is None:
             return []
@@ -89,38 +94,15 @@ class Table(ABC):
         return positions
 
 
-class _Frame(Table):
-    def __init__(self, frame: nw.DataFrame[Any]) -> None:
-        super().__init__(frame)
-        self.keys = frame.columns
-        if any(isinstance(key, str) for key in self.keys):
-            self.names = [str(key) for key in self.keys]
-        if frame.implementation.is_pandas():
-            self.library = "pandas"
-
-    def column(self, position: int) -> Array:
-        series = self.source.get_column(self.keys[position])
-        if series.dtype.is_numeric() or series.dtype in (nw.Date, nw.Datetime, nw.Duration):
-            return series.to_numpy()
-        values, empty = series.to_numpy(), series.is_null().to_numpy()
-        return _blank(values, empty) if empty.any() else values
-
-    def is_categorical(self, position: int) -> bool:
-        dtype = self.source.get_column(self.keys[position]).dtype
-        if dtype in (nw.Categorical, nw.Enum):
-            return True
-        return not dtype.is_numeric() and _holds_text(self.column(position), parse=False)
-
-
 class _Array(Table):
     def column(self, position: int) -> Array:
         return self.source[:, position]
 
     def is_categorical(self, position: int) -> bool:
         # Stacking text ids beside numbers turns the numbers into text too.
-        return self.source.dtype.kind in "OUST" and _holds_text(self.column(position), parse=True)
+        return self.source.dtype.kind in "OUST" and holds_text(self.column(position), parse=True)
 
-    def numbers(self, positions: Sequence[int]) -> Any:
+    def numbers(self, positions: Sequence[int]) -> Matrix:
         if self.source.dtype.kind not in "fiub" or not positions:
             return super().numbers(positions)
         first, count = positions[0], len(positions)
@@ -141,107 +123,96 @@ class _Sparse(Table):
     def is_categorical(self, position: int) -> bool:
         return False
 
-    def numbers(self, positions: Sequence[int]) -> Any:
+    def numbers(self, positions: Sequence[int]) -> Matrix:
         chosen = self.source[:, np.asarray(positions, int)].astype(float, copy=False)
         chosen.sum_duplicates()
         return chosen
 
 
-def as_table(X: Any) -> Table:
+class _Columns(Table):
+    """A dict of columns. One of single values is one row."""
+
+    def __init__(self, columns: Mapping[object, UserTable]) -> None:
+        if all(_is_cell(column) for column in columns.values()):
+            columns = {name: [cell] for name, cell in columns.items()}
+        if any(isinstance(name, str) for name in columns):
+            self.names = [str(name) for name in columns]
+        read = [read_column(cells, f"The column {name!r}") for name, cells in columns.items()]
+        lengths = {name: len(values) for name, (values, _) in zip(columns, read, strict=True)}
+        if len(set(lengths.values())) > 1:
+            short, long = (pick(lengths, key=lengths.__getitem__) for pick in (min, max))
+            raise ValueError(
+                f"X has {lengths[long]} rows in column {long!r} but {lengths[short]} in column "
+                f"{short!r}; give every column one value a row."
+            )
+        super().__init__(read, (max(lengths.values(), default=0), len(read)))
+
+    def column(self, position: int) -> Array:
+        return self.source[position][0]
+
+    def is_categorical(self, position: int) -> bool:
+        return self.source[position][1] or holds_text(self.column(position), parse=False)
+
+
+def _by_column(rows: Sequence[Mapping[object, object]]) -> dict[object, list[object]]:
+    """A name that a row lacks is an empty cell there."""
+    if stray := [number for number, row in enumerate(rows) if not isinstance(row, Mapping)]:
+        raise ValueError(f"X starts with a dict, but its row {stray[0]} is not one.")
+    names = dict.fromkeys(chain.from_iterable(rows))
+    return {name: [row.get(name) for row in rows] for name in names}
+
+
+def _is_cell(value: object) -> bool:
+    return isinstance(value, str | bytes) or not isinstance(value, Sized)
+
+
+def read_column(cells: UserTable, what: str) -> tuple[Array, bool]:
+    """A list, array or series as an array, and whether its type declares it categorical."""
+    if _is_cell(cells):
+        return np.array([cells]), False
+    if isinstance(cells, np.ndarray):
+        if cells.ndim != 1:
+            raise ValueError(f"{what} has the shape {cells.shape}; give it one value a row.")
+        return unmask(cells) if type(cells) is np.ma.MaskedArray else cells, False
+    if not isinstance(cells, Sequence):
+        from manyfit._inputs.frames import read_series
+
+        if found := read_series(cells, what):
+            return found
+    # NumPy would turn a NaN among words into "nan", and round large ids beside one.
+    is_plain = len(kinds := set(map(type, cells))) == 1 and kinds < {bool, int, float, str}
+    return np.array(cells) if is_plain else np.fromiter(cells, object, len(cells)), False
+
+
+def as_table(X: UserTable) -> Table:
+    """X is a frame, an array, a sparse matrix, a dict of columns or a list of dicts."""
     if isinstance(X, Table):
         return X
-    if nw.dependencies.is_dask_dataframe(X):
+    if is_dask(X):
         raise ValueError(
             "X is a Dask frame, which only fit and the predictions of MultiTaskRegressor and "
             "MultiTaskClassifier take; pass X.compute()."
         )
-    try:
-        frame = nw.from_native(X, eager_only=True, pass_through=True)
-    except nw.exceptions.DuplicateError as error:
-        raise ValueError(f"X repeats a column's name; rename one. {error}") from None
-    if isinstance(frame, nw.DataFrame):
-        if not all(frame.shape):
-            raise ValueError(
-                f"X has the shape {frame.shape}; it needs at least one row and column."
-            )
-        return _Frame(frame)
-    if isinstance(X, np.ma.MaskedArray):
-        X = unmask(X)
-    X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
-    return _Sparse(sparse.csr_array(X)) if sparse.issparse(X) else _Array(X)
+    if is_records(X):
+        return _Columns(X if isinstance(X, Mapping) else _by_column(X))
+    if not isinstance(X, np.ndarray | list | tuple):
+        from manyfit._inputs.frames import read_frame
+
+        if table := read_frame(X):
+            return table
+    if not (type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "fiubUO"):
+        from sklearn.utils import check_array
+
+        X = unmask(X) if isinstance(X, np.ma.MaskedArray) else X
+        X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
+    return _Sparse(sparse().csr_array(X), X.shape) if is_sparse(X) else _Array(X, X.shape)
 
 
-def unmask(values: np.ma.MaskedArray) -> Array:
-    """A plain array in which the masked cells are empty."""
-    mask = np.ma.getmaskarray(values)
-    if values.dtype.kind in "fiub":
-        return np.where(mask, np.nan, values.data)
-    return _blank(values.data, mask)
+def is_records(X: UserTable) -> bool:
+    """Whether X is a dict of columns or a list of dicts."""
+    first = X[0] if isinstance(X, list | tuple) and X else X
+    return isinstance(first, Mapping) and not is_sparse(first)
 
 
-def _blank(values: Array, empty: Array) -> Array:
-    cells = values.astype(object)
-    cells[empty] = None
-    return cells
-
-
-def is_empty(values: Array) -> Array:
-    """Which cells hold NaN, NaT, None, NA or blank text."""
-    match values.dtype.kind:
-        case "f" | "M" | "m":
-            return np.isnan(values)
-        case "U" | "S" | "T":
-            return np.strings.str_len(np.strings.strip(values)) == 0
-        case "O":
-            return np.fromiter(map(_is_empty, values.flat), bool, values.size).reshape(values.shape)
-    return np.zeros(values.shape, bool)
-
-
-def _is_empty(value: Any) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    return value is None or type(value).__name__ == "NAType" or bool(np.any(value != value))
-
-
-def _is_number(text: Any) -> bool:
-    try:
-        float(text)
-    except ValueError:
-        return False
-    return True
-
-
-def _holds_text(values: Array, parse: bool) -> bool:
-    """Whether a column is made of words. One of numbers with a few stray words is not."""
-    if values.dtype.kind not in "OUST":
-        return False
-    cells = values[~is_empty(values)].tolist()
-    texts = [cell for cell in cells if isinstance(cell, str | bytes)]
-    if parse:
-        words = {text for text in set(texts) if not _is_number(text)}
-        texts = [text for text in texts if text in words]
-    return 2 * len(texts) > len(cells)
-
-
-def as_numbers(values: Array, what: str) -> Array:
-    """Floats, with NaN in empty cells and dates as days since 1970."""
-    kind = values.dtype.kind
-    if kind == "c":
-        raise ValueError(f"Complex data not supported: {what} holds complex numbers.")
-    if kind in "Mm":
-        elapsed = values - np.datetime64("1970-01-01") if kind == "M" else values
-        return elapsed / np.timedelta64(1, "D")
-    if kind in "fiub":
-        return values.astype(float, copy=False)
-    cells = np.where(is_empty(values), np.nan, values.astype(object))
-    if any(hasattr(cell, "isoformat") for cell in cells.flat[:100]):
-        dates = _blank(values, is_empty(values)).astype("datetime64[us]")
-        return as_numbers(dates, what)
-    try:
-        return cells.astype(float)
-    except ValueError:
-        place, cell = next((p, c) for p, c in np.ndenumerate(cells) if not _is_number(c))
-        raise ValueError(
-            f"{what[0].upper()}{what[1:]} should hold numbers, but row {place[0]} has "
-            f"{str(cell)!r}; correct that cell or leave it empty."
-        ) from None
+def is_dask(value: object) -> bool:
+    return type(value).__module__.partition(".")[0] in ("dask", "dask_expr")

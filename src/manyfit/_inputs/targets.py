@@ -1,28 +1,27 @@
 """Targets and sample weights."""
 
 import warnings
-from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
-from sklearn.exceptions import DataConversionWarning
 
 from manyfit._checks import preview
-from manyfit._inputs.table import as_numbers, as_table, is_empty, unmask
-from manyfit._typing import Array
+from manyfit._inputs.cells import as_numbers, is_empty, unmask
+from manyfit._model.matrices import is_sparse
+from manyfit._typing import Array, UserTable
 
 
-def read_target(y: Any, n_rows: int, wide: bool) -> tuple[Array, list[str] | None]:
+def read_target(y: UserTable, n_rows: int, wide: bool) -> tuple[Array, list[str] | None]:
     """`y` as a vector with no empty cell or, if `wide` allows, a matrix; and its column names."""
+    from sklearn.exceptions import DataConversionWarning
+
+    from manyfit._inputs.frames import read_frame, read_series
+
     if y is None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
-    if sparse.issparse(y):
+    if is_sparse(y):
         raise ValueError("y is a sparse matrix; pass an array, with NaN in unmeasured cells.")
     names = None
-    native = nw.from_native(y, eager_only=True, allow_series=True, pass_through=True)
-    if isinstance(native, nw.DataFrame):
-        table = as_table(y)
+    if table := read_frame(y, "y"):
         columns = [table.column(j) for j in range(table.n_columns)]
         numeric = all(column.dtype.kind in "fiub" for column in columns)
         values = np.column_stack(columns if numeric else [c.astype(object) for c in columns])
@@ -30,7 +29,7 @@ def read_target(y: Any, n_rows: int, wide: bool) -> tuple[Array, list[str] | Non
     elif isinstance(y, np.ma.MaskedArray):
         values = unmask(y)
     else:
-        values = native.to_numpy() if isinstance(native, nw.Series) else np.asarray(y)
+        values = series[0] if (series := read_series(y, "y")) else np.asarray(y)
     if values.ndim == 2 and values.shape[1] == 1 and not wide:
         warnings.warn(
             "A column-vector y was passed when a 1d array was expected. Please change the shape "
@@ -102,7 +101,7 @@ def class_positions(classes: Array, values: Array) -> Array:
     return positions
 
 
-def read_sample_weight(sample_weight: Any, n_rows: int) -> Array:
+def read_sample_weight(sample_weight: UserTable, n_rows: int) -> Array:
     if sample_weight is None:
         return np.ones(n_rows)
     count = as_numbers(np.asarray(sample_weight), "sample_weight")

@@ -5,15 +5,17 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from manyfit._checks import preview
+from manyfit._inputs.cells import Coded, is_empty
 from manyfit._inputs.levels import Levels
-from manyfit._inputs.table import Table, is_empty
+from manyfit._inputs.table import Table
 from manyfit._model.records import storable
 from manyfit._typing import Array
+
+UNSEEN_RULES = ("warn", "ignore", "error")
 
 
 class UnseenWarning(UserWarning):
@@ -29,9 +31,9 @@ class TaskIndex:
     cells: Array  # (n_tasks, n_columns): each task's positions among the levels
 
     @classmethod
-    def find(cls, columns: Sequence[Array]) -> tuple["TaskIndex", Array]:
+    def find(cls, columns: Sequence[Array | Coded]) -> tuple["TaskIndex", Array]:
         """The tasks in these columns, and each row's task."""
-        levels, codes = zip(*map(_find_levels, columns), strict=True)
+        levels, codes = zip(*map(Levels.find, columns), strict=True)
         if len(levels) == 1:
             return cls(list(levels), np.arange(len(levels[0]))[:, None]), codes[0]
         cells = np.column_stack(codes)
@@ -57,7 +59,7 @@ class TaskIndex:
             return columns[0]
         return np.fromiter(zip(*(c.tolist() for c in columns), strict=True), object, len(self))
 
-    def lookup(self, columns: Sequence[Array]) -> Array:
+    def lookup(self, columns: Sequence[Array | Coded]) -> Array:
         """Each row's task, or -1 for one that is not in the index."""
         codes = [level.lookup(column) for level, column in zip(self.levels, columns, strict=True)]
         if len(codes) == 1:
@@ -67,7 +69,7 @@ class TaskIndex:
         place = np.searchsorted(known, keys).clip(max=len(self) - 1)
         return np.where((known[place] == keys) & (cells >= 0).all(axis=1), place, -1)
 
-    def union(self, columns: Sequence[Array]) -> "TaskIndex":
+    def union(self, columns: Sequence[Array | Coded]) -> "TaskIndex":
         """With the tasks of these rows too."""
         levels = [level.union(column) for level, column in zip(self.levels, columns, strict=True)]
         codes = [
@@ -86,23 +88,6 @@ class TaskIndex:
         return index, source
 
 
-def _find_levels(values: Array) -> tuple[Levels, Array]:
-    """As `Levels.find`, but many whole numbers in a narrow range are counted, not sorted."""
-    if values.dtype.kind not in "if" or len(values) < 10_000:
-        return Levels.find(values)
-    low, high = float(values.min()), float(values.max())
-    if not (high - low < 2 * len(values) and max(-low, high) < 2**53):
-        return Levels.find(values)
-    steps = values.astype(np.int64)
-    if values.dtype.kind == "f" and (steps != values).any():
-        return Levels.find(values)
-    steps -= int(low)
-    present = np.zeros(int(high - low) + 1, bool)
-    present[steps] = True
-    codes = steps if present.all() else (np.cumsum(present) - 1)[steps]
-    return Levels(np.flatnonzero(present) + int(low)), codes
-
-
 def _keys(cells: Array, levels: Sequence[Levels]) -> Array:
     """One sortable key for each row of `cells`."""
     shape = tuple(map(len, levels))
@@ -111,18 +96,26 @@ def _keys(cells: Array, levels: Sequence[Levels]) -> Array:
     return np.ascontiguousarray(cells).view([("", cells.dtype)] * len(shape))[:, 0]
 
 
-def read_ids(table: Table, positions: Sequence[int], rows: Any = slice(None)) -> list[Array]:
+def read_ids(
+    table: Table, positions: Sequence[int], rows: Array | slice = slice(None)
+) -> list[Array | Coded]:
     """The id columns, refusing values that cannot be ids."""
-    columns = [np.ascontiguousarray(table.column(position)) for position in positions]
+    columns = [table.labels(position) for position in positions]
     for position, values in zip(positions, columns, strict=True):
         check_ids(values, f"The id {table.describe(position)}")
     return [values[rows] for values in columns]
 
 
-def check_ids(values: Array, what: str) -> None:
-    distinct = np.fromiter(set(values), object) if values.dtype.kind == "O" else values
+def check_ids(column: Array | Coded, what: str) -> None:
+    values = column.values[column.counts() > 0] if isinstance(column, Coded) else column
+    if values.dtype.kind in "iub":
+        return
+    try:
+        distinct = np.fromiter(set(values), object) if values.dtype.kind == "O" else values
+    except TypeError as error:
+        raise ValueError(f"{what} holds a cell that is no id ({error}); make it text.") from None
     if is_empty(distinct).any():
-        empty = np.flatnonzero(is_empty(values))
+        empty = np.flatnonzero(is_empty(column))
         raise ValueError(
             f"{what} is empty (NaN or blank) in {len(empty):,} row(s), first row {empty[0]}; "
             "fill in those ids or drop the rows."
@@ -146,7 +139,7 @@ def check_ids(values: Array, what: str) -> None:
         )
 
 
-def warn_if_all_distinct(n_tasks: int, n_rows: int, task: Any) -> None:
+def warn_if_all_distinct(n_tasks: int, n_rows: int, task: object) -> None:
     if n_rows >= 20 and n_tasks > 0.9 * n_rows:
         warnings.warn(
             f"Nearly every row is its own task ({n_tasks:,} tasks in {n_rows:,} rows); check that "
@@ -155,7 +148,7 @@ def warn_if_all_distinct(n_tasks: int, n_rows: int, task: Any) -> None:
         )
 
 
-def report_unseen(rule: str, columns: Sequence[Array], unseen: Array, outcome: str) -> None:
+def report_unseen(rule: str, columns: Sequence[Array | Coded], unseen: Array, outcome: str) -> None:
     """Apply the `unseen` rule to the rows of the id columns that are marked."""
     if rule == "ignore" or not unseen.any():
         return

@@ -5,7 +5,7 @@ from typing import Any
 from sklearn.base import BaseEstimator, clone
 
 from manyfit._checks import check_choice, check_count, check_number
-from manyfit._kernels.formulas import FORMULAS, Formula, user_formula
+from manyfit._model.kernel_formulas import FORMULAS, formula_of
 from manyfit._model.records import storable
 
 
@@ -62,10 +62,6 @@ class Kernel(BaseEstimator):
         self.degree = degree
         self.coef0 = coef0
 
-    @property
-    def _formula(self) -> Formula:
-        return user_formula(self.name) if callable(self.name) else FORMULAS[self.name]
-
     def _check(self) -> None:
         if not callable(self.name):
             check_choice("kernel", self.name, FORMULAS)
@@ -73,7 +69,7 @@ class Kernel(BaseEstimator):
         check_count("Kernel's n_components", self.n_components, optional=True)
         check_count("Kernel's degree", self.degree)
         check_number("Kernel's coef0", self.coef0, zero=True)
-        if self.gamma is not None and self._formula.scale is None:
+        if self.gamma is not None and formula_of(self).scale is None:
             raise ValueError(
                 f"The kernel {self.name!r} has no gamma, but got gamma={self.gamma}; leave it out."
             )

@@ -5,19 +5,23 @@ import math
 import os
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 
 from manyfit._model.atomic import atomic_write
-from manyfit._model.records import UnknownTagError, decode, encode
+from manyfit._model.records import Decoder, Encoder, Json, UnknownNameError
 from manyfit._typing import Array
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_JSON_BYTES = 2**30
 MAX_EXPANSION = 100  # files are written uncompressed; this leaves room for one that was re-zipped
+
+Built = TypeVar("Built")
 
 _DAMAGE = (
     zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError,
@@ -29,12 +33,15 @@ class ModelFileError(ValueError):
     """A model file that cannot be read."""
 
 
-def write_model(model: Any, path: str | os.PathLike[str]) -> None:
-    arrays: list[Array] = []
+def write_model(
+    model: object, path: str | os.PathLike[str], simplify: Callable[[object], object]
+) -> None:
+    encoder = Encoder(simplify)
+    arrays = encoder.arrays
     document = {
         "format": "manyfit",
         "format_version": FORMAT_VERSION,
-        "model": encode(model, arrays),
+        "model": encoder.encode(model),
     }
     text = json.dumps(document, allow_nan=False)
     if len(text) > MAX_JSON_BYTES or len(text) + sum(a.nbytes for a in arrays) > MAX_UNPACKED_BYTES:
@@ -47,7 +54,8 @@ def write_model(model: Any, path: str | os.PathLike[str]) -> None:
                 np.lib.format.write_array(out, array, allow_pickle=False)
 
 
-def read_model(path: str | os.PathLike[str]) -> Any:
+def read_model(path: str | os.PathLike[str], build: Callable[[Json, Decoder], Built]) -> Built:
+    """What `build` makes of the file's model. Any fault becomes a `ModelFileError`."""
     name = repr(os.fspath(path))
     newer = f"{name} was saved by a newer manyfit"
     with Path(path).open("rb") as file:
@@ -62,13 +70,10 @@ def read_model(path: str | os.PathLike[str]) -> Any:
                         f"{newer} (format version {document['format_version']}, and this one reads "
                         f"up to {FORMAT_VERSION}); upgrade manyfit to open it."
                     )
-                model = decode(document["model"], lambda index: _read_array(archive, index))
-                if not hasattr(model, "predict"):
-                    raise ValueError("it holds no estimator")
-                return model
+                return build(document["model"], Decoder(partial(_read_array, archive)))
         except ModelFileError:
             raise
-        except UnknownTagError as error:
+        except UnknownNameError as error:
             raise ModelFileError(
                 f"{newer} (it uses {error}); upgrade manyfit to open it."
             ) from None

@@ -1,7 +1,7 @@
 """From arrays in any row order to blocks of whole tasks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from manyfit._model.records import storable
+from manyfit._inputs.rows import Rows
+from manyfit._model.scaling import Scaling
+from manyfit._model.task_linear import Weighting
 from manyfit._rows.borrowed import BorrowedDesign
 from manyfit._rows.design import Design
 from manyfit._rows.kernels import order_by_task, per_row
-from manyfit._rows.scaling import Scaling
+from manyfit._rows.scaling import scaled_design
 from manyfit._rows.shared_design import SharedDesign
 from manyfit._rows.tasks import Block, TaskData
 from manyfit._threads import parallel_stream
@@ -25,52 +27,6 @@ SPARSE_BLOCK_ROWS = 8192
 SHARED_BLOCK_CELLS, SHARED_BLOCK_ROWS = 2**22, 2**15
 LEAST_MEASURED = 1 / 16  # of a wide y's cells; with fewer, products with all of X are wasteful
 COPIED_CELLS = {"float64": 2**23, "float32": 2**20}  # a larger X is borrowed
-
-
-@dataclass(frozen=True)
-class Rows:
-    """Observations in the user's order. Several may use one row of X, as those of a wide y do."""
-
-    X: Any  # an array or a CSR matrix
-    task: Array  # 0 .. n_tasks - 1
-    n_tasks: int
-    y: Array  # a number, or a class's position among the sorted labels
-    count: Array  # sample weights, all positive
-    source: Array | None = None  # each observation's row of X, unless that is its own position
-    n_classes: int = 0  # 0 for regression
-
-    @property
-    def n_groups(self) -> int:
-        return self.n_classes if self.n_classes > 2 else 1
-
-    def task_counts(self) -> Array:
-        return np.bincount(self.task, self.count, self.n_tasks)
-
-    def row_counts(self) -> Array:
-        """How often each row of X counts."""
-        if self.source is None:
-            return self.count
-        return np.bincount(self.source, self.count, self.X.shape[0])
-
-
-@storable("weighting")
-@dataclass(frozen=True)
-class Weighting:
-    """The rule for a_ti and s_t, with the totals of the training rows, which new tasks reuse."""
-
-    rule: str  # "size" or "equal"
-    n_rows: float
-    n_tasks: int  # those with rows
-
-    @classmethod
-    def of(cls, rule: str, task_counts: Array) -> "Weighting":
-        return cls(rule, float(task_counts.sum()), int(np.count_nonzero(task_counts)))
-
-    def task_scale(self, task_counts: Array) -> Array:
-        if self.rule == "size":
-            return np.ones(len(task_counts))
-        mean = self.n_rows / self.n_tasks
-        return np.sqrt(mean / np.where(task_counts > 0, task_counts, mean))
 
 
 def build(rows: Rows, scaling: Scaling, weighting: Weighting) -> tuple[TaskData, Array]:
@@ -119,13 +75,13 @@ def _storage(rows: Rows, scaling: Scaling) -> tuple[Callable[[Array, Array], Des
     X = rows.X
     (n_rows, n_features), n_observed = X.shape, len(rows.task)
     if n_observed >= n_rows * max(1.5, LEAST_MEASURED * rows.n_tasks):
-        base = scaling.design(X, np.array([0, n_rows]))
+        base = scaled_design(scaling, X, np.array([0, n_rows]))
         size = min(SHARED_BLOCK_CELLS // (n_features + 1), SHARED_BLOCK_ROWS)
         return partial(SharedDesign, base), max(size, LEAST_BLOCK_ROWS)
 
     def copy(own: Array, starts: Array) -> Design:
         consecutive = len(own) and (own[1:] - own[:-1] == 1).all()
-        return scaling.design(X[own[0] : own[-1] + 1] if consecutive else X[own], starts)
+        return scaled_design(scaling, X[own[0] : own[-1] + 1] if consecutive else X[own], starts)
 
     if sparse.issparse(X):
         # Every block handles whole vectors of weights, so it needs more entries than they have.

@@ -5,14 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from manyfit._rows.weights import CHUNK
+from manyfit._model.matrices import row_chunks
 from manyfit._typing import Array
-
-
-def row_chunks(n_rows: int, width: int) -> list[slice]:
-    """Slices of rows that are small enough to hold `width` numbers each."""
-    step = max(64, CHUNK // max(width, 1))
-    return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 
 def row_hashes(X: Any, seed: int) -> Array:

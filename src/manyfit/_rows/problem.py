@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from manyfit._likelihoods import ConvexLoss, Squared
-from manyfit._model.records import storable
+from manyfit._model.task_linear import Prior
 from manyfit._rows.gradients import Gradients
 from manyfit._rows.tasks import Block, PerBlock, TaskData
 from manyfit._rows.weights import Weights, join, predict_block
@@ -111,33 +111,6 @@ class Control:
     max_iter: int = 10_000
     seed: int = 0
     max_cells: float = np.inf  # of a learned basis; a solver that needs more gives up
-
-
-@storable("prior")
-@dataclass(frozen=True)
-class Prior:
-    """A task's deviation is `c @ basis + scale * e`, at the cost (|c|^2 + |e|^2) / 2.
-
-    With everything shared held fixed, most kinds of sharing treat one task in just this way, so the
-    prior is all that is needed to fit a new one.
-    """
-
-    basis: Array  # (r, n_features)
-    scale: Array | None = None  # (n_features,)
-    uses_task_scale: bool = False  # the cost is multiplied by s_t^2
-
-    @classmethod
-    def diagonal(cls, scale: Array) -> "Prior":
-        return cls(np.empty((0, len(scale))), scale)
-
-    @classmethod
-    def ridge(cls, n_features: int, strength: float) -> "Prior":
-        if strength == np.inf:
-            return cls(np.empty((0, n_features)))
-        return cls.diagonal(np.full(n_features, strength**-0.5))
-
-    def task_ridge(self, block: Block) -> Array:
-        return block.task_scale**2 if self.uses_task_scale else np.ones(len(block.task_scale))
 
 
 @dataclass(frozen=True)

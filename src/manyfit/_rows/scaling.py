@@ -1,77 +1,30 @@
-"""The change from the user's units to those in which weights are penalised, and back."""
-
-from dataclasses import dataclass
-from typing import Any
+"""The features' moments, and their rows in the units in which weights are penalised."""
 
 import numpy as np
 from scipy import sparse
 
-from manyfit._model.records import storable
+from manyfit._model.matrices import CHUNK, Matrix
+from manyfit._model.scaling import Scaling
 from manyfit._rows.design import DenseDesign, Design, SparseDesign
-from manyfit._rows.sparse_rows import SparseRows
-from manyfit._rows.weights import CHUNK, Weights
 from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 
 
-@storable("scaling")
-@dataclass(frozen=True)
-class Scaling:
-    """Solvers see (x - center) * factor and y - y_center. A constant column's factor is 0."""
-
-    center: Array
-    factor: Array
-    y_center: float = 0.0
-
-    @classmethod
-    def identity(cls, n_features: int) -> "Scaling":
-        return cls(np.zeros(n_features), np.ones(n_features))
-
-    @classmethod
-    def standard(cls, mean: Array, variance: Array, *, center: bool) -> "Scaling":
-        """Divide by the standard deviation, and centre if there is an intercept to undo it."""
-        spread = np.sqrt(variance)
-        constant = spread <= 1e-14 * np.abs(mean)
-        if center:
-            return cls(mean, 1 / np.where(constant, np.inf, spread))
-        # With no intercept a constant column plays its part, so it stays.
-        spread = np.where(constant, np.abs(mean), spread)
-        return cls(np.zeros_like(mean), 1 / np.where(spread > 0, spread, np.inf))
-
-    def design(self, X: Any, starts: Array) -> Design:
-        """Scale rows that are sorted by task."""
-        if sparse.issparse(X):
-            parts = [X @ sparse.diags_array(self.factor), np.ones((X.shape[0], 1))]
-            matrix = sparse.csr_array(sparse.hstack(parts, format="csr"))
-            return SparseDesign(matrix, starts, np.append(self.center * self.factor, 0.0))
-        matrix = np.empty((len(X), X.shape[1] + 1))
-        np.subtract(X, self.center, out=matrix[:, :-1])
-        matrix[:, -1] = 1.0
-        if (self.factor != 1).any():
-            matrix *= np.append(self.factor, 1.0)
-        return DenseDesign(matrix, starts)
-
-    def restore_models(self, models: Array) -> Array:
-        """Rows of [weights, intercept] in the user's units."""
-        coef = models[:, :-1] * self.factor
-        return np.column_stack([coef, models[:, -1] - coef @ self.center + self.y_center])
-
-    def restore(self, weights: Weights) -> Weights:
-        """All weights in the user's units. No task's rounding depends on the others."""
-        if isinstance(weights.codes, SparseRows):
-            rows = weights.codes.scaled(self.factor)
-            intercepts = weights.intercepts - rows.times(self.center)
-            return Weights(self.restore_models(weights.shared), rows, None, intercepts)
-        if weights.basis is None:
-            codes, basis, center = weights.codes * self.factor, None, self.center
-        else:
-            codes, basis = weights.codes, weights.basis * self.factor
-            center = basis @ self.center
-        intercepts = weights.intercepts - (codes * center).sum(axis=1)
-        return Weights(self.restore_models(weights.shared), codes, basis, intercepts)
+def scaled_design(scaling: Scaling, X: Matrix, starts: Array) -> Design:
+    """Scale rows that are sorted by task."""
+    if sparse.issparse(X):
+        parts = [X @ sparse.diags_array(scaling.factor), np.ones((X.shape[0], 1))]
+        matrix = sparse.csr_array(sparse.hstack(parts, format="csr"))
+        return SparseDesign(matrix, starts, np.append(scaling.center * scaling.factor, 0.0))
+    matrix = np.empty((len(X), X.shape[1] + 1))
+    np.subtract(X, scaling.center, out=matrix[:, :-1])
+    matrix[:, -1] = 1.0
+    if (scaling.factor != 1).any():
+        matrix *= np.append(scaling.factor, 1.0)
+    return DenseDesign(matrix, starts)
 
 
-def moments(X: Any, count: Array) -> tuple[Array, Array]:
+def moments(X: Matrix, count: Array) -> tuple[Array, Array]:
     """Each column's weighted mean and variance, with no copy of X and no cancellation."""
     share = count / count.sum()
     mean: Array

@@ -14,8 +14,8 @@ from sklearn.utils.extmath import row_norms
 
 from manyfit._inputs.schema import Schema
 from manyfit._kernels.feature_map import LandmarkMap
-from manyfit._kernels.formulas import Pairs
 from manyfit._kernels.kernel import Kernel
+from manyfit._model.kernel_formulas import Pairs, formula_of
 from manyfit._rows.scaling import moments
 from manyfit._typing import Array
 from manyfit.bounds._complexity import SignNorms, Sizes, feature_sign_norms, kernel_sign_norms
@@ -81,7 +81,7 @@ def kernel_space(
     no_offset = np.zeros(X.shape[1])
 
     def gram(rows: slice) -> Array:
-        return kernel._formula.values(Pairs(inputs, inputs[rows], no_offset), kernel)
+        return formula_of(kernel).values(Pairs(inputs, inputs[rows], no_offset), kernel)
 
     return Space(growth * coef, intercept, *kernel_sign_norms(gram, sizes, rng), cost)
 

@@ -16,7 +16,7 @@ from manyfit import sharing
 from manyfit._checks import check_choice
 from manyfit._estimators.layout import Layout
 from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
-from manyfit._estimators.validation import check_cv
+from manyfit._estimators.splitters import check_cv
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.table import as_table, is_empty
 from manyfit._inputs.targets import class_positions, read_target

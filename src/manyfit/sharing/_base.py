@@ -1,6 +1,5 @@
 """What an estimator asks of a kind of sharing."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,27 +8,11 @@ from sklearn.base import BaseEstimator
 from manyfit._checks import check_number
 from manyfit._convex.solve import solve_in_prior
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._model.records import storable
-from manyfit._rows.problem import Control, Prior, Problem, Solution
+from manyfit._model.task_linear import Member
+from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.scaling import Scaling
 from manyfit._rows.weights import Weights
 from manyfit._tuning.search import Axis, Candidate, Search, shared_axes, tune
-from manyfit._typing import Array
-
-
-@storable("member")
-@dataclass(frozen=True)
-class Member:
-    """One fitted kind and its share of the model: all that new tasks need, in solvers' units."""
-
-    share: float
-    sharing: Any  # with every value chosen
-    shared: Array
-    prior: Prior | None
-    shared_alpha: float | None
-    intercept_alpha: float | None
-    n_tasks: int  # the T of the objective
-    details: dict[str, Any]
 
 
 class Sharing(BaseEstimator):

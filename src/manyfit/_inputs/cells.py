@@ -1,0 +1,130 @@
+"""What the cells of a column hold: nothing, words or numbers."""
+
+import datetime
+from dataclasses import dataclass
+from decimal import Decimal
+
+import numpy as np
+
+from manyfit._typing import Array, Bools, Floats, Ints
+
+
+@dataclass(frozen=True)
+class Coded:
+    """The column `values[codes]`, so that a million cells of text need not become objects."""
+
+    values: Array  # some may be in no row
+    codes: Ints
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: Array | slice) -> "Coded":
+        return Coded(self.values, self.codes[rows])
+
+    def __array__(self, dtype: None = None, copy: None = None) -> Array:
+        return self.values[self.codes]
+
+    def counts(self) -> Ints:
+        """How many rows hold each value."""
+        return np.bincount(self.codes % len(self.values), minlength=len(self.values))
+
+
+def unmask(values: np.ma.MaskedArray) -> Array:
+    """A plain array in which the masked cells are empty."""
+    mask = np.ma.getmaskarray(values)
+    if values.dtype.kind in "fiub":
+        return np.where(mask, np.nan, values.data)
+    return blank(values.data, mask)
+
+
+def blank(values: Array, empty: Bools) -> Array:
+    cells = values.astype(object)
+    cells[empty] = None
+    return cells
+
+
+def is_empty(values: Array | Coded) -> Bools:
+    """Which cells hold NaN, NaT, None, NA or blank text."""
+    if isinstance(values, Coded):
+        return is_empty(values.values)[values.codes]
+    match values.dtype.kind:
+        case "f" | "M" | "m":
+            return np.isnan(values)
+        case "U" | "S" | "T":
+            return np.strings.str_len(np.strings.strip(values)) == 0
+        case "O":
+            return np.fromiter(map(_is_empty, values.flat), bool, values.size).reshape(values.shape)
+    return np.zeros(values.shape, bool)
+
+
+def _is_empty(value: object) -> bool:
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or type(value).__name__ == "NAType" or bool(np.any(value != value))
+
+
+def is_number(cell: str | bytes | Decimal) -> bool:
+    try:
+        float(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def holds_text(column: Array | Coded, parse: bool) -> bool:
+    """Whether a column is made of words. One of numbers with a few stray words is not."""
+    values = column.values if isinstance(column, Coded) else column
+    if values.dtype.kind not in "OUST":
+        return False
+    counts = column.counts() if isinstance(column, Coded) else np.ones(len(values))
+    filled = ~is_empty(values)
+    cells, counts = values[filled].tolist(), counts[filled]
+    texts = {cell for cell in cells if isinstance(cell, str | bytes)}
+    words = {text for text in texts if not (parse and is_number(text))}
+    is_word = [isinstance(cell, str | bytes) and cell in words for cell in cells]
+    return bool(2 * counts[is_word].sum() > counts.sum())
+
+
+def as_numbers(values: Array, what: str) -> Floats:
+    """Floats, with NaN in empty cells. Dates are days since 1970, and other times are days."""
+    kind = values.dtype.kind
+    if kind == "c":
+        raise ValueError(f"Complex data not supported: {what} holds complex numbers.")
+    if kind in "Mm":
+        elapsed = values - np.datetime64("1970-01-01") if kind == "M" else values
+        return elapsed / np.timedelta64(1, "D")
+    if kind in "fiub":
+        return values.astype(float, copy=False)
+    cells = np.where(is_empty(values), np.nan, values.astype(object))
+    try:
+        return cells.astype(float)
+    except (TypeError, ValueError):
+        numbers = [_as_number(cell, place[0], what) for place, cell in np.ndenumerate(cells)]
+        return np.reshape(numbers, cells.shape)
+
+
+class CellTypeError(ValueError, TypeError):
+    """A cell of a type that is no number. scikit-learn's checks expect a TypeError."""
+
+
+def _as_number(cell: object, row: int, what: str) -> float:
+    cell = getattr(cell, "start_time", cell)  # of a period in pandas
+    if isinstance(cell, datetime.time):
+        cell = datetime.datetime.combine(datetime.date(1970, 1, 1), cell, None)
+    if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
+        cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(cell, datetime.date | np.datetime64):
+        cell = np.datetime64(cell, "us") - np.datetime64("1970-01-01")
+    if isinstance(cell, datetime.timedelta | np.timedelta64):
+        return float(np.timedelta64(cell, "us") / np.timedelta64(1, "D"))
+    wanted = f"{what[0].upper()}{what[1:]} should hold numbers, but row {row} has"
+    try:
+        return float(cell)  # type: ignore[arg-type]
+    except ValueError:
+        raise ValueError(f"{wanted} {str(cell)!r}; correct that cell or leave it empty.") from None
+    except TypeError:
+        raise CellTypeError(
+            f"{wanted} a value of type {type(cell).__name__}. Each cell of this argument must be a "
+            "string, a date or a number: spread the column over several, or drop it."
+        ) from None

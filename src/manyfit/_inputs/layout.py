@@ -1,0 +1,134 @@
+"""How a user's X and y map to numbered tasks, encoded features and classes."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from manyfit._inputs.levels import Levels
+from manyfit._inputs.rows import Rows
+from manyfit._inputs.schema import Schema
+from manyfit._inputs.table import Table, as_table, is_empty
+from manyfit._inputs.targets import (
+    class_positions,
+    find_classes,
+    numeric_target,
+    read_sample_weight,
+    read_target,
+)
+from manyfit._inputs.task_index import TaskIndex, report_unseen, warn_if_all_distinct
+from manyfit._model.records import storable
+from manyfit._typing import Array
+
+
+@dataclass(frozen=True)
+class Observed:
+    """The rows of one call, with tasks numbered by an index of their own."""
+
+    index: TaskIndex
+    rows: Rows
+
+    def reindexed(self, index: TaskIndex) -> "Observed":
+        """The same rows among more tasks."""
+        if index is self.index:
+            return self
+        task = index.lookup(self.index.columns())[self.rows.task]
+        return replace(self, index=index, rows=replace(self.rows, task=task, n_tasks=len(index)))
+
+
+@storable("layout")
+@dataclass(frozen=True)
+class Layout:
+    schema: Schema
+    index: TaskIndex
+    wide: bool  # y had one column a task
+    classes: Array | None
+
+    @classmethod
+    def learn(
+        cls, X: Any, y: Any, sample_weight: Any, *, task: Any, impute: bool, classify: bool,
+        allow_wide: bool = True,
+    ) -> tuple["Layout", Observed]:  # fmt: skip
+        table = as_table(X)
+        count = read_sample_weight(sample_weight, table.n_rows)
+        schema = Schema.learn(table, task, impute, count)
+        target, names = read_target(y, table.n_rows, wide=allow_wide and task is None)
+        classes = None
+        if classify:
+            counted = target[count > 0].ravel()
+            classes = find_classes(counted[~is_empty(counted)])
+        places = list(range(table.n_columns))
+        observed = _observe(schema, table, places, target, names, count, classes, quiet=True)
+        if task is not None:
+            warn_if_all_distinct(len(observed.index), len(observed.rows.y), task)
+        return cls(schema, observed.index, target.ndim == 2, classes), observed
+
+    def observe(self, X: Any, y: Any, sample_weight: Any, estimator: str) -> Observed:
+        """Read labelled rows after fit. Only tasks that have rows here are in the result."""
+        table = as_table(X)
+        places = self.schema.align(table, estimator)
+        count = read_sample_weight(sample_weight, table.n_rows)
+        target, names = read_target(y, table.n_rows, self.wide)
+        labels: Any = names
+        if self.wide and names is None:
+            known, columns = self.index.labels, target.shape[1] if target.ndim == 2 else 0
+            if columns < len(known) or (columns > len(known) and known.dtype.kind != "i"):
+                raise ValueError(
+                    f"y has the shape {target.shape}, but the model has {len(known)} tasks, one a "
+                    "column. Give a frame whose columns name the tasks, or an array with NaN in "
+                    "the columns to leave alone and any new tasks after them."
+                )
+            labels = known if columns == len(known) else None
+        return _observe(
+            self.schema, table, places, target, labels, count, self.classes, quiet=False
+        )
+
+    def queries(self, X: Any, estimator: str, unseen: str) -> tuple[Any, Array | None]:
+        """The features, and each row's task: -1 if unseen. None if every row is for all tasks."""
+        table = as_table(X)
+        places = self.schema.align(table, estimator)
+        features = self.schema.features(table, places)
+        if not self.schema.task_columns:
+            return features, None if self.wide else np.zeros(table.n_rows, int)
+        ids = self.schema.ids(table, places)
+        task = self.index.lookup(ids)
+        report_unseen(unseen, ids, task < 0, "They get the shared model.")
+        return features, task
+
+
+def _observe(
+    schema: Schema,
+    table: Table,
+    places: list[int],
+    target: Array,
+    labels: Any,
+    count: Array,
+    classes: Array | None,
+    quiet: bool,
+) -> Observed:
+    """Rows with no weight are left out. `quiet` marks the call from `fit`."""
+    features = schema.features(table, places, quiet)
+    if classes is None:
+        target = numeric_target(target)
+    source = None if count.all() else np.flatnonzero(count)
+    if target.ndim == 2:
+        measured = ~is_empty(target) & (count > 0)[:, None]
+        if not measured.any():
+            raise ValueError("Every cell of y is empty (NaN); there is nothing to fit.")
+        labels = np.arange(target.shape[1]) if labels is None else np.asarray(labels)
+        if not quiet:
+            used = measured.any(axis=0)
+            target, measured, labels = target[:, used], measured[:, used], labels[used]
+        index = TaskIndex([Levels(labels, is_sorted=False)], np.arange(len(labels))[:, None])
+        task, source = np.nonzero(measured.T)
+        y, count = target[source, task], count[source]
+    else:
+        kept = slice(None) if source is None else source
+        y, count = target[kept], count[kept]
+        index, task = TaskIndex.find(schema.ids(table, places, kept) or [np.zeros(len(y), int)])
+    if classes is not None:
+        y = class_positions(classes, y)
+    rows = Rows(
+        features, task, len(index), y, count, source, 0 if classes is None else len(classes)
+    )
+    return Observed(index, rows)

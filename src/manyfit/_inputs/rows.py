@@ -1,0 +1,34 @@
+"""Labelled rows as numbers, which is how every released method takes them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit._model.matrices import Matrix
+from manyfit._typing import Array
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Observations in the user's order. Several may use one row of X, as those of a wide y do."""
+
+    X: Matrix
+    task: Array  # 0 .. n_tasks - 1
+    n_tasks: int
+    y: Array  # a number, or a class's position among the sorted labels
+    count: Array  # sample weights, all positive
+    source: Array | None = None  # each observation's row of X, unless that is its own position
+    n_classes: int = 0  # 0 for regression
+
+    @property
+    def n_groups(self) -> int:
+        return self.n_classes if self.n_classes > 2 else 1
+
+    def task_counts(self) -> Array:
+        return np.bincount(self.task, self.count, self.n_tasks)
+
+    def row_counts(self) -> Array:
+        """How often each row of X counts."""
+        if self.source is None:
+            return self.count
+        return np.bincount(self.source, self.count, self.X.shape[0])

@@ -1,0 +1,70 @@
+"""The model of `MultiTaskRegressor` and `MultiTaskClassifier`, with or without a kernel."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from manyfit._checks import check_share
+from manyfit._likelihoods import ConvexLoss, Likelihood, make_loss
+from manyfit._model.intervals import Intervals
+from manyfit._model.kernel_map import KernelMap
+from manyfit._model.matrices import Matrix
+from manyfit._model.task_linear import LinearModel
+from manyfit._predictors.tasks import TaskPredictor
+from manyfit._typing import Array, Floats, UserTable
+
+
+@dataclass(frozen=True)
+class LinearPredictor(TaskPredictor):
+    model: LinearModel  # the weights, their scaling, and the kinds of sharing that were blended
+    loss: ConvexLoss
+    kernel_map: KernelMap | None
+    intervals: Intervals | None
+
+    @classmethod
+    def of(cls, estimator: str, attributes: Mapping[str, Any]) -> Self:
+        """From an estimator's arguments and fitted attributes, which are those of its file."""
+        return cls(
+            attributes["_layout"], attributes["_model"],
+            make_loss(attributes["loss"], attributes.get("huber_delta", 1.0)),
+            attributes["_kernel_map"], attributes["_intervals"],
+            estimator=estimator, unseen=attributes["unseen"], origin=attributes.get("_origin", {}),
+        )  # fmt: skip
+
+    @property
+    def methods(self) -> frozenset[str]:
+        if self.classes is None:
+            return frozenset({"predict_interval"})
+        odds = {"predict_proba"} if isinstance(self.loss, Likelihood) else set()
+        return frozenset({"decision_function", *odds})
+
+    @property
+    def feature_names(self) -> list[str]:
+        """Of what the weights multiply."""
+        names = self.layout.schema.feature_names()
+        return names if self.kernel_map is None else self.kernel_map.feature_names(names)
+
+    def features(self, encoded: Matrix) -> Matrix:
+        """What the weights multiply: the encoded features, through the kernel's map if any."""
+        return encoded if self.kernel_map is None else self.kernel_map.transform(encoded)
+
+    def queries(self, X: UserTable) -> tuple[Matrix, Array | None]:
+        """As `Layout.queries`, but what the weights multiply."""
+        encoded, task = self.layout.queries(X, self.estimator, self.unseen)
+        return self.features(encoded), task
+
+    def scores(self, X: UserTable) -> Floats:
+        return self.model.scores(*self.queries(X))
+
+    def predict_interval(self, X: UserTable, coverage: float = 0.9) -> Floats:
+        if self.intervals is None:
+            raise self._lacks("intervals")
+        check_share("coverage", coverage)
+        features, task = self.queries(X)
+        center = self.model.scores(features, task)
+        size = self.intervals.sizes(features, self.model.scaling)
+        if task is None:
+            size, task = size[:, None], np.arange(center.shape[1])
+        return center + self.intervals.half_widths(size, task, coverage)[..., None] * [-1, 1]

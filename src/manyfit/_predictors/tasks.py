@@ -1,0 +1,88 @@
+"""A model that scores each row by its task, and past two classes each class against the rest."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit._inputs.layout import Layout
+from manyfit._inputs.task_index import TaskIndex
+from manyfit._likelihoods.logistic import sigmoid, softplus
+from manyfit._predictors.base import Column, Predictor, schema_columns
+from manyfit._typing import Array, Floats, UserTable
+
+
+@dataclass(frozen=True)
+class TaskPredictor(Predictor):
+    layout: Layout
+
+    @abstractmethod
+    def scores(self, X: UserTable) -> Floats:
+        """Raw predictions: (n_rows, n_groups), or (n_rows, n_tasks, n_groups) after a wide y."""
+
+    @property
+    def columns(self) -> list[Column]:
+        return schema_columns(self.layout.schema, self.layout.index.levels)
+
+    @property
+    def has_names(self) -> bool:
+        return self.layout.schema.names is not None
+
+    @property
+    def tasks(self) -> TaskIndex:
+        return self.layout.index
+
+    @property
+    def classes(self) -> Array | None:
+        return self.layout.classes
+
+    @property
+    def is_wide(self) -> bool:
+        return self.layout.wide
+
+    def predict(self, X: UserTable) -> Array:
+        scores = self.scores(X)
+        if self.classes is None:
+            return scores[..., 0]
+        chosen = (scores[..., 0] > 0).astype(int) if scores.shape[-1] == 1 else scores.argmax(-1)
+        return self.classes[chosen]
+
+    def decision_function(self, X: UserTable) -> Floats:
+        scores = self.scores(X)
+        return scores[..., 0] if scores.shape[-1] == 1 else scores
+
+    def predict_proba(self, X: UserTable) -> Floats | list[Floats]:
+        if "predict_proba" not in self.methods:
+            raise self._lacks("probabilities")
+        scores = self.scores(X)
+        if scores.shape[-1] == 1:
+            return sigmoid(scores[..., 0] if self.is_wide else scores * [-1, 1])
+        logs = -softplus(-scores)
+        shares = np.exp(logs - logs.max(axis=-1, keepdims=True))
+        shares /= shares.sum(axis=-1, keepdims=True)
+        return list(shares.transpose(1, 0, 2)) if self.is_wide else shares
+
+
+@dataclass(frozen=True)
+class ScoredPredictor(TaskPredictor):
+    """A network, or a union of half-spaces: the estimator computes the scores."""
+
+    scorer: Callable[[UserTable], Floats]
+    has_probabilities: bool
+    subcategories: Callable[[UserTable], Array] | None
+
+    @property
+    def methods(self) -> frozenset[str]:
+        offered = {
+            "decision_function": self.classes is not None,
+            "predict_proba": self.has_probabilities,
+            "predict_subcategory": self.subcategories is not None,
+        }
+        return frozenset(name for name, holds in offered.items() if holds)
+
+    def scores(self, X: UserTable) -> Floats:
+        return self.scorer(X)
+
+    def predict_subcategory(self, X: UserTable) -> Array:
+        return (self.subcategories or super().predict_subcategory)(X)
