@@ -8,6 +8,8 @@ import numpy as np
 
 from manyfit._typing import Array, Bools, Floats, Ints
 
+ROUNDING = 16 * float(np.finfo(np.float32).eps)  # the relative range that a few operations leave
+
 
 @dataclass(frozen=True)
 class Coded:
@@ -128,3 +130,19 @@ def _as_number(cell: object, row: int, what: str) -> float:
             f"{wanted} a value of type {type(cell).__name__}. Each cell of this argument must be a "
             "string, a date or a number: spread the column over several, or drop it."
         ) from None
+
+
+def varies_by_rounding(column: Array) -> bool:
+    """Whether a column is one number but for errors of single precision. NaN is skipped.
+
+    It may have been widened since, or printed and read again. Whole numbers are exact.
+    """
+    low, high = float(np.fmin.reduce(column)), float(np.fmax.reduce(column))
+    if not high - low <= ROUNDING * abs(high) or abs(high) > float(np.finfo(np.float32).max):
+        return False
+    values = np.unique(column[column == column])
+    if column.dtype == np.float32 or len(values) == 1:
+        return True
+    single = values[:100].astype(np.float32)
+    was_single = (single == values[:100]) | (single.astype(str).astype(float) == values[:100])
+    return bool(was_single.all() and (values % 1).any())

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy import sparse
 
-from manyfit._model.matrices import CHUNK, Matrix
+from manyfit._inputs.cells import ROUNDING, varies_by_rounding
+from manyfit._model.matrices import CHUNK, Matrix, as_dense
 from manyfit._model.scaling import Scaling
 from manyfit._rows.design import DenseDesign, Design, SparseDesign
 from manyfit._threads import parallel_stream
@@ -25,7 +26,16 @@ def scaled_design(scaling: Scaling, X: Matrix, starts: Array) -> Design:
 
 
 def moments(X: Matrix, count: Array) -> tuple[Array, Array]:
-    """Each column's weighted mean and variance, with no copy of X and no cancellation."""
+    """Each column's weighted mean and variance. A variance that is mere rounding is 0."""
+    mean, variance = _moments(X, count)
+    for j in np.flatnonzero((variance > 0) & (np.sqrt(variance) <= ROUNDING * np.abs(mean))):
+        if varies_by_rounding(as_dense(X[:, [j]])[count > 0, 0]):
+            variance[j] = 0.0
+    return mean, variance
+
+
+def _moments(X: Matrix, count: Array) -> tuple[Array, Array]:
+    """With no copy of X and no cancellation."""
     share = count / count.sum()
     mean: Array
     variance: Array
