@@ -39,6 +39,7 @@ TEXTS = {
     + BODY,
     "units": f"{HEADER}\n,years,10^9/L,,points\n{BODY}",
     "one unit": f"{HEADER}\n-,-,[mg],-,-\n{BODY}",
+    "no unit": f"{HEADER}\n,-,-,,-\n{BODY}",
     "row names": NAMED.to_csv(sep="\t", index_label=False),
     "write.table": NAMED.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC),
     "single spaces": TABLE.to_csv(sep=" ", index=False),
@@ -78,7 +79,7 @@ def column(path, cells, kind=None, **options):
 def test_text_exports_give_the_clean_values(path, form, expected):
     notes = []
     assert values_of(read(path, TEXTS[form], expected=expected, note=notes.append)) == VALUES
-    is_labelled = form in ("questions", "import ids", "units", "one unit")
+    is_labelled = form in ("questions", "import ids", "units", "one unit", "no unit")
     assert any("below the header" in note for note in notes) == is_labelled
 
 

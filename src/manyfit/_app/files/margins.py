@@ -41,6 +41,8 @@ def without_labels(body: Sheet) -> Sheet:
 
 def _is_label(row: Column, columns: Sequence[Column], missing: Sequence[str]) -> bool:
     """Whether a row has words where the `columns` below have values, and nothing that they have."""
+    if not all(row) and not "".join(filter(None, row)).strip("-\u2013\u2014"):
+        return True  # the units of a table whose numbers have none
     n_words, may_be_id = 0, False
     for cell, column in zip(row, columns, strict=True):
         below = [other for other in column if other and not is_missing_word(other, missing)]
