@@ -18,7 +18,9 @@ import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, model_selection, sharing
 from manyfit._app.report import page as pages
 from manyfit._app.report import write_report
-from manyfit._app.report.evidence import Change, paired_change
+from manyfit._app.report.change import Change, paired_change
+from manyfit._app.report.content import Picture
+from manyfit._app.report.subject import Subject
 from manyfit._app.report.verdict import judge
 
 FIXED = {"shared_alpha": 0.1, "intercept_alpha": 0.1}
@@ -39,9 +41,10 @@ def regressor(kind=None, **params):
 
 @pytest.fixture
 def write(tmp_path):
-    def write(model, X, y, **options):
+    def write(model, X, y, weights=None, target="sales", **options):
         path = tmp_path / "report.html"
-        write_report(path, model.fit(X, y), X, y, **{"target": "sales", **options})
+        model.fit(X, y, **({} if weights is None else {"sample_weight": weights}))
+        write_report(str(path), Subject(model, X, np.asarray(y), weights, target), **options)
         return path.read_text("utf-8")
 
     return write
@@ -49,15 +52,20 @@ def write(tmp_path):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(pages, "pictures", lambda *arguments: [])
+    monkeypatch.setattr(Picture, "address", lambda self: None)
 
 
 def texts(tag, page):
     return [unescape(text) for text in re.findall(f"<{tag}>(.*?)</{tag}>", page)]
 
 
-def task_rows(page):
-    return json.loads(re.search('"application/json">(.*?)</script>', page)[1])["rows"]
+def task_table(page):
+    table = json.loads(re.search('"application/json">(.*?)</script>', page)[1])
+    return pl.DataFrame(table["rows"], table["heads"], orient="row", infer_schema_length=None)
+
+
+def answers(page):
+    return [unescape(text) for text in re.findall('class="answer">(.*?)</p>', page)]
 
 
 def test_the_page_agrees_with_compare(write):
@@ -65,12 +73,36 @@ def test_the_page_agrees_with_compare(write):
     model = MultiTaskRegressor("shop", sharing.Mean(), intercept_alpha=0.1, cv=2)
     page = write(model, X, y, notes=["Dropped 3 rows."])
     assert texts("h1", page) == ["Sharing helped."]
-    assert len(texts("h3", page)) == 8
+    assert [title[:12] for title in texts("h2", page)] == [
+        "1. How good ", "2. What driv", "3. Which tas", "4. Can the i", "5. What was ", "All tasks",
+    ]  # fmt: skip
+    assert {*"abcd", "Coverage", "Calibration", "All tasks, ranked"} <= set(texts("h3", page))
     assert "Dropped 3 rows." in texts("li", page)
     table = model_selection.compare(X, y, sharings=[model.sharing], estimator=model, per_task=True)
-    expected = table.select("n_rows", "Mean", "Independent", "Pooled").to_numpy()
-    np.testing.assert_allclose([row[2:6] for row in task_rows(page)], expected, atol=1e-3)
-    assert f"{(table['Mean'] < table['Independent']).sum()} did better than with a model" in page
+    ours = task_table(page)
+    np.testing.assert_allclose(ours["Error"], table["Mean"], atol=1e-3)
+    for name, baseline in [("one model for all", "Pooled"), ("a model for each", "Independent")]:
+        gains = table[baseline] - table["Mean"]
+        np.testing.assert_allclose(ours[f"Gain over {name}"], gains, atol=1e-3)
+    assert f"{(table['Mean'] < table['Independent']).sum()} than with a model for each" in page
+
+
+def test_the_verdict_counts_rows_by_their_weights(write, no_figures):
+    X, y = tasks()
+    weights = np.where(X["shop"] < 3, 1.0, 0.01)
+    page = write(regressor(cv=2), X, np.where(weights < 1, 10 * y, y), weights)
+    errors = task_table(page)["Error"].to_numpy()
+    shown = float(re.search('class="error">(.*?)<', page)[1])
+    assert shown == pytest.approx(np.average(errors**2, weights=weights[::15]) ** 0.5, rel=1e-3)
+    assert shown < 0.5 * np.mean(errors**2) ** 0.5
+
+
+def test_what_was_planted_is_what_the_page_says(write, no_figures):
+    X, y = tasks(spread=0.1, common=np.array([0.5, 3, 0, 1.5]))
+    page = write(regressor(cv=2), X, y + 4 * (X["shop"] == 7).to_numpy(), warnings=["A typo."])
+    assert "depends most on b, d and a." in answers(page)[1]
+    assert "Furthest above, even allowing for luck: shop 7." in page
+    assert "Warning: A typo." in texts("li", page)
 
 
 @pytest.mark.parametrize(
@@ -89,10 +121,10 @@ def test_the_verdict_admits_failure(write, no_figures, kind, data, headline):
     assert texts("h1", write(model, *tasks(**data))) == [headline]
 
 
-def test_wording_of_small_gains_and_of_unlike_baselines():
-    changes = {"Independent": Change(-0.2, -0.3, -0.1), "Pooled": Change(-0.004, -0.006, -0.002)}
+def test_wording_of_small_gains():
+    changes = {"separate": Change(-0.2, -0.3, -0.1), "pooled": Change(-0.004, -0.006, -0.002)}
     assert judge(changes, True, None).headline == "Sharing helped, but only a little."
-    assert "baselines are linear" in judge(changes, False, None).sentences[-1]
+    assert judge(changes, False, None).headline.startswith("This model helped")
 
 
 def test_intervals_cover_the_true_change_when_tasks_differ():
@@ -118,9 +150,9 @@ def test_text_stays_text_and_nothing_is_loaded(write):
     page = write(regressor(), X, y, target=MARKUP, notes=[MARKUP])
     assert "<img src=x" not in page and "\x1b" not in page
     assert page.count("</script>") == 2
-    assert task_rows(page)[0][0] == MARKUP.replace("\x1b", "\\x1b") + "0"
-    addresses = re.findall('(?:src|href)="([^"]*)"', page)
-    assert len(addresses) == 7 and not re.search("https?:|url\\(", page)
+    assert task_table(page)["Task"][0] == MARKUP.replace("\x1b", "\\x1b") + "0"
+    addresses = re.findall('(?:src|href)="([^"#]*)"', page)
+    assert len(addresses) > 7 and not re.search("https?:|url\\(", page)
     for address in addresses:
         start, data = address.split(",")
         assert start == "data:image/svg+xml;base64"
@@ -132,24 +164,25 @@ def test_classes_with_one_that_is_rare(write):
     labels = np.where(np.arange(100) == 7, "rare", np.where(y > 0, "up", "down"))
     page = write(MultiTaskClassifier("shop", sharing.Mean(0.2), cv=2, **FIXED), X, labels)
     assert "held-out log loss" in page
-    assert "Coefficient map" in texts("h3", page)
+    assert "Each task's weights" in texts("h3", page) and "How often right" in page
 
 
 def test_wide_y_with_holes(write, no_figures):
     X, y = tasks(1, 60)
     Y = pl.DataFrame({"u": y, "v": np.where(np.arange(60) % 3, y + X["a"], np.nan)})
     page = write(MultiTaskRegressor(None, sharing.Mean(0.2), **FIXED), X.drop("shop"), Y)
-    assert [row[:3] for row in task_rows(page)] == [["u", 60, 60], ["v", 40, 40]]
+    assert task_table(page)["Task", "Rows", "Held out"].rows() == [("u", 60, 60), ("v", 40, 40)]
 
 
-def test_a_kernel_has_no_figures_of_features(write):
+def test_a_kernel_has_curves_but_no_weights(write):
     model = regressor(kernel=manyfit.Kernel("rbf", gamma=0.1, n_components=10), cv=2)
     titles = texts("h3", write(model, *tasks(6)))
-    assert titles[2:] == ["Map of tasks", "Spectrum"]
+    assert "a" in titles and "Each task's weights" not in titles
 
 
 def test_subcategories_are_judged_against_linear_models(write, no_figures):
     X, y, _ = datasets.make_biased_subcategories(3, 60, 2)
+    X = pl.DataFrame(X).cast({"column_0": int})
     page = write(manyfit.LatentSubcategoryClassifier(0, 3, 0.05, 0.5, n_init=1), X, y)
     assert texts("h1", page) == ["This model helped."]
     assert "held-out error rate" in page
@@ -159,8 +192,8 @@ def test_a_network_shows_its_heads(write):
     pytest.importorskip("optax")
     model = manyfit.SharedNetworkRegressor("shop", (4,), max_iter=20, early_stopping=False)
     page = write(model, *tasks(5, 20))
-    assert texts("h3", page)[2:] == ["Map of tasks", "Spectrum"]
-    assert "a linear model for each task" in page
+    assert "Map of tasks" in texts("h3", page)
+    assert "a linear model, task by task" in page
 
 
 def test_completion_is_judged_against_means(write):
@@ -169,7 +202,7 @@ def test_completion_is_judged_against_means(write):
     X = pl.DataFrame(np.argwhere(np.ones_like(matrix)), schema=["user", "item"])
     page = write(manyfit.MatrixCompletion(), X, matrix.ravel() + 0.1 * rng.normal(size=600))
     assert texts("h1", page) == ["Sharing helped."]
-    assert len(task_rows(page)) == 30
+    assert len(task_table(page)) == 30
 
 
 def test_an_interrupt_leaves_the_old_page(write, tmp_path, monkeypatch):
@@ -177,17 +210,17 @@ def test_an_interrupt_leaves_the_old_page(write, tmp_path, monkeypatch):
         raise KeyboardInterrupt
 
     (tmp_path / "report.html").write_text("old")
-    monkeypatch.setattr(pages, "gather", interrupt)
+    monkeypatch.setattr(pages, "refit", interrupt)
     with pytest.raises(KeyboardInterrupt):
         write(regressor(), *tasks())
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
 
 
 PROBE = """
-const first = () => document.querySelector("td").textContent;
-const count = () => document.querySelectorAll("tbody tr").length;
+const first = () => document.querySelector("#all td").textContent;
+const count = () => document.querySelectorAll("#all tbody tr").length;
 const seen = [count()];
-for (const column of [7, 7, 0, 0]) {
+for (const column of [8, 8, 0, 0]) {
   document.querySelectorAll("th button")[column].click();
   seen.push(first());
 }
@@ -215,7 +248,7 @@ def test_ten_thousand_tasks_sort_in_a_browser(write, no_figures, tmp_path):
         flags.append("--no-sandbox")
     flags += [f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probed.html").as_uri()]
     result = subprocess.run(["chromium", *flags], capture_output=True, check=True, timeout=300)
-    ranked = sorted((row for row in task_rows(page) if row[7] is not None), key=lambda row: row[7])
+    ranked = task_table(page).drop_nulls().sort("Gain over a model for each").rows()
     assert len(ranked) < 10_000  # so there are blanks to sort last
     expected = [200, ranked[0][0], ranked[-1][0], "0", "9999", 1200, 19]
     assert json.loads(texts("title", result.stdout.decode())[0]) == expected

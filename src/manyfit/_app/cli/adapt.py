@@ -1,31 +1,43 @@
-"""manyfit adapt."""
+"""manyfit adapt and manyfit update, which differ in what becomes of a known task's old rows."""
 
-from manyfit._app.cli import console, tables
-from manyfit._app.cli.fit import save
+from manyfit._app.cli import console, saved, tables
 from manyfit._app.cli.options import Reading
-from manyfit._app.cli.saved import Saved
+from manyfit._app.cli.results import save
 from manyfit._app.cli.training import read_weights
 from manyfit._app.files.sheet import count
+from manyfit._estimators.base import set_origin
+from manyfit._loading import load
+from manyfit._predictors import predictor_of
+
+_REMEDIES = {
+    "adapt": "fit it again on all rows",
+    "update": "use manyfit adapt, or a model of manyfit auto",
+}
 
 
 def run(
-    *, model: str, file: str, output: str, target: tuple[str, ...], weight: str | None,
+    *, verb: str, model: str, file: str, output: str, target: tuple[str, ...], weight: str | None,
     reading: Reading, as_json: bool,
 ) -> None:  # fmt: skip
     tables.check_outputs([output], [model, file])
-    saved = Saved.load(model)
-    if not hasattr(saved.estimator, "adapt"):
-        raise ValueError(
-            f"A {type(saved.estimator).__name__} cannot take new tasks; fit it again on all rows."
-        )
-    sheet, X, y = saved.labelled(saved.read(file, reading), target)
+    estimator = load(model)
+    before = predictor_of(estimator)
+    if not hasattr(estimator, verb):
+        raise ValueError(f"A {before.estimator} cannot {verb}; {_REMEDIES[verb]}.")
+    sheet, X, y = saved.read_labelled(before, file, reading, target)
     weights = {} if weight is None else {"sample_weight": read_weights(sheet, weight)}
-    adapted = saved.estimator.adapt(X, y, **weights)
-    added = Saved(adapted).n_tasks - saved.n_tasks
-    ids = saved.id_names[:1] if saved.is_completion else saved.id_names
-    n_tasks = X.select(ids).n_unique() if ids else y.width if saved.is_wide else 1
-    again = f", and fitted {n_tasks - added:,} anew on these rows alone" if n_tasks > added else ""
-    console.note(f"Added {count(added, 'task')} from {count(X.height, 'row')}{again}.")
-    if saved.origin:
-        adapted._origin = saved.origin | {"notes": saved.origin.get("notes", []) + console.notes()}
-    save(adapted, output, as_json)
+    estimator = getattr(estimator, verb)(X, y, **weights)
+    added = len(predictor_of(estimator).tasks) - len(before.tasks)
+    ids = saved.id_names(before)[: len(before.tasks.levels)]
+    known = (X.select(ids).n_unique() if ids else y.width if before.is_wide else 1) - added
+    again = (
+        f", and fitted {known:,} anew on these rows alone"
+        if verb == "adapt"
+        else f", and updated {known:,}"
+    )
+    console.note(
+        f"Added {count(added, 'task')} from {count(X.height, 'row')}{again if known else ''}."
+    )
+    if origin := before.origin:
+        set_origin(estimator, origin | {"notes": origin.get("notes", []) + console.notes()})
+    save(estimator, output, as_json)

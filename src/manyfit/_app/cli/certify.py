@@ -3,10 +3,11 @@
 import numpy as np
 
 from manyfit import bounds
-from manyfit._app.cli import console
+from manyfit._app.cli import console, saved
 from manyfit._app.cli.options import Reading
-from manyfit._app.cli.saved import Saved
 from manyfit._app.files.columns import read_ids
+from manyfit._loading import load
+from manyfit._predictors import predictor_of
 
 
 def run(
@@ -14,13 +15,13 @@ def run(
     y_range: tuple[float, float] | None, groups: str | None, independent_rows: bool,
     reading: Reading, as_json: bool,
 ) -> None:  # fmt: skip
-    saved = Saved.load(model)
-    sheet, X, y = saved.labelled(saved.read(file, reading), target)
+    estimator = load(model)
+    sheet, X, y = saved.read_labelled(predictor_of(estimator), file, reading, target)
     labels = np.arange(X.height) if independent_rows else None
     if groups is not None:
         labels = read_ids(sheet, sheet.column(groups, "--groups")).to_numpy()
     certificate = bounds.certify(
-        saved.estimator, X, y, held_out=held_out, delta=delta, y_range=y_range, groups=labels
+        estimator, X, y, held_out=held_out, delta=delta, y_range=y_range, groups=labels
     )
     if as_json:
         console.say_json(certificate.to_dict())

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import click
 import polars as pl
@@ -18,6 +17,7 @@ from manyfit._app.files.columns import read_column
 from manyfit._app.files.missing import missing_codes
 from manyfit._app.files.parquet import parquet_files, partition_keys, read_parquet
 from manyfit._app.files.sheet import ReadOptions, Sheet, count
+from manyfit._estimators.base import SavedEstimator, set_origin
 from manyfit._typing import UserTable
 
 CONNECT_SECONDS = 10
@@ -26,7 +26,7 @@ CONNECT_SECONDS = 10
 def fit_on_cluster(
     folder: Path, roles: Roles, method: Method, reading: Reading, scheduler: str | None,
     workers: int | None,
-) -> Any:  # fmt: skip
+) -> SavedEstimator:  # fmt: skip
     """Use the scheduler at an address, whose workers must see `folder`, or start local workers.
 
     The columns' names and the target's kind are taken from a sample of the rows.
@@ -50,10 +50,8 @@ def fit_on_cluster(
             console.note(f"Dropped {count(empty, 'row')} with no {target!r}.")
             frame = frame.dropna(subset=[target])
         estimator.fit(frame.drop(columns=[target]), frame[target])
-    estimator._origin = {
-        "file": folder.name, "targets": [target], "missing": list(reading.missing),
-        "notes": console.notes(),
-    }  # fmt: skip
+    origin = {"file": folder.name, "targets": [target], "missing": list(reading.missing)}
+    set_origin(estimator, origin | {"notes": console.notes()})
     return estimator
 
 

@@ -9,6 +9,9 @@ from manyfit._app.cli import options
 from manyfit._app.cli.options import MODEL, OUTPUT, TABLE
 
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
+_model_output = click.option(
+    "-o", "--output", type=OUTPUT, metavar="MODEL", help="Where to save the model."
+)
 
 
 def _run(command: str, values: dict[str, Any]) -> None:
@@ -33,8 +36,31 @@ def demo(**values: Any) -> None:
 
 @click.command()
 @click.argument("file", type=TABLE)
+@options.every_role
+@_model_output
+@options.report
+@options.weight
+@options.auto
+@options.reading
+@options.as_json
+@options.quiet
+def auto(**values: Any) -> None:
+    """Fit the best model that it can find, given only what the columns are.
+
+    FILE is CSV or other text (also gzipped), a workbook, Parquet, a folder of Parquet files, an
+    SPSS, Stata or SAS file, or - for standard input.
+
+    \b
+    Example:
+      manyfit auto sales.csv --task store --target units --time week -o sales.manyfit
+    """
+    _run("auto", values)
+
+
+@click.command()
+@click.argument("file", type=TABLE)
 @options.roles
-@click.option("-o", "--output", type=OUTPUT, metavar="MODEL", help="Where to save the model.")
+@_model_output
 @options.report
 @options.weight
 @click.option(
@@ -53,10 +79,9 @@ def demo(**values: Any) -> None:
 @options.as_json
 @options.quiet
 def fit(**values: Any) -> None:
-    """Fit a model for each task of a table, and save them.
+    """Fit a linear model for each task, with a kind of sharing that you can name.
 
-    FILE is CSV or TSV (also gzipped), xlsx, Parquet, a folder of Parquet files, or - for standard
-    input.
+    FILE is as for auto, which also follows curves, counts and time.
 
     \b
     Example:
@@ -77,6 +102,7 @@ def fit(**values: Any) -> None:
     flag_value=0.9,
     help="Add a lower and an upper end that cover this share of true values, or 0.9.",
 )
+@click.option("--explain", is_flag=True, help="Add each column's part of the prediction.")
 @click.option(
     "--unseen",
     type=click.Choice(["warn", "ignore", "error"]),
@@ -97,17 +123,29 @@ def predict(**values: Any) -> None:
     _run("predict", values)
 
 
-@click.command()
-@click.argument("model", type=MODEL)
-@click.argument("file", type=TABLE)
-@click.option(
-    "-o", "--output", type=OUTPUT, metavar="MODEL", required=True, help="The new model's file."
-)
-@options.known_target
-@options.weight
-@options.reading
-@options.as_json
-@options.quiet
+def _with_new_rows(command: options.Command) -> click.Command:
+    output = click.option(
+        "-o", "--output", type=OUTPUT, metavar="MODEL", required=True, help="The new model's file."
+    )
+    flags = [click.argument("model", type=MODEL), click.argument("file", type=TABLE), output]
+    flags += [options.known_target, options.weight, options.reading, options.as_json, options.quiet]
+    return click.command()(options.with_flags(command, flags))
+
+
+@_with_new_rows
+def update(**values: Any) -> None:
+    """Let a model of auto learn from more rows, without its old ones.
+
+    Each task keeps what its old rows taught. What the tasks share stays fixed.
+
+    \b
+    Example:
+      manyfit update sales.manyfit last-week.csv -o newer.manyfit
+    """
+    _run("adapt", values | {"verb": "update"})
+
+
+@_with_new_rows
 def adapt(**values: Any) -> None:
     """Add new tasks to a model, without its old rows.
 
@@ -118,21 +156,29 @@ def adapt(**values: Any) -> None:
     Example:
       manyfit adapt exams.manyfit new-school.csv -o more-exams.manyfit
     """
-    _run("adapt", values)
+    _run("adapt", values | {"verb": "adapt"})
 
 
 @click.command()
 @click.argument("model", type=MODEL)
 @click.option("--coefficients", is_flag=True, help="Give the table of each task's weights.")
+@click.option(
+    "--effects",
+    metavar="[COLUMN]",
+    is_flag=False,
+    flag_value="",
+    help="For a model of auto, give each task's effects with intervals, or those of a factor.",
+)
 @options.table_output
 @options.as_json
 @options.quiet
 def inspect(**values: Any) -> None:
-    """Describe a saved model, or list its weights.
+    """Describe a saved model, or list its weights or effects.
 
     \b
     Example:
       manyfit inspect exams.manyfit
+      manyfit inspect sales.manyfit --effects
       manyfit inspect exams.manyfit --coefficients -o weights.xlsx
     """
     _run("inspect", values)

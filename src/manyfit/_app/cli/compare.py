@@ -16,9 +16,11 @@ def run(
 ) -> None:  # fmt: skip
     tables.check_table_output(output, as_json, [file, method.edges])
     if roles.classify is None:
-        roles = replace(roles, classify=estimators.needs_classes("linear", method))
+        roles = replace(
+            roles, classify=not roles.exposure and estimators.needs_classes("linear", method)
+        )
     rows = prepare(tables.read(file, reading, [*roles.task, *roles.target]), roles, None)
-    estimator = estimators.build("linear", method, rows.classify, rows.task)
+    estimator = estimators.build("linear", method, rows.classify, rows.task, rows.exposure)
     kinds = estimator.sharing if isinstance(estimator.sharing, list) else [estimator.sharing]
     results = model_selection.compare(
         rows.X, rows.y, task=rows.task, sharings=kinds if method.sharing or method.edges else None,

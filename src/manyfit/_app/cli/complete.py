@@ -1,7 +1,6 @@
 """manyfit complete."""
 
 import math
-from typing import Any
 
 import click
 import polars as pl
@@ -70,7 +69,9 @@ def _complete_wide(sheet: Sheet, kept: list[str], method: Method) -> pl.DataFram
     n_holes = sum(column.null_count() for column in columns)
     if n_holes:
         given = {"random_state": method.seed, "n_jobs": method.jobs, "verbose": shows_progress()}
-        params: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+        params: dict[str, object] = {
+            name: value for name, value in given.items() if value is not None
+        }
         _warn_of_empty_lines(sheet, values)
         params |= {"unseen": "ignore"} | estimators.settings(method)
         filled = manyfit.complete(values, **params)

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
@@ -32,15 +32,16 @@ def _shared() -> dict[str, Any]:
     return click.get_current_context().meta
 
 
-def notes() -> list[str]:
-    """All that this run has noted so far."""
-    return _shared().setdefault("manyfit.notes", [])
+def notes(label: str = "") -> list[str]:
+    """All that this run has noted so far, or only what had this label."""
+    return _shared().setdefault(f"manyfit.notes.{label}", [])
 
 
 def note(sentence: str, label: str = "Note") -> None:
     """Say what was done to the data, once, and remember it for the report and the model file."""
     if sentence not in notes():
         notes().append(sentence)
+        notes(label).append(sentence)
         if label != "Note" or not _shared().get("manyfit.quiet"):
             _echo(f"{label}: {sentence}", err=True)
 
@@ -67,22 +68,26 @@ def say_bytes(data: bytes) -> None:
     click.echo(data, nl=False)
 
 
-def say_json(result: Any) -> None:
-    click.echo(json.dumps(_plain(result), indent=2, allow_nan=False, default=str))
+def say_json(result: object) -> None:
+    click.echo(as_json(result))
 
 
-def _plain(value: Any) -> Any:
+def as_json(result: object) -> str:
+    return json.dumps(_plain(result), indent=2, allow_nan=False, default=str)
+
+
+def _plain(value: object) -> object:
     """JSON has neither arrays of NumPy's nor NaN."""
     if hasattr(value, "tolist"):
         value = value.tolist()
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | range):
         return [_plain(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def say_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+def say_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """The first column to the left and the others to the right."""
     lines = [[_cell(value) for value in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -91,7 +96,7 @@ def say_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         say("  ".join(cells).rstrip())
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, float):
         return (
             "" if math.isnan(value) else f"{value:,.0f}" if abs(value) >= 1e3 else f"{value:#.4g}"

@@ -4,7 +4,6 @@ import numpy as np
 
 from manyfit import MultiTaskRegressor, datasets, sharing
 from manyfit._app.cli import console, tables
-from manyfit._app.cli.fit import write_report
 from manyfit.model_selection import split_within_tasks
 
 _ROWS_TO_LEARN_FROM = 4
@@ -29,12 +28,10 @@ def run(*, report: str | None, as_json: bool) -> None:
     else:
         _say_errors(errors, len(model.tasks_), len(y_test))
     if report is not None:
-        console.notes().append(
-            f"Used {_ROWS_TO_LEARN_FROM} random years of each country. This page holds some of "
-            "those out in turn, so its errors are larger than those that the demo prints, which "
-            f"are on the other years. {_CREDIT}"
-        )
-        write_report(report, model, X_train, y_train, "life_expectancy")
+        from manyfit._app.report import write_report
+        from manyfit._app.report.subject import Subject
+
+        write_report(report, Subject(model, X_train, y_train, None, "life_expectancy"))
 
 
 def _say_errors(errors: dict[str, float], n_tasks: int, n_held_out: int) -> None:

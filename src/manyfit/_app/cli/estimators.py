@@ -2,7 +2,9 @@
 
 import ast
 import difflib
-from typing import Any
+from collections.abc import Mapping
+
+from sklearn.base import BaseEstimator
 
 import manyfit
 from manyfit._app.cli.console import shows_progress
@@ -10,6 +12,9 @@ from manyfit._app.cli.options import Method
 from manyfit._app.files.columns import as_integers, read_column, read_ids
 from manyfit._app.files.reading import read_sheet
 from manyfit._app.files.sheet import ReadOptions
+from manyfit._estimators.base import SavedEstimator
+
+Task = str | list[str] | None
 
 _CLASSES = {  # for regression, and for classification
     "linear": ("MultiTaskRegressor", "MultiTaskClassifier"),
@@ -18,7 +23,8 @@ _CLASSES = {  # for regression, and for classification
     "matrix": ("MatrixCompletion", None),
     "tensor": ("TensorCompletion", None),
 }
-_LOSSES = {"squared": False, "huber": False, "absolute": False, "logistic": True, "hinge": True}
+_LOSSES = dict.fromkeys(["squared", "huber", "absolute", "poisson"], False)
+_LOSSES |= dict.fromkeys(["logistic", "hinge"], True)
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf")}
 
 
@@ -28,7 +34,9 @@ def needs_classes(model: str, method: Method) -> bool | None:
     return _LOSSES.get(method.loss or "") if regressor and classifier else regressor is None
 
 
-def build(model: str, method: Method, classify: bool, task: Any = None) -> Any:
+def build(
+    model: str, method: Method, classify: bool, task: Task = None, exposure: str | None = None
+) -> SavedEstimator:
     name = _CLASSES[model][classify]
     if name is None:
         raise ValueError(f"--model {model} cannot {'classify' if classify else 'regress'}.")
@@ -39,23 +47,32 @@ def build(model: str, method: Method, classify: bool, task: Any = None) -> Any:
     flags = {
         "--sharing": ("sharing", _sharing(method, task)),
         "--kernel": ("kernel", method.kernel and manyfit.Kernel(method.kernel)),
-        "--loss": ("loss", method.loss),
+        "--exposure": ("exposure", exposure),
+        "--loss": ("loss", method.loss or (exposure and "poisson")),
+        "--weights": ("weights", method.weights),
         "--seed": ("random_state", method.seed),
         "--jobs": ("n_jobs", method.jobs),
     }
-    for flag, (key, value) in flags.items():
-        if value is not None:
-            if key not in known:
-                raise ValueError(f"{flag} does not apply to {name}; leave it out.")
-            estimator.set_params(**{key: value})
+    apply_flags(estimator, flags)
     for key, value in settings(method).items():
         _set(estimator, key, value)
     return estimator
 
 
-def settings(method: Method) -> dict[str, Any]:
+def apply_flags(estimator: BaseEstimator, flags: Mapping[str, tuple[str, object]]) -> None:
+    """Each flag has a parameter's name, and its value or None."""
+    for flag, (key, value) in flags.items():
+        if value is not None:
+            if key not in estimator.get_params(deep=False):
+                raise ValueError(
+                    f"{flag} does not apply to {type(estimator).__name__}; leave it out."
+                )
+            estimator.set_params(**{key: value})
+
+
+def settings(method: Method) -> dict[str, object]:
     """The values of --alpha and --set."""
-    found: dict[str, Any] = {} if method.alpha is None else {"alpha": method.alpha}
+    found: dict[str, object] = {} if method.alpha is None else {"alpha": method.alpha}
     for setting in method.settings:
         name, equals, text = setting.partition("=")
         if not equals:
@@ -64,7 +81,7 @@ def settings(method: Method) -> dict[str, Any]:
     return found
 
 
-def _value(text: str) -> Any:
+def _value(text: str) -> object:
     """A number, several with commas between, true, false, none, or else a word."""
     try:
         return _WORDS[text.lower()] if text.lower() in _WORDS else ast.literal_eval(text)
@@ -72,13 +89,13 @@ def _value(text: str) -> Any:
         return text
 
 
-def _set(estimator: Any, name: str, value: Any) -> None:
+def _set(estimator: BaseEstimator, name: str, value: object) -> None:
     """A bare name is the estimator's own or, failing that, its sharing's or else its kernel's."""
     params = estimator.get_params(deep=False)
     kinds = (
         params["sharing"] if isinstance(params.get("sharing"), list) else [params.get("sharing")]
     )
-    owners: dict[str, list[Any]] = {}
+    owners: dict[str, list[BaseEstimator]] = {}
     for prefix, parts in (
         ("", [estimator]),
         ("sharing.", kinds),
@@ -95,7 +112,7 @@ def _set(estimator: Any, name: str, value: Any) -> None:
         part.set_params(**{key: (value,) if key == "hidden" and isinstance(value, int) else value})
 
 
-def _no_such_setting(name: str, estimator: Any, known: list[str]) -> str:
+def _no_such_setting(name: str, estimator: BaseEstimator, known: list[str]) -> str:
     close = difflib.get_close_matches(name, [key.rpartition(".")[2] for key in known], 1, 0.8)
     if close:
         hint = f"did you mean {close[0]!r}?"
@@ -106,7 +123,7 @@ def _no_such_setting(name: str, estimator: Any, known: list[str]) -> str:
     return f"This {type(estimator).__name__} has no setting {name!r}; {hint}"
 
 
-def _sharing(method: Method, task: Any) -> Any:
+def _sharing(method: Method, task: Task) -> object:
     names = list(dict.fromkeys(method.sharing)) or (["graph"] if method.edges else [])
     if ("graph" in names) != (method.edges is not None):
         raise ValueError("--sharing graph and --edges FILE go together; give both or neither.")
@@ -120,7 +137,7 @@ def _sharing(method: Method, task: Any) -> Any:
     return kinds[0] if len(kinds) == 1 else kinds or None
 
 
-def _read_edges(path: str, task: Any) -> list[tuple[Any, ...]]:
+def _read_edges(path: str, task: Task) -> list[tuple[object, ...]]:
     """A header, then for each edge one task's ids, the other's, and perhaps a weight."""
     n_ids = len(task) if isinstance(task, list) else 1
     sheet = read_sheet(path, ReadOptions(header_row=1))
@@ -130,8 +147,8 @@ def _read_edges(path: str, task: Any) -> list[tuple[Any, ...]]:
             "two tasks and may have one more for the weight."
         )
     ids = [as_integers(read_ids(sheet, name)).to_list() for name in sheet.names[: 2 * n_ids]]
-    ends: list[Any] = ids
-    if n_ids > 1:
-        ends = [zip(*ids[:n_ids], strict=True), zip(*ids[n_ids:], strict=True)]
+    ends = (
+        [list(zip(*end, strict=True)) for end in (ids[:n_ids], ids[n_ids:])] if n_ids > 1 else ids
+    )
     weights = [read_column(sheet, name, "number").to_list() for name in sheet.names[2 * n_ids :]]
     return list(zip(*ends, *weights, strict=True))

@@ -7,12 +7,11 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import click
 
 from manyfit import __version__
-from manyfit._app.cli.commands import adapt, certify, compare, complete, demo, fit, inspect, predict
+from manyfit._app.cli import commands
 from manyfit._app.cli.console import in_flags, note, printable
 from manyfit._app.cli.reproduce import reproduce
 
@@ -25,7 +24,7 @@ class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
 
-    def invoke(self, ctx: click.Context) -> Any:
+    def invoke(self, ctx: click.Context) -> object:
         try:
             with _warnings_as_notes(ctx), _termination_as_interrupt():
                 return super().invoke(ctx)
@@ -56,7 +55,7 @@ def _sentence(error: Exception) -> str:
 
 @contextmanager
 def _warnings_as_notes(ctx: click.Context) -> Iterator[None]:
-    def show(message: Warning | str, *where: Any, **more: Any) -> None:
+    def show(message: Warning | str, *where: object, **more: object) -> None:
         with ctx.scope(cleanup=False):  # other threads warn too, and have no context of their own
             note(in_flags(str(message)), label="Warning")
 
@@ -81,15 +80,19 @@ def _termination_as_interrupt() -> Iterator[None]:
 
 @click.group(
     cls=_Group,
-    commands=[demo, fit, predict, adapt, inspect, compare, complete, certify, reproduce],
+    commands=[
+        commands.demo, commands.auto, commands.fit, commands.predict, commands.update,
+        commands.adapt, commands.inspect, commands.compare, commands.complete, commands.certify,
+        reproduce,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
+)  # fmt: skip
 @click.version_option(__version__, prog_name="manyfit")
 def main() -> None:
     """Fit many small related models together: one for each school, store or patient.
 
     \b
     Example:
-      manyfit fit exams.csv --task school --target score -o exams.manyfit
+      manyfit auto exams.csv --task school --target score -o exams.manyfit
       manyfit predict exams.manyfit pupils.csv -o predictions.csv
     """

@@ -1,7 +1,8 @@
 """The flags that several commands share, gathered into one record for each purpose."""
 
 import functools
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -14,6 +15,10 @@ SHARINGS = (
     "random-effects", "dictionary", "multilinear",
 )  # fmt: skip
 MODELS = ("linear", "network", "subcategories", "matrix", "tensor")
+LOSSES = (
+    "auto", "squared", "student_t", "poisson", "negative_binomial", "gamma", "lognormal",
+    "logistic", "ordinal",
+)  # fmt: skip
 
 TABLE = click.Path(exists=True, allow_dash=True)
 MODEL = click.Path(exists=True, dir_okay=False)
@@ -39,6 +44,9 @@ class Roles:
     drop: tuple[str, ...]
     categorical: tuple[str, ...]
     classify: bool | None
+    factor: tuple[str, ...] = ()
+    time: str | None = None
+    exposure: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,16 +59,33 @@ class Method:
     seed: int | None = None
     jobs: int | None = None
     settings: tuple[str, ...] = ()
+    weights: str | None = None
 
 
-class _SharingName(click.Choice[str]):
+@dataclass(frozen=True)
+class Auto:
+    loss: str | None
+    order: str | None
+    shared: str | None
+    slopes: tuple[str, ...]
+    noise: str | None
+    weights: str | None
+    folds: int | None
+    seed: int | None
+    jobs: int | None
+
+
+class _Name(click.Choice[str]):
     """Takes TraceNorm and trace_norm for trace-norm too."""
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
-        letters = str(value).lower().replace("-", "").replace("_", "")
-        known = {name.replace("-", ""): name for name in SHARINGS}
+    def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        known = {re.sub("[-_]", "", name): name for name in self.choices}
         known |= {"separate": "independent", "trace": "trace-norm"}
-        return super().convert(known.get(letters, value), param, ctx)
+        return super().convert(known.get(re.sub("[-_]", "", value.lower()), value), param, ctx)
+
+
+def with_flags(command: Command, options: Sequence[Command]) -> Command:
+    return functools.reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 def _gathered(name: str, record: type, *options: Command) -> Command:
@@ -72,7 +97,7 @@ def _gathered(name: str, record: type, *options: Command) -> Command:
             given = {f.name: values.pop(f.name) for f in fields(record) if f.name in values}
             return command(**values, **{name: record(**given)})
 
-        return functools.reduce(lambda inner, option: option(inner), reversed(options), gather)
+        return with_flags(gather, options)
 
     return decorate
 
@@ -127,16 +152,63 @@ reading = _gathered(
     click.option("--missing", metavar="WORD", multiple=True, help="A word that means no value."),
 )
 
-roles = _gathered(
-    "roles",
-    Roles,
+_ROLES = (
     columns("--task", help="The column that says whose row it is. Repeat it for several."),
-    columns("--target", required=True, help="What to predict. Several, with no --task, are tasks."),
+    columns(
+        "--target",
+        required=True,
+        help="What to predict. For fit, several with no --task are tasks.",
+    ),
     columns("--drop", help="A column to leave out. All others are features."),
     columns("--categorical", help="A column to read as categories, though it holds numbers."),
     click.option(
         "--classify/--regress", default=None, help="Overrule what the target's values suggest."
     ),
+)
+
+_EXPOSURE = click.option(
+    "--exposure", metavar="COLUMN", help="What a count is proportional to, such as years at risk."
+)
+roles = _gathered("roles", Roles, *_ROLES, _EXPOSURE)
+every_role = _gathered(
+    "roles",
+    Roles,
+    *_ROLES,
+    columns("--factor", help="A further column of ids. A:B is each combination of two."),
+    click.option("--time", metavar="COLUMN", help="The dates or numbers along which to forecast."),
+    _EXPOSURE,
+)
+
+_SEED_AND_JOBS = (
+    click.option("--seed", type=click.IntRange(min=0), metavar="N", help="[default: 0]"),
+    click.option("--jobs", type=int, metavar="N", help="Threads. [default: all]"),
+)
+_WEIGHTS = click.option(
+    "--weights",
+    type=click.Choice(["auto", "repeats", "relative"]),
+    help="Whether --weight counts repeated rows, or only its ratios matter.",
+)
+
+auto = _gathered(
+    "auto",
+    Auto,
+    click.option(
+        "--loss",
+        type=_Name(LOSSES),
+        metavar="NAME",
+        help=f"{', '.join(LOSSES)}.",
+    ),
+    click.option("--order", metavar="A,B,C", help="The classes from lowest to highest."),
+    click.option(
+        "--shared", type=click.Choice(["auto", "linear", "trees"]), help="What all tasks share."
+    ),
+    columns("--slopes", help="A feature whose effect varies by task, or the word none."),
+    click.option(
+        "--noise", type=click.Choice(["auto", "shared", "task"]), help="Whether it varies by task."
+    ),
+    _WEIGHTS,
+    click.option("--folds", type=click.IntRange(min=2), metavar="N", help="For validation."),
+    *_SEED_AND_JOBS,
 )
 
 _TUNING = (
@@ -148,8 +220,7 @@ _TUNING = (
         multiple=True,
         help="Any parameter of the estimator, its sharing or its kernel, such as rank=3.",
     ),
-    click.option("--seed", type=click.IntRange(min=0), metavar="N", help="[default: 0]"),
-    click.option("--jobs", type=int, metavar="N", help="Threads. [default: all]"),
+    *_SEED_AND_JOBS,
 )
 
 tuning = _gathered("method", Method, *_TUNING)
@@ -159,14 +230,17 @@ method = _gathered(
     Method,
     click.option(
         "--sharing",
-        type=_SharingName(SHARINGS),
+        type=_Name(SHARINGS),
         metavar="NAME",
         multiple=True,
         help=f"What the tasks share: {', '.join(SHARINGS)}. Repeat it to try several.",
     ),
     click.option("--edges", type=TABLE, help="For graph: a table of task, task and any weight."),
     click.option("--kernel", metavar="NAME", help="For curves: rbf, poly, tanimoto or linear."),
-    click.option("--loss", metavar="NAME", help="squared, huber, absolute; logistic, hinge."),
+    click.option(
+        "--loss", metavar="NAME", help="squared, huber, absolute, poisson; logistic, hinge."
+    ),
+    _WEIGHTS,
     *_TUNING,
 )
 
@@ -176,7 +250,7 @@ quiet = click.option(
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 weight = click.option("--weight", metavar="COLUMN", help="How many times each row counts.")
 report = click.option(
-    "--report", type=OUTPUT, metavar="HTML", help="Write a page that says whether sharing helped."
+    "--report", type=OUTPUT, metavar="HTML", help="Write a page on the model and how good it is."
 )
 table_output = click.option(
     "-o",

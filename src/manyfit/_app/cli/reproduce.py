@@ -1,12 +1,10 @@
 """The `reproduce` command."""
 
-import json
-import math
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import click
+
+from manyfit._app.cli.console import as_json
 
 
 @click.command()
@@ -43,19 +41,9 @@ def reproduce(name: str | None, folder: Path, list_only: bool, quick: bool) -> N
         with atomic_write(paths[0]) as picture, atomic_write(paths[1]) as numbers:
             result = _reproduce.run(name, quick)
             result.figure.savefig(picture, format="png")
-            numbers.write(f"{json.dumps(_plain(result.numbers), indent=2)}\n".encode())
+            numbers.write(f"{as_json(result.numbers)}\n".encode())
     except OSError as error:
         raise click.ClickException(
             f"Cannot write to {str(folder)!r}: {error.strerror or error}. Choose another with -o."
         ) from None
     click.echo(f"{result.summary}\nWrote {paths[0]} and {paths[1]}.".lstrip())
-
-
-def _plain(value: Any) -> Any:
-    """In the types of JSON, which has no NaN or infinity."""
-    value = value.tolist() if hasattr(value, "tolist") else value
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
-        return [_plain(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

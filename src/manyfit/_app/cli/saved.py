@@ -1,159 +1,117 @@
-"""A saved model, and a file's columns read the way that model needs them."""
+"""A file's columns, read the way that a fitted model needs them."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import polars as pl
 
 from manyfit._app.cli import tables
 from manyfit._app.cli.options import Reading
 from manyfit._app.cli.targets import for_estimator, read_known_targets, with_target
-from manyfit._app.cli.training import note_empty_cells
+from manyfit._app.cli.training import note_empty_cells, read_exposure, read_time
 from manyfit._app.files.columns import as_integers, read_column, read_ids
 from manyfit._app.files.missing import read_categories
 from manyfit._app.files.sheet import Sheet
 from manyfit._checks import preview
-from manyfit._inputs.levels import Levels, as_text
-from manyfit._inputs.schema import Schema
-from manyfit._loading import load
+from manyfit._inputs.levels import as_text
+from manyfit._predictors import Column, Predictor
+from manyfit._typing import UserTable
 
 
-@dataclass(frozen=True)
-class Saved:
-    """A fitted estimator, whether the command or Python made it."""
+def id_names(model: Predictor) -> list[str]:
+    return [column.name for column in model.columns if column.role == "task"]
 
-    estimator: Any
 
-    @classmethod
-    def load(cls, path: str) -> "Saved":
-        return cls(load(path))
+def target_names(model: Predictor) -> list[str]:
+    """The names of the target's columns, if they are known."""
+    if model.is_wide:
+        return [as_text(label) for label in model.tasks.labels]
+    return model.origin.get("targets", [])
 
-    @property
-    def origin(self) -> dict[str, Any]:
-        return getattr(self.estimator, "_origin", {})
 
-    @property
-    def is_completion(self) -> bool:
-        return hasattr(self.estimator, "ids_")
+def read_for(model: Predictor, path: str, reading: Reading) -> Sheet:
+    """With the words for no value, and the century, that the model's own file had."""
+    missing = (*model.origin.get("missing", ()), *reading.missing)
+    last_year = reading.last_year or model.origin.get("last_year")
+    names = [column.name for column in model.columns[:100] if model.has_names]
+    return tables.read(path, replace(reading, missing=missing, last_year=last_year), names)
 
-    @property
-    def schema(self) -> Schema:
-        return (self.estimator._grid if self.is_completion else self.estimator._layout).schema
 
-    @property
-    def id_levels(self) -> list[Levels]:
-        return (self.estimator._grid if self.is_completion else self.estimator._layout.index).levels
+def read_columns(model: Predictor, sheet: Sheet, spare: list[str]) -> list[pl.Series]:
+    """Each column of X, under its name in the file. `spare` ones are known to be none."""
+    pairs = list(zip(model.columns, _names(model, sheet, spare), strict=True))
+    columns = [_read(model, column, sheet, name) for column, name in pairs]
+    note_empty_cells(columns, imputes="explain" not in model.methods)
+    return columns
 
-    @property
-    def id_names(self) -> list[str]:
-        return [self.schema.name(position) for position in self.schema.task_columns]
 
-    @property
-    def classes(self) -> Any:
-        return getattr(self.estimator, "classes_", None)
+def as_X(model: Predictor, columns: list[pl.Series]) -> pl.DataFrame:
+    return pl.DataFrame([v.alias(c.name) for v, c in zip(columns, model.columns, strict=True)])
 
-    @property
-    def is_wide(self) -> bool:
-        return not self.is_completion and self.estimator._layout.wide
 
-    @property
-    def n_tasks(self) -> int:
-        return len(self.id_levels[0] if self.is_completion else self.estimator._layout.index)
-
-    @property
-    def targets(self) -> list[str]:
-        """The names of the target's columns, if they are known."""
-        if self.is_wide:
-            return [as_text(label) for label in self.estimator.tasks_]
-        return self.origin.get("targets", [])
-
-    def read(self, path: str, reading: Reading) -> Sheet:
-        """With the words for no value, and the century, that the model's own file had."""
-        missing = (*self.origin.get("missing", ()), *reading.missing)
-        last_year = reading.last_year or self.origin.get("last_year")
-        reading = replace(reading, missing=missing, last_year=last_year)
-        return tables.read(path, reading, (self.schema.names or [])[:100])
-
-    def columns(self, sheet: Sheet, spare: list[str]) -> list[pl.Series]:
-        """Each column of X, under its name in the file. `spare` ones are known to be none."""
-        ids = dict(zip(self.schema.task_columns, self.id_levels, strict=False))
-        columns = [
-            self._ids(sheet, name, ids[place])
-            if place in ids
-            else self._feature(sheet, name, place)
-            for place, name in enumerate(self._names(sheet, spare))
-        ]
-        note_empty_cells(columns)
-        return columns
-
-    def as_X(self, columns: list[pl.Series]) -> pl.DataFrame:
-        return pl.DataFrame([c.alias(self.schema.name(j)) for j, c in enumerate(columns)])
-
-    def labelled(self, sheet: Sheet, target: tuple[str, ...]) -> tuple[Sheet, pl.DataFrame, Any]:
-        """The rows that have a target, and their X and y."""
-        names = sheet.columns(target, "--target") or self._usual_targets(sheet)
-        if len(names) > 1 and not self.is_wide:
-            raise ValueError(f"This model has one target, but --target names {preview(names)}.")
-        sheet, y = with_target(sheet, read_known_targets(sheet, names, self.classes))
-        X = self.as_X(self.columns(sheet, names))
-        if self.is_wide:
-            return (
-                sheet,
-                X,
-                y.rename({sheet.find(name) or "": name for name in self.targets}, strict=False),
-            )
+def read_labelled(
+    model: Predictor, path: str, reading: Reading, target: tuple[str, ...]
+) -> tuple[Sheet, pl.DataFrame, UserTable]:
+    """The rows that have a target, and their X and y."""
+    sheet = read_for(model, path, reading)
+    names = sheet.columns(target, "--target") or _usual_targets(target_names(model), sheet)
+    if len(names) > 1 and not model.is_wide:
+        raise ValueError(f"This model has one target, but --target names {preview(names)}.")
+    sheet, y = with_target(sheet, read_known_targets(sheet, names, model.classes))
+    X = as_X(model, read_columns(model, sheet, names))
+    if not model.is_wide:
         return sheet, X, for_estimator(y)
+    return sheet, X, y.rename({sheet.find(n) or "": n for n in target_names(model)}, strict=False)
 
-    def _usual_targets(self, sheet: Sheet) -> list[str]:
-        if found := [name for name in map(sheet.find, self.targets) if name]:
-            return found
-        if self.targets:
+
+def _usual_targets(targets: list[str], sheet: Sheet) -> list[str]:
+    if found := [name for name in map(sheet.find, targets) if name]:
+        return found
+    if targets:
+        raise ValueError(
+            f"{sheet.source} lacks the model's target, {preview(targets)}; name its column with "
+            f"--target: {sheet.suggest(targets[0])}"
+        )
+    raise ValueError("This model does not know its target's name; give it with --target.")
+
+
+def _names(model: Predictor, sheet: Sheet, spare: list[str]) -> list[str]:
+    if not model.has_names:
+        names = [name for name in sheet.names if name not in spare]
+        if len(names) != len(model.columns):
             raise ValueError(
-                f"{sheet.source} lacks the model's target, {preview(self.targets)}; name its "
-                f"column with --target: {sheet.suggest(self.targets[0])}"
+                f"The model was fitted on {len(model.columns)} columns with no names, but "
+                f"{sheet.source} has {len(names)}; give just those columns, in the same order."
             )
-        raise ValueError("This model does not know its target's name; give it with --target.")
+        return names
+    found = {column.name: sheet.find(column.name) for column in model.columns}
+    if absent := [name for name in found if found[name] is None]:
+        others = [name for name in sheet.names if name not in found.values()]
+        hint = sheet.suggest(absent[0], others) if others else "add what is missing."
+        raise ValueError(f"{sheet.source} lacks {preview(absent)}, which the model needs; {hint}")
+    return list(filter(None, found.values()))
 
-    def _names(self, sheet: Sheet, spare: list[str]) -> list[str]:
-        wanted = self.schema.names
-        if wanted is None:
-            names = [name for name in sheet.names if name not in spare]
-            if len(names) != self.schema.n_columns:
-                raise ValueError(
-                    f"The model was fitted on {self.schema.n_columns} columns with no names, but "
-                    f"{sheet.source} has {len(names)}; give just those columns, in the same order."
-                )
-            return names
-        found = {name: sheet.find(name) for name in wanted}
-        if absent := [name for name in wanted if found[name] is None]:
-            others = [name for name in sheet.names if name not in found.values()]
-            hint = sheet.suggest(absent[0], others) if others else "add what is missing."
-            raise ValueError(
-                f"{sheet.source} lacks {preview(absent)}, which the model needs; {hint}"
-            )
-        return [name for name in found.values() if name is not None]
 
-    def _ids(self, sheet: Sheet, name: str, levels: Levels) -> pl.Series:
-        ids = read_ids(sheet, name)
-        if levels.labels.dtype.kind != "i":
-            return ids
+def _read(model: Predictor, column: Column, sheet: Sheet, name: str) -> pl.Series:
+    kind = model.origin.get("kinds", {}).get(column.name)
+    if column.role == "time":
+        return read_time(sheet, name, kind)
+    if column.role == "exposure":
+        return read_exposure(sheet, name)
+    if column.levels is None:
+        values = read_column(sheet, name, kind)
+        values = read_column(sheet, name, "number") if values.dtype == pl.String else values
+    elif column.role == "category":
+        values = read_categories(sheet, name, [as_text(label) for label in column.levels.labels])
+    else:
+        values = read_ids(sheet, name, may_be_empty=column.role == "factor")
+        if column.levels.labels.dtype.kind != "i":
+            return values
         # A reader in Python has already turned 007 into 7; the command never does.
-        numbers = ids.cast(pl.Int64, strict=False)
-        return as_integers(ids) if self.origin or numbers.has_nulls() else numbers
-
-    def _feature(self, sheet: Sheet, name: str, place: int) -> pl.Series:
-        levels = self.schema.categories.get(place)
-        if levels is not None:
-            column = read_categories(sheet, name, [as_text(label) for label in levels.labels])
-        else:
-            column = read_column(
-                sheet, name, self.origin.get("kinds", {}).get(self.schema.name(place))
-            )
-            if column.dtype == pl.String:
-                column = read_column(sheet, name, "number")
-        if column.has_nulls() and self.schema.fill is None:
-            raise ValueError(
-                f"{sheet.first(name, column.is_null())}, and this model does not impute; fill it "
-                "in, or fit the model with missing='impute'."
-            )
-        return column
+        numbers = values.cast(pl.Int64, strict=False)
+        return as_integers(values) if model.origin or numbers.count() < values.count() else numbers
+    if values.has_nulls() and not column.may_be_empty:
+        raise ValueError(
+            f"{sheet.first(name, values.is_null())}, and this model does not impute; fill it in, "
+            "or fit the model with missing='impute'."
+        )
+    return values

@@ -1,71 +1,82 @@
 """What there is to say about a fitted model."""
 
 import math
-from typing import Any
+import textwrap
+from collections.abc import Iterator, Mapping
 
+from sklearn.base import BaseEstimator
+
+from manyfit._app.cli import saved
 from manyfit._app.cli.console import say
-from manyfit._app.cli.saved import Saved
 from manyfit._app.files.sheet import count
 from manyfit._checks import preview
+from manyfit._predictors import Predictor, predictor_of
 
 
-def summarize(model: Saved) -> dict[str, Any]:
+def summarize(estimator: BaseEstimator) -> dict[str, object]:
     """The keys are those of --json."""
-    estimator, schema = model.estimator, model.schema
-    kinds = model.origin.get("kinds", {})
-    features = {
-        schema.name(j): "category"
-        if j in schema.categories
-        else kinds.get(schema.name(j), "number")
-        for j in schema.feature_columns
-    }
+    model = predictor_of(estimator)
+    features = _features(model)
     return {
-        "estimator": type(estimator).__name__,
-        "problem": "regression" if model.classes is None else "classification",
-        "target": model.targets,
+        "estimator": model.estimator,
+        "problem": _problem(model),
+        "target": saved.target_names(model),
         "classes": model.classes,
-        "task": model.id_names,
-        "n_tasks": model.n_tasks,
+        "task": saved.id_names(model),
+        "n_tasks": len(model.tasks),
         "n_rows": model.origin.get("n_rows"),
         "n_features": len(features),
         "features": features,
         "sharing": [
-            {"kind": type(kind).__name__, "share": share, "parameters": _plain_settings(kind)}
-            for kind, share in getattr(estimator, "blend_", [])
+            {"kind": type(kind).__name__, "share": share, "parameters": plain_settings(kind)}
+            for kind, share in _kinds(estimator)
         ],
-        "parameters": _plain_settings(estimator),
+        "parameters": plain_settings(estimator),
         "gap": getattr(estimator, "gap_", None),
         "n_iter": getattr(estimator, "n_iter_", None),
         "notes": model.origin.get("notes", []),
     }
 
 
-def say_summary(summary: dict[str, Any]) -> None:
-    target = f" of {preview(summary['target'])}" if summary["target"] else ""
-    say(f"{summary['problem'].capitalize()}{target}, by {summary['estimator']}")
-    if summary["classes"] is not None:
-        say(f"  classes   {preview(summary['classes'], 10)}")
-    by = f", by {preview(summary['task'])}" if summary["task"] else ""
-    say(f"  tasks     {summary['n_tasks']:,}{by}")
-    if summary["n_rows"] is not None:
-        say(f"  rows      {summary['n_rows']:,}")
-    if summary["features"]:
-        say(f"  features  {count(summary['n_features'], 'column')}: {preview(summary['features'])}")
-    for place, part in enumerate(summary["sharing"]):
-        share = f"{part['share']:.0%} " if len(summary["sharing"]) > 1 else ""
-        say(f"  {'' if place else 'sharing':10}{share}{part['kind']}({listed(part['parameters'])})")
-    if summary["gap"] is not None and math.isfinite(summary["gap"]):
-        say(f"  solved    to a duality gap of {summary['gap']:.1e}")
+def say_summary(estimator: BaseEstimator) -> None:
+    model = predictor_of(estimator)
+    target = f" of {preview(names)}" if (names := saved.target_names(model)) else ""
+    say(f"{_problem(model).capitalize()}{target}, by {model.estimator}")
+    for label, text in lines(estimator):
+        say_line(label, text)
 
 
-def listed(settings: dict[str, Any]) -> str:
+def say_line(label: str, text: str) -> None:
+    say(textwrap.fill(text, 100, initial_indent=f"  {label:10}", subsequent_indent=" " * 12))
+
+
+def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
+    """A label and a text for each."""
+    model = predictor_of(estimator)
+    if model.classes is not None:
+        yield "classes", preview(model.classes, 10)
+    by = f", by {preview(ids)}" if (ids := saved.id_names(model)) else ""
+    yield "tasks", f"{len(model.tasks):,}{by}"
+    if "n_rows" in model.origin:
+        yield "rows", f"{model.origin['n_rows']:,}"
+    if features := _features(model):
+        yield "features", f"{count(len(features), 'column')}: {preview(features)}"
+    kinds = _kinds(estimator)
+    for kind, share in kinds:
+        part = f"{share:.0%} " if len(kinds) > 1 else ""
+        yield "sharing", f"{part}{type(kind).__name__}({listed(plain_settings(kind))})"
+    if math.isfinite(gap := getattr(estimator, "gap_", math.nan)):
+        yield "solved", f"to a duality gap of {gap:.1e}"
+
+
+def listed(settings: Mapping[str, object]) -> str:
     return ", ".join(
         f"{name}={value:.3g}" if isinstance(value, float) else f"{name}={value}"
         for name, value in settings.items()
     )
 
 
-def _plain_settings(part: Any) -> dict[str, Any]:
+def plain_settings(part: BaseEstimator) -> dict[str, object]:
     """The parameters that are set, short of bulky ones such as a graph's edges."""
     return {
         name: value
@@ -73,3 +84,20 @@ def _plain_settings(part: Any) -> dict[str, Any]:
         if isinstance(value, bool | int | float | str | tuple)
         and not name.startswith(("sharing__", "edges", "verbose"))
     }
+
+
+def _problem(model: Predictor) -> str:
+    return "regression" if model.classes is None else "classification"
+
+
+def _features(model: Predictor) -> dict[str, str]:
+    kinds = model.origin.get("kinds", {})
+    return {
+        column.name: kinds.get(column.name, "number") if column.role == "number" else "category"
+        for column in model.columns
+        if column.role in ("number", "category")
+    }
+
+
+def _kinds(estimator: BaseEstimator) -> list[tuple[BaseEstimator, float]]:
+    return estimator.blend_ if hasattr(estimator, "sharing") else []

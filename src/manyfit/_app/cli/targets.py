@@ -1,17 +1,17 @@
 """The target's columns: numbers to regress on, or classes."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import polars as pl
 
 from manyfit._app.cli.console import note
-from manyfit._app.files.columns import kind_of, read_column
+from manyfit._app.files.columns import Kind, kind_of, read_column
 from manyfit._app.files.missing import read_categories
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview
 from manyfit._inputs.levels import Levels, as_text
 from manyfit._inputs.spelling import YES_NO
+from manyfit._typing import Array, UserTable
 
 MAX_CLASSES = 1000
 _FEW_VALUES = 10
@@ -48,7 +48,7 @@ def read_targets(
     return labels, True
 
 
-def read_known_targets(sheet: Sheet, names: list[str], classes: Any) -> pl.DataFrame:
+def read_known_targets(sheet: Sheet, names: list[str], classes: Array | None) -> pl.DataFrame:
     """The values for a fitted model, whose `classes` are None if it is a regression."""
     if classes is None:
         return pl.DataFrame([_read_target(sheet, name, classify=False) for name in names])
@@ -69,7 +69,7 @@ def with_target(sheet: Sheet, y: pl.DataFrame) -> tuple[Sheet, pl.DataFrame]:
     return sheet.keep(measured), y.filter(measured)
 
 
-def for_estimator(y: pl.DataFrame) -> Any:
+def for_estimator(y: pl.DataFrame) -> UserTable:
     return y if y.width > 1 else y.to_series().to_numpy()
 
 
@@ -90,7 +90,7 @@ def _numbers(sheet: Sheet, column: pl.Series) -> pl.Series:
 
 
 def _as_labels(
-    sheet: Sheet, columns: Sequence[pl.Series], kinds: set[Any], is_whole: bool
+    sheet: Sheet, columns: Sequence[pl.Series], kinds: set[Kind], is_whole: bool
 ) -> pl.DataFrame:
     """Classes as the file spells them, so that predictions are spelled so too."""
     values = pl.DataFrame(columns)
@@ -123,7 +123,7 @@ def _check_classes(classes: pl.Series, names: list[str]) -> None:
         )
 
 
-def _known_labels(sheet: Sheet, name: str, classes: Any) -> pl.Series:
+def _known_labels(sheet: Sheet, name: str, classes: Array) -> pl.Series:
     """Each cell as the model's own label for it."""
     text = read_categories(sheet, name, known=[str(label) for label in classes])
     answers = [YES_NO.get(as_text(label).lower()) for label in classes]

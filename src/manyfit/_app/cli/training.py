@@ -1,9 +1,8 @@
 """From a file to the rows that a new model is fitted on."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -11,10 +10,11 @@ import polars as pl
 from manyfit._app.cli.console import note, notes
 from manyfit._app.cli.options import Roles
 from manyfit._app.cli.targets import for_estimator, read_targets, with_target
-from manyfit._app.files.columns import as_integers, kind_of, read_column, read_ids
+from manyfit._app.files.columns import Kind, as_integers, kind_of, read_column, read_ids
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview
 from manyfit._inputs.schema import MAX_LEVELS
+from manyfit._typing import Floats, UserTable
 
 _ID_NAME = re.compile(r"(?i:^(index|row|unnamed: 0)$|(^|[\W_])(id|uuid|key)$)|[a-z]I[dD]$")
 _ENOUGH_ROWS = 20  # for distinct values to be a sign of ids
@@ -23,19 +23,23 @@ _ENOUGH_ROWS = 20  # for distinct values to be a sign of ids
 @dataclass(frozen=True)
 class Training:
     X: pl.DataFrame
-    y: Any
-    weights: Any
+    y: UserTable
+    weights: Floats | None
     tasks: list[str]
     targets: list[str]
     classify: bool
     sheet: Sheet
+    features: list[str]
+    factors: list[str | tuple[str, ...]] = field(default_factory=list)
+    time: str | None = None
+    exposure: str | None = None
 
     @property
     def task(self) -> str | list[str] | None:
         """As the estimators take it."""
         return self.tasks[0] if len(self.tasks) == 1 else self.tasks or None
 
-    def origin(self) -> dict[str, Any]:
+    def origin(self) -> dict[str, object]:
         """What a model file remembers of its table."""
         return {
             "file": Path(self.sheet.source).name,
@@ -48,12 +52,24 @@ class Training:
         }
 
 
-def prepare(sheet: Sheet, roles: Roles, weight: str | None, ids_only: bool = False) -> Training:
+def prepare(
+    sheet: Sheet,
+    roles: Roles,
+    weight: str | None,
+    *,
+    ids_only: bool = False,
+    for_auto: bool = False,
+) -> Training:
     tasks, targets = sheet.columns(roles.task, "--task"), sheet.columns(roles.target, "--target")
-    dropped = sheet.columns(roles.drop, "--drop")
-    categorical = sheet.columns(roles.categorical, "--categorical")
-    weights = [] if weight is None else [sheet.column(weight, "--weight")]
-    taken = _check_roles({"--task": tasks, "--target": targets, "--drop": dropped}, weights)
+    factors = [factor for text in roles.factor for factor in _factors(sheet, text)]
+    ids = [name for factor in factors for name in factor if name not in tasks]
+    singles = {"--weight": weight, "--time": roles.time, "--exposure": roles.exposure}
+    single = {flag: sheet.column(name, flag) for flag, name in singles.items() if name is not None}
+    taken = _check_roles(
+        {"--task": tasks, "--target": targets, "--factor": ids}
+        | {"--drop": sheet.columns(roles.drop, "--drop")}
+        | {flag: [name] for flag, name in single.items()}
+    )
     if tasks and len(targets) > 1:
         raise ValueError(
             "Several --target columns are each a task, which leaves no place for --task; fit one "
@@ -62,25 +78,58 @@ def prepare(sheet: Sheet, roles: Roles, weight: str | None, ids_only: bool = Fal
     y, classify = read_targets(sheet, targets, roles.classify)
     sheet, y = with_target(sheet, y)
     columns = {name: read_new_ids(sheet, name) for name in tasks}
-    if not ids_only:
-        columns |= _read_features(sheet, [n for n in sheet.names if n not in taken], categorical)
+    columns |= {name: read_new_ids(sheet, name, may_be_empty=True) for name in ids}
+    time, exposure = single.get("--time"), single.get("--exposure")
+    if time is not None:
+        columns[time] = read_time(sheet, time)
+    if exposure is not None:
+        columns[exposure] = read_exposure(sheet, exposure)
+    others = [name for name in sheet.names if name not in taken and not ids_only]
+    features = _read_features(
+        sheet, others, sheet.columns(roles.categorical, "--categorical"), for_auto
+    )
+    columns |= features
     if not columns:
         raise ValueError(f"{sheet.source} has no column left to predict the target from.")
     if not tasks and len(targets) == 1:
         note("There is no --task, so all rows are one task.")
     X = pl.DataFrame([columns[name] for name in sheet.names if name in columns])
-    counts = read_weights(sheet, weight)
-    return Training(X, for_estimator(y), counts, tasks, targets, classify, sheet)
+    return Training(
+        X, for_estimator(y), read_weights(sheet, weight), tasks, targets, classify, sheet,
+        list(features), [f if len(f) > 1 else f[0] for f in factors], time, exposure,
+    )  # fmt: skip
 
 
-def read_new_ids(sheet: Sheet, name: str) -> pl.Series:
-    ids = as_integers(read_ids(sheet, name))
+def read_new_ids(sheet: Sheet, name: str, may_be_empty: bool = False) -> pl.Series:
+    ids = as_integers(read_ids(sheet, name, may_be_empty))
     if ids.dtype == pl.String:
         _note_lookalikes(ids)
     return ids
 
 
-def read_weights(sheet: Sheet, weight: str | None) -> Any:
+def read_time(sheet: Sheet, name: str, kind: Kind | None = None) -> pl.Series:
+    times = read_column(sheet, name, kind)
+    if kind_of(times) not in ("number", "date"):
+        times = read_column(sheet, name, "date")
+    if times.has_nulls():
+        raise ValueError(
+            f"{sheet.first(name, times.is_null())}, but every row needs a time; fill it in or "
+            "delete the row."
+        )
+    return times
+
+
+def read_exposure(sheet: Sheet, name: str) -> pl.Series:
+    values = read_column(sheet, name, "number")
+    if (bad := (values <= 0).fill_null(True)).any():
+        raise ValueError(
+            f"{sheet.first(name, bad)}, but an exposure is a number above 0; correct it or delete "
+            "the row."
+        )
+    return values
+
+
+def read_weights(sheet: Sheet, weight: str | None) -> Floats | None:
     if weight is None:
         return None
     values = read_column(sheet, sheet.column(weight, "--weight"), "number")
@@ -90,16 +139,20 @@ def read_weights(sheet: Sheet, weight: str | None) -> Any:
     return values.to_numpy()
 
 
-def note_empty_cells(features: list[pl.Series]) -> None:
+def note_empty_cells(features: list[pl.Series], imputes: bool) -> None:
     holes = [column for column in features if column.has_nulls()]
-    numbers = [column for column in holes if column.dtype != pl.String]
-    words = [column for column in holes if column.dtype == pl.String]
-    for columns, filling in ((numbers, "the column's mean in fit"), (words, "no category")):
+    fillings = {"Left {} for the model to treat as unknown": holes}
+    if imputes:
+        fillings = {
+            "Imputed {} with the column's mean in fit": [c for c in holes if c.dtype != pl.String],
+            "Imputed {} with no category": [c for c in holes if c.dtype == pl.String],
+        }
+    for filling, columns in fillings.items():
         if columns:
             total = count(sum(column.null_count() for column in columns), "empty cell")
             where = ", ".join(f"{c.null_count():,} in {c.name!r}" for c in columns[:5])
             more = f" and others in {count(len(columns) - 5, 'column')}" if columns[5:] else ""
-            note(f"Imputed {total} with {filling}: {where}{more}.")
+            note(f"{filling.format(total)}: {where}{more}.")
 
 
 def is_id_name(name: str) -> bool:
@@ -115,16 +168,27 @@ def looks_like_ids(numbers: pl.Series) -> bool:
     return is_id_name(numbers.name) or (is_count and numbers.n_unique() == len(values))
 
 
-def _check_roles(roles: dict[str, list[str]], weights: list[str]) -> set[str]:
+def _factors(sheet: Sheet, text: str) -> list[tuple[str, ...]]:
+    """Commas part factors, and a colon joins the columns of one, as in school:class."""
+    parts = [text] if sheet.find(text) else text.split(",")
+    return [
+        tuple(sheet.columns([part] if sheet.find(part) else part.split(":"), "--factor"))
+        for part in parts
+    ]
+
+
+def _check_roles(roles: dict[str, list[str]]) -> set[str]:
     taken: dict[str, str] = {}
-    for flag, names in (roles | {"--weight": weights}).items():
+    for flag, names in roles.items():
         for name in names:
             if taken.setdefault(name, flag) != flag:
                 raise ValueError(f"{name!r} is given as both {taken[name]} and {flag}; choose one.")
     return set(taken)
 
 
-def _read_features(sheet: Sheet, names: list[str], categorical: list[str]) -> dict[str, pl.Series]:
+def _read_features(
+    sheet: Sheet, names: list[str], categorical: list[str], for_auto: bool
+) -> dict[str, pl.Series]:
     if unnamed := [name for name in names if name in sheet.unnamed and name not in categorical]:
         note(f"Left out {preview(unnamed)}, with no name in the header.")
     features, empty = {}, []
@@ -137,6 +201,9 @@ def _read_features(sheet: Sheet, names: list[str], categorical: list[str]) -> di
             features[name] = column
     if empty:
         note(f"Left out {preview(empty)}, with no value in any row.")
+    note_empty_cells(list(features.values()), imputes=not for_auto)
+    if for_auto:  # which goes on to say what each column is
+        return features
     by_kind: dict[str, list[str]] = {}
     for name, column in features.items():
         by_kind.setdefault(kind_of(column), []).append(name)
@@ -148,7 +215,6 @@ def _read_features(sheet: Sheet, names: list[str], categorical: list[str]) -> di
             f"Used {preview(ids)} as a number, though it looks like an id; --drop leaves it out, "
             "and --categorical reads it as categories."
         )
-    note_empty_cells(list(features.values()))
     return features
 
 

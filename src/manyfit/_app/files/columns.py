@@ -4,7 +4,7 @@ from typing import Literal
 
 import polars as pl
 
-from manyfit._app.files.dates import clock_in_days, from_serial, read_dates
+from manyfit._app.files.dates import clock_in_days, first_days, from_serial, read_dates
 from manyfit._app.files.missing import missing_codes, read_categories, without_missing
 from manyfit._app.files.numbers import holds_choices, plain_numbers, read_numbers
 from manyfit._app.files.sheet import Sheet
@@ -45,10 +45,10 @@ def read_column(sheet: Sheet, name: str, kind: Kind | None = None, remedy: str =
     return values.alias(name)
 
 
-def read_ids(sheet: Sheet, name: str) -> pl.Series:
+def read_ids(sheet: Sheet, name: str, may_be_empty: bool = False) -> pl.Series:
     """Text exactly as written, or integers if the file itself says that they are numbers."""
-    text = sheet.text(name)
-    if text.has_nulls():
+    text = read_categories(sheet, name) if may_be_empty else sheet.text(name)
+    if text.has_nulls() and not may_be_empty:
         raise ValueError(
             f"{sheet.first(name, text.is_null())}, but every row needs an id; fill it in or "
             "delete the row."
@@ -136,7 +136,7 @@ def _read_answers(text: pl.Series) -> pl.Series:
 
 
 def _read_dates_or_serials(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
-    dates = read_dates(sheet, name, text)
+    dates = read_dates(sheet, name, first_days(text))
     serials = from_serial(text.str.replace(",", ".").cast(pl.Float64, strict=False))
     if serials.count():
         sheet.options.note(f"Read the numbers in {name!r} as a spreadsheet's serial dates.")

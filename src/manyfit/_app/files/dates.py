@@ -43,6 +43,14 @@ def read_dates(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     return (days.cast(pl.Datetime("us")) + _since_midnight(time) - _offset(zone)).alias(name)
 
 
+def first_days(text: pl.Series) -> pl.Series:
+    """With each month or quarter, such as 2024-03, Mar 2024 or 2024 Q1, as its first day."""
+    for quarter in range(4):
+        text = text.str.replace(rf"^(\d{{4}})[- ]?[Qq]{quarter + 1}$", f"$1-{3 * quarter + 1}-1")
+    text = text.str.replace(r"^(\d{4})[-/M](\d\d?)$", "$1-$2-1")
+    return text.str.replace(r"^(\pL{3,9})[- ](\d{4})$|^(\d{4})[- ](\pL{3,9})$", "1 $1$4 $2$3")
+
+
 def from_serial(days: pl.Series) -> pl.Series:
     """The times that a spreadsheet's day numbers stand for, or null outside 1950 to 2100."""
     days = days.set(~days.is_between(18_264, 73_051).fill_null(False), None)

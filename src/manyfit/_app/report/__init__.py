@@ -1,4 +1,4 @@
-"""One self-contained HTML page on a fitted model: whether sharing helped, and what was learned."""
+"""One self-contained HTML page that answers six questions about a fitted model."""
 
 from manyfit._app.report.page import write_report
 

@@ -2,7 +2,7 @@
 // Sorts and filters all tasks, and keeps only the first of them in the document.
 const { rows, digits, signed, step } = JSON.parse(document.getElementById("tasks").textContent);
 const [find, shown, more] = ["find", "shown", "more"].map((id) => document.getElementById(id));
-const heads = [...document.querySelectorAll("th")];
+const heads = [...document.querySelectorAll("#all th")];
 const names = new Intl.Collator("en", { numeric: true });
 const formats = digits.map((n, column) => new Intl.NumberFormat("en", {
   minimumFractionDigits: n ?? 0,
@@ -28,13 +28,13 @@ function draw() {
   const [some, all] = [lines.childElementCount, found.length].map((n) => n.toLocaleString("en"));
   shown.textContent = found.length ? `Showing ${some} of ${all}.` : "No task has that name.";
   more.hidden = found.length <= limit;
-  document.querySelector("tbody").replaceChildren(lines);
+  document.querySelector("#all tbody").replaceChildren(lines);
 }
 
 function restart() {
   limit = step;
   draw();
-  document.querySelector(".scroll").scrollTop = 0;
+  document.querySelector("#all .scroll").scrollTop = 0;
 }
 
 function sort(column) {

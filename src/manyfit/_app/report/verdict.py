@@ -1,79 +1,140 @@
-"""The evidence in plain words."""
+"""How good the model is on held-out rows, in plain words."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from manyfit._app.report.evidence import Change, Evidence
-from manyfit._app.report.rivals import MODEL
-from manyfit._estimators.layout import Layout
-from manyfit._typing import Array
-from manyfit.model_selection._compare import POOLED, SEPARATE
-from manyfit.plot._canvas import name_of
-from manyfit.plot._gains import size_groups
+from manyfit import sharing
+from manyfit._app.report.change import Change
+from manyfit._app.report.content import Picture, Section, direction, listed, number, percent
+from manyfit._app.report.held_out import BASELINES, MODEL, POOLED, SEPARATE, HeldOut
+from manyfit._app.report.subject import Subject
+from manyfit._predictors import CellPredictor, LinearPredictor
+from manyfit.plot._gains import draw_gains
 
 SMALL_GAIN = 0.01
-BASELINES = {SEPARATE: "separate models", POOLED: "one pooled model"}
-METRICS = {
-    "rmse": "root mean squared error",
-    "log_loss": "log loss",
-    "error_rate": "error rate",
-}
+QUESTION = "How good is it?"
+
+
+@dataclass(frozen=True)
+class Card:
+    """One model's held-out error."""
+
+    name: str
+    meaning: str
+    error: str
+    width: str  # of its bar
+    change: str = ""
+    interval: str = ""
 
 
 @dataclass(frozen=True)
 class Verdict:
     tone: str  # "good", "unclear" or "bad"
     headline: str
-    sentences: list[str] = field(default_factory=list)
+    sentences: list[str]
+    cards: list[Card] = field(default_factory=list)
+
+
+def verdict_on(subject: Subject, held: HeldOut) -> Verdict:
+    if not held.baselines:
+        sentence = f"On held-out rows, the model's {held.metric} is {number(held.error())}."
+        return Verdict("unclear", "With one task there is nothing to share.", [sentence])
+    kinds = {sharing.Independent: SEPARATE, sharing.Pooled: POOLED}
+    own_kind = kinds.get(type(getattr(subject.estimator, "sharing", None)))
+    changes = {name: held.change(name) for name in held.baselines if name != own_kind}
+    verdict = judge(changes, isinstance(subject.model, LinearPredictor | CellPredictor), own_kind)
+    largest = max(map(held.error, held.predictions)) or 1.0
+    for name in (MODEL, *held.baselines):
+        change, error = changes.get(name), held.error(name)
+        verdict.cards.append(
+            Card(
+                BASELINES.get(name, "this model").capitalize(),
+                held.meanings.get(name, f"held-out {held.metric}"),
+                number(error),
+                f"{error / largest:.1%}",
+                *((direction(change.value), _interval(change)) if change else ()),
+            )
+        )
+    return verdict
 
 
 def judge(changes: dict[str, Change], is_like_for_like: bool, own_kind: str | None) -> Verdict:
-    """Sharing helped only if the model is surely better than both baselines.
+    """The model helped only if it is surely better than every baseline.
 
-    `is_like_for_like` is false if the baselines also differ from the model in being linear.
+    `is_like_for_like` is false if the baselines differ from the model in more than sharing.
     `own_kind` names the baseline that the model itself is, if any.
     """
-    others = {name: change for name, change in changes.items() if name != own_kind}
-    parts = [f"{_compared(change)} with {BASELINES[name]}" for name, change in others.items()]
-    sentences = [f"On held-out rows, this model's error is {' and '.join(parts)}."]
+    parts = [
+        f"{direction(change.value)} {'than' if change.value else 'as'} with {BASELINES[name]}"
+        for name, change in changes.items()
+    ]
+    sentences = [f"On held-out rows, this model's error is {listed(parts)}."]
+    losses = [name for name, change in changes.items() if change.is_loss]
     if own_kind is not None:
-        tone = "bad" if any(change.is_loss for change in others.values()) else "unclear"
-        what = "a separate model for each task" if own_kind == SEPARATE else "one model for all"
         sentences.append("To see whether a middle way helps, fit again with the default sharing.")
-        return Verdict(tone, f"Sharing was not tried: this is {what}.", sentences)
+        headline = f"Sharing was not tried: this is {BASELINES[own_kind]}."
+        return Verdict("bad" if losses else "unclear", headline, sentences)
     subject = "Sharing" if is_like_for_like else "This model"
-    if losses := [name for name, change in changes.items() if change.is_loss]:
+    if losses:
         best = max(losses, key=lambda name: changes[name].value)
         sentences.append(f"On this evidence, use {BASELINES[best]} instead.")
         return Verdict("bad", f"{subject} did not help.", sentences)
     if ties := [BASELINES[name] for name, change in changes.items() if not change.is_gain]:
-        sentences.append(f"These rows cannot tell it apart from {' or from '.join(ties)}.")
+        sentences.append(f"These rows cannot tell it apart from {listed(ties, 'or')}.")
         return Verdict("unclear", f"{subject} did not clearly help.", sentences)
-    if not is_like_for_like:
-        sentences.append("The baselines are linear, so not all of the gain need come from sharing.")
     is_small = max(change.value for change in changes.values()) > -SMALL_GAIN
-    return Verdict(
-        "good", f"{subject} helped{', but only a little' if is_small else ''}.", sentences
+    headline = f"{subject} helped{', but only a little' if is_small else ''}."
+    return Verdict("good", headline, sentences)
+
+
+def by_task(subject: Subject, held: HeldOut | None) -> Section:
+    """What follows the verdict: for which tasks it holds, and how it was reached."""
+    if held is None:
+        return Section(QUESTION, "")
+    method = [held.method]
+    if held.baselines:
+        method.append("The model is said to help only if every 95% interval shows a lower error.")
+    if subject.weights is not None:
+        method.append("Every error counts the rows by their weights.")
+    if subject.model.is_wide and subject.model.classes is None:
+        method.append("Targets with larger values weigh more in the verdict; the table has each.")
+    names = [name for name in held.baselines if name in (POOLED, SEPARATE)]
+    if len(subject.sizes) == 1 or not names:
+        return Section(QUESTION, "", method=" ".join(method))
+    ours = held.task_errors(MODEL, len(subject.sizes))
+    gains = {name: held.task_errors(name, len(ours)) - ours for name in held.baselines}
+    wins = [f"{np.sum(gain > 0):,} than with {BASELINES[name]}" for name, gain in gains.items()]
+    wins[0] = wins[0].replace(" than", " did better than", 1)
+    points = [f"Of the {np.isfinite(ours).sum():,} tasks with held-out rows, {listed(wins)}."]
+    return Section(
+        QUESTION,
+        "",
+        points=[*points, *_by_size(subject, held, names[-1])],
+        pictures=[
+            Picture(
+                f"Gain over {BASELINES[name]}",
+                "Each point is a task, and above the line it did better with this model. A task "
+                "has few held-out rows, so some gain or lose by luck alone.",
+                partial(draw_gains, subject.task_names, subject.sizes, gains[name], "Error saved"),
+            )
+            for name in names
+        ],
+        method=" ".join(method),
     )
 
 
-def percent(share: float) -> str:
-    """A size, without its sign, to as many digits as matter."""
-    size = 100 * abs(share)
-    if 0 < size < 0.05:
-        return "under 0.1%"
-    return f"{size:,.0f}%" if size == 0 or 9.95 <= size < 99.5 or size >= 100 else f"{size:.1f}%"
+def _by_size(subject: Subject, held: HeldOut, baseline: str) -> list[str]:
+    parts = []
+    for name, rows in held.size_groups(subject.sizes).items():
+        ours, theirs = (held.losses[model][rows].mean() for model in (MODEL, baseline))
+        if theirs > 0:
+            parts.append(f"{direction((ours / theirs) ** held.power - 1)} for {name.lower()}")
+    return [f"Against {BASELINES[baseline]}, the error is {listed(parts)}."] if parts else []
 
 
-def direction(share: float) -> str:
-    if not np.isfinite(share):
-        return "higher"
-    return f"{percent(share)} {'lower' if share < 0 else 'higher'}" if share else "the same"
-
-
-def interval(change: Change) -> str:
+def _interval(change: Change) -> str:
     if change.low == change.high or not np.isfinite(change.high):
         return ""
     if change.is_gain:
@@ -81,58 +142,3 @@ def interval(change: Change) -> str:
     if change.is_loss:
         return f"{percent(change.low)} to {direction(change.high)}"
     return f"{direction(change.low)} to {direction(change.high)}"
-
-
-def _compared(change: Change) -> str:
-    return f"{direction(change.value)} {'than' if change.value else 'as'}"
-
-
-def which_tasks(evidence: Evidence, sizes: Array) -> list[str]:
-    validation = evidence.validation
-    tested = np.flatnonzero(validation.task_sizes())
-    errors = {name: validation.task_errors(name)[tested] for name in validation.losses}
-    counts = {name: np.sum(errors[MODEL] < errors[name]) for name in BASELINES}
-    which = "tasks" if len(tested) == len(sizes) else "tasks that had rows held out"
-    sentences = [
-        f"Of the {len(tested):,} {which}, {counts[SEPARATE]:,} did better than with a model of "
-        f"their own, and {counts[POOLED]:,} better than with the pooled one."
-    ]
-    sentences += _by_size(evidence, sizes, tested)
-    gains, labels = errors[SEPARATE] - errors[MODEL], validation.layout.index.labels[tested]
-    for verb, values in (("gained", gains), ("lost", -gains)):
-        top = [task for task in np.argsort(-values, kind="stable")[:3] if values[task] > 0]
-        if top:
-            names = "; ".join(_task_name(labels[task], validation.layout) for task in top)
-            sentences.append(f"{verb.capitalize()} most against a model of their own: {names}.")
-    return sentences
-
-
-def _by_size(evidence: Evidence, sizes: Array, tested: Array) -> list[str]:
-    group = size_groups(sizes[tested], 3)
-    if len(tested) < 9 or group.max() == 0 or sizes[tested].max() <= 1.25 * sizes[tested].min():
-        return []
-    validation, parts = evidence.validation, []
-    for tasks, word in (
-        (tested[group == 0], "smallest"),
-        (tested[group == group.max()], "largest"),
-    ):
-        rows = np.isin(validation.task, tasks)
-        ours, theirs = (validation.losses[name][rows].mean() for name in (MODEL, SEPARATE))
-        if theirs == 0:
-            return []
-        change = (ours / theirs) ** (0.5 if validation.metric == "rmse" else 1) - 1
-        span = " to ".join(
-            f"{n:,}" for n in dict.fromkeys([sizes[tasks].min(), sizes[tasks].max()])
-        )
-        unit = "row" if span == "1" else "rows"
-        parts.append(f"{direction(change)} for the {word} tasks ({span} {unit})")
-    return [f"Against separate models, the error is {' and '.join(parts)}."]
-
-
-def _task_name(label: Any, layout: Layout) -> str:
-    """A bare number in a sentence would read as a count, so it gets its column's name."""
-    name, schema = name_of(label), layout.schema
-    if name.isdigit():
-        is_named = schema.names is not None and schema.task_columns
-        name = f"{name_of(schema.name(schema.task_columns[0])) if is_named else 'task'} {name}"
-    return name if len(name) <= 60 else f"{name[:59]}…"

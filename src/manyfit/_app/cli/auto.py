@@ -1,0 +1,87 @@
+"""manyfit auto."""
+
+from dataclasses import replace
+
+import polars as pl
+
+from manyfit._app.cli import advice, console, estimators, results, tables
+from manyfit._app.cli.options import Auto, Reading, Roles
+from manyfit._app.cli.training import Training, prepare
+from manyfit._checks import preview
+from manyfit._estimators.base import SavedEstimator, set_origin
+
+_CLASS_LOSSES = ("logistic", "ordinal")
+_LOG_LOSSES = ("poisson", "negative_binomial", "gamma", "lognormal")
+
+
+def run(
+    *, file: str, roles: Roles, output: str | None, report: str | None, weight: str | None,
+    auto: Auto, reading: Reading, as_json: bool,
+) -> None:  # fmt: skip
+    results.check_results(output, report, [file])
+    estimator, rows = configure(file, roles, weight, auto, reading)
+    estimator.fit(rows.X, rows.y, sample_weight=rows.weights)
+    for sentence in advice.unnamed_roles(rows, getattr(estimator, "loss_", "") in _LOG_LOSSES):
+        console.note(sentence)
+    set_origin(estimator, rows.origin())
+    results.save(estimator, output, as_json)
+    if report is not None:
+        results.write_report(report, estimator, rows)
+
+
+def configure(
+    file: str, roles: Roles, weight: str | None, auto: Auto, reading: Reading
+) -> tuple[SavedEstimator, Training]:
+    """The unfitted estimator that the flags ask for, and its rows."""
+    import manyfit
+
+    loss = "ordinal" if auto.order and auto.loss is None else auto.loss
+    if roles.classify is None and (loss not in (None, "auto") or roles.exposure):
+        roles = replace(roles, classify=loss in _CLASS_LOSSES)
+    sheet = tables.read(file, reading, [*roles.task, *roles.target])
+    if len(sheet.columns(roles.target, "--target")) > 1:
+        raise ValueError("manyfit auto takes one --target; manyfit fit takes several at once.")
+    rows = prepare(sheet, roles, weight, for_auto=True)
+    if loss == "ordinal":
+        rows = replace(rows, y=_in_order(rows, auto.order))
+    estimator = (manyfit.ManyfitClassifier if rows.classify else manyfit.ManyfitRegressor)(
+        rows.task, factors=rows.factors, time=rows.time, verbose=console.shows_progress()
+    )
+    slopes = None
+    if auto.slopes:
+        none = auto.slopes == ("none",) and sheet.find("none") is None
+        slopes = [] if none else sheet.columns(auto.slopes, "--slopes")
+    estimators.apply_flags(
+        estimator,
+        {
+            "--exposure": ("exposure", rows.exposure),
+            "--loss": ("loss", None if loss == "auto" else loss),
+            "--shared": ("shared", auto.shared),
+            "--slopes": ("slopes", slopes),
+            "--noise": ("noise", auto.noise),
+            "--weights": ("weights", auto.weights),
+            "--folds": ("cv", auto.folds),
+            "--seed": ("random_state", auto.seed),
+            "--jobs": ("n_jobs", auto.jobs),
+        },
+    )
+    return estimator, rows
+
+
+def _in_order(rows: Training, order: str | None) -> pl.Series:
+    """Ordered classes: as --order lists them, or by the codes behind their labels, or sorted."""
+    y, (name,) = pl.Series(rows.targets[0], rows.y.tolist()), rows.targets
+    if order is None:
+        codes = rows.sheet.numbers(name)
+        if y.dtype != pl.String:
+            return y
+        if codes.has_nulls():
+            raise ValueError(
+                f"The classes of {name!r} are words, {preview(y.unique().sort())}; list them from "
+                "lowest to highest with --order, with commas between."
+            )
+        return y.cast(pl.Enum(y.gather(codes.arg_sort()).unique(maintain_order=True)))
+    classes = list(dict.fromkeys(word.strip() for word in order.split(",")))
+    if absent := sorted(set(y.cast(pl.String)) - set(classes)):
+        raise ValueError(f"--order lacks {preview(absent)}; list every class of {name!r}.")
+    return y.cast(pl.String).cast(pl.Enum(classes))

@@ -1,0 +1,72 @@
+"""A few tasks' forecasts beside what then happened."""
+
+from functools import partial
+
+import numpy as np
+import polars as pl
+from matplotlib.axes import Axes
+
+from manyfit._app.report.content import SMALL, Picture, Section
+from manyfit._app.report.held_out import COVERAGE, HeldOut
+from manyfit._app.report.subject import Subject
+from manyfit._typing import Array, Ints
+from manyfit.plot._canvas import BLUE, GREY, INK, literal, name_of
+
+_N_TASKS = 6
+_QUESTION = "What do the forecasts look like?"
+
+
+def forecasts(subject: Subject, held: HeldOut | None) -> Section | None:
+    if not subject.columns("time"):
+        return None
+    if held is None:
+        return Section(_QUESTION, "There are too few times to hold any out.")
+    counts = np.bincount(held.cells.task)
+    tasks = np.flatnonzero(counts >= np.median(counts[counts > 0]))
+    tasks = tasks[np.argsort(held.task_errors()[tasks], kind="stable")]
+    places = np.unique(np.linspace(0.05, 0.95, _N_TASKS) * len(tasks) // 1).astype(int)
+    band = f", with {COVERAGE:.0%} bands" if held.intervals else ""
+    return Section(
+        _QUESTION,
+        f"These are forecasts of held-out times{band}, from a task with one of the smallest "
+        "errors to a task with one of the largest.",
+        panels=[_panel(subject, held, task) for task in tasks[places].tolist()],
+        method="Dots are what happened, and are grey where they were only learned from. The blue "
+        "line was forecast from earlier rows. To forecast further, give manyfit predict a file "
+        "with later times.",
+    )
+
+
+def _panel(subject: Subject, held: HeldOut, task: int) -> Picture:
+    """Of a task with several rows at a time, the series of its commonest levels of the factors."""
+    (time,), factors = subject.columns("time"), subject.columns("factor")
+    rows, title = subject.cells.row[subject.cells.task == task], subject.mention(task)
+    if factors and subject.X[rows, time].is_duplicated().any():
+        tested = subject.X[held.cells.row[held.cells.task == task]].select(pl.struct(factors))
+        usual = tested.to_series().mode().sort()[0]
+        is_usual = pl.all_horizontal(pl.col(name).eq_missing(usual[name]) for name in factors)
+        series = rows[subject.X[rows].select(is_usual).to_series().to_numpy()]
+        if len(series) >= 5:
+            rows, title = series, ", ".join([title, *map(name_of, usual.values())])
+    return Picture(
+        title, "", partial(_draw, subject, held, subject.X[time].to_numpy(), rows), SMALL
+    )
+
+
+def _draw(subject: Subject, held: HeldOut, times: Array, rows: Ints, ax: Axes) -> None:
+    tested = np.flatnonzero(np.isin(held.cells.row, rows))
+    tested = tested[np.argsort(times[held.cells.row[tested]], kind="stable")]
+    when = times[held.cells.row[tested]]
+    past = subject.cells.take(np.isin(subject.cells.row, np.setdiff1d(rows, held.cells.row)))
+    past = past.take(np.argsort(times[past.row])[-max(4 * len(tested), 40) :])
+    for x, cells, color in ((times[past.row], past, GREY), (when, held.cells.take(tested), INK)):
+        ax.plot(x, cells.truth[:, -1], ".", color=color, markersize=4, rasterized=len(x) > 500)
+    ax.plot(when, held.expected[tested, -1], color=BLUE, marker="_" if len(when) < 2 else "")
+    if held.intervals:
+        band = ax.fill_between if len(np.unique(when)) > 1 else partial(ax.vlines, linewidth=8)
+        band(when, *held.intervals[COVERAGE][tested].T, color=BLUE, alpha=0.18)
+    classes = subject.model.classes
+    ax.set_ylabel(literal(subject.target if classes is None else classes[-1], 22))
+    if times.dtype.kind != "M":
+        ax.locator_params(axis="x", nbins=5)
+    ax.tick_params(labelsize=8)
