@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Self
 
 import numpy as np
@@ -26,6 +27,15 @@ class StudentT(IdentityLink):
     link_scale = noise
 
     @property
+    def parameters(self) -> Floats:
+        """The degrees stay above 1. Below that y has no mean, and a few ties would rule the fit."""
+        return np.log([self.scale, self.degrees - 1])
+
+    def with_parameters(self, parameters: Floats) -> Self:
+        scale, excess = np.exp(parameters).tolist()
+        return replace(self, scale=scale, degrees=1 + excess)
+
+    @property
     def _width(self) -> float:
         return self.degrees * self.scale**2
 
@@ -48,8 +58,9 @@ class StudentT(IdentityLink):
         return np.full(y.shape, gammas + np.log(np.pi * self._width) / 2)
 
     def start(self, y: Floats, weight: Floats, offset: Floats) -> tuple[Self, Floats]:
-        middle = np.median(y - offset)
-        scale = float(np.median(np.abs(y - offset - middle))) or weighted_moments(y, weight)[1]
+        median = partial(np.quantile, q=0.5, weights=weight, method="inverted_cdf")
+        middle = median(y - offset)
+        scale = float(median(np.abs(y - offset - middle))) or weighted_moments(y, weight)[1]
         return replace(self, scale=1.3 * scale), np.array([middle])
 
     def scaled(self, ratio: Floats) -> Self:

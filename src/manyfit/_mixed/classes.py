@@ -17,7 +17,7 @@ from manyfit._typing import Floats
 SETTLED = 2e-3  # the root mean square move of the links in a sweep
 MOST_SWEEPS = 60
 
-Solver = Callable[[MixedProblem, MixedFit | None], MixedFit]
+Solver = Callable[..., MixedFit]  # of a binary problem and its last fit, if there is one
 
 
 def fit_classes(

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 from scipy.linalg import block_diag
 
+from manyfit._mixed import convert
 from manyfit._mixed.classes import fit_classes
-from manyfit._mixed.identification import open_variances, separated_columns
-from manyfit._mixed.kernels import times
+from manyfit._mixed.identification import curvature_of_weights, unidentified
 from manyfit._mixed.laplace import FLAT, Laplace, Method
 from manyfit._mixed.mode import ModeSearch
-from manyfit._mixed.problem import MixedFit, MixedProblem, Posterior, Unidentified, links_of
+from manyfit._mixed.problem import MixedFit, MixedProblem
 from manyfit._mixed.reml import Products, Reml
 from manyfit._mixed.schur import Effort
 from manyfit._mixed.search import Objective, Point, Solution, approach, covariance_at, descend
@@ -20,13 +20,14 @@ from manyfit._mixed.units import Rows, Units
 from manyfit._numerics.status import Status, noting
 from manyfit._typing import Floats
 
-EXACT = Effort(dense=1500, probes=32, rtol=1e-6)
-ROUGH = Effort(dense=300, probes=8, rtol=1e-3)
-HELD = Effort(dense=300, probes=8, rtol=1e-5)
+ROUGH = Effort(dense=250, probes=8, rtol=1e-3)
+HELD = replace(ROUGH, rtol=1e-5)
+CLOSE = Effort(dense=400, probes=32, rtol=1e-6)
+EXACT = replace(CLOSE, dense=1500)  # for the last steps
 # Decrements are squared distances from the optimum, in standard errors.
-TOL, ROUGH_TOL, MODE_TOL, ROUGH_MODE_TOL = 1e-5, 0.05, 1e-7, 1e-2
+TOL, LAST_TOL, ROUGH_TOL, MODE_TOL, ROUGH_MODE_TOL = 1e-5, 3e-4, 0.02, 1e-7, 0.02
+PLAIN = Method(MODE_TOL, integrates=False, convex=False)
 MAX_ITER, ROUGH_MAX_ITER = 300, 30
-LEAST_START = 0.03  # of a root's eigenvalues: the search would not leave 0
 
 
 def fit_mixed(
@@ -38,117 +39,64 @@ def fit_mixed(
     about a fifth of their standard errors, and the covariance of coef given them.
     """
     if problem.likelihood.n_outputs > 1:
-        learn = partial(fit_mixed, rough=True)
-        return fit_classes(problem, start, learn, 2 if rough else 5, fit_at)  # type: ignore[arg-type]
+        n_learning = (1 if start else 2) if rough else 5
+        return fit_classes(problem, start, partial(fit_mixed, rough=True), n_learning, fit_at)
     units = Units.of(problem)
     rows, shrink = units.rows(problem), problem.shrink and problem.X.shape[1] > 1
     is_plain = not (rough or problem.shrink or units.likelihood.is_quadratic)
+    effort, tol = (ROUGH, ROUGH_MODE_TOL) if rough or is_plain else (CLOSE, MODE_TOL)
     objective: Objective
     if units.likelihood.is_quadratic:
-        effort = ROUGH if rough else EXACT
         objective = Reml(rows.design, Products.of(rows, units), units, shrink, effort)
     else:
-        effort, tol = (ROUGH, ROUGH_MODE_TOL) if rough or is_plain else (EXACT, MODE_TOL)
-        objective = Laplace(rows, units, shrink, Method(effort, tol, integrates=True, convex=True))
-    point = approach(objective, objective.at(first_point(units, shrink, start)))
-    separated: tuple[int, ...] = ()
+        objective = Laplace(rows, units, shrink, effort, Method(tol, integrates=True, convex=True))
+    point, curvature = approach(objective, _first(objective, units, shrink, start)), None
     if is_plain:
-        point, separated = _to_joint_mode(rows, units, objective, point)
-        plain = Laplace(rows, units, False, Method(EXACT, MODE_TOL, integrates=False, convex=False))
-        point, covariance, status = finish_plain(plain, point.x, point.terms.solution)
+        x, nearby = _with_weights(rows, objective, point)
+        curvature = curvature_of_weights(rows, nearby)
+        plain = Laplace(rows, units, False, CLOSE if units.likelihood.is_convex else EXACT, PLAIN)
+        point, covariance, status = finish_plain(plain, x, nearby, TOL)
+        point = _made_exact(plain, point)
+    elif rough:
+        point, status = descend(objective, point, ROUGH_TOL * (len(point.x) + 1), ROUGH_MAX_ITER)
     else:
-        limits = (ROUGH_TOL, ROUGH_MAX_ITER) if rough else (TOL, MAX_ITER)
-        point, status = descend(objective, point, *limits)
-        covariance = conditional_covariance(objective, point)
-    ridge = learned_ridge(units, objective, point) if shrink else np.zeros(problem.X.shape[1])
-    fit = in_users_units(problem, units, point.terms.solution, covariance, ridge, status)
-    counts = [np.bincount(codes, rows.weight) for codes in rows.design.codes]
-    variances = open_variances(units, rows.design, counts) if problem.groupings else ()
-    collinear = tuple(np.flatnonzero(units.aliased).tolist())
-    return replace(fit, unidentified=Unidentified(collinear, separated, variances))
+        point, status = descend(objective, point, TOL, MAX_ITER)
+        point = _made_exact(objective, point)
+    if not is_plain:
+        covariance = convert.conditional_covariance(objective, point)
+    fit = convert.in_users_units(problem, units, point.terms.solution, covariance, status)
+    if shrink:
+        return replace(fit, ridge=convert.learned_ridge(units, objective, point))
+    counts = [np.bincount(codes, rows.weight) for codes in rows.design.codes[: len(fit.posteriors)]]
+    return replace(fit, unidentified=unidentified(units, rows.design, counts, curvature))
 
 
 def fit_at(problem: MixedProblem, fit: MixedFit) -> MixedFit:
     """The joint mode of coef and the effects at another fit's variances, ridge and likelihood.
 
-    The objective is that fit's, moved by the change in the loss.
+    The objective is not worked out again: it is that fit's.
     """
     if problem.likelihood.n_outputs > 1:
-        return fit_classes(problem, fit, fit_at, 0, fit_at)  # type: ignore[arg-type]
+        return fit_classes(problem, fit, fit_at, 0, fit_at)
     units = Units.of(problem)
-    rows, likelihood = units.rows(problem), fit.likelihood
+    rows, likelihood, p = units.rows(problem), fit.likelihood, len(fit.ridge)
     factors = [
         root.factor(root.of_covariance(prior))
-        for root, prior in zip(units.roots, _priors(units, fit), strict=True)
+        for root, prior in zip(units.roots, convert.priors_of(units, fit), strict=True)
     ]
     ridge = np.maximum(fit.ridge @ units.basis**2, 0.0 if likelihood.is_quadratic else FLAT)
     search = ModeSearch(rows, likelihood, factors, ridge, HELD, convex=True)
-    is_alike = len(fit.fitted) == len(problem.y)
-    links = fit.fitted[problem.weight > 0, 0] if is_alike else None
+    links = fit.fitted[problem.weight > 0, 0] if len(fit.fitted) == len(problem.y) else None
     mode, status = search.run(np.zeros(len(ridge)), links, 1e-4)
     spread, variances = search.border.covariance, search.precision.covariance(across=False).own
-    value = fit.objective
-    if links is not None:
-        value += rows.weight @ (
-            likelihood.value(rows.y, mode.links) - likelihood.value(rows.y, links)
-        )
     solution = Solution(likelihood, mode.coef, spread, factors, mode.effects, variances, float)
-    p = len(fit.ridge)
     covariance = block_diag(spread, fit.covariance[0, p:, p:])
-    held = in_users_units(problem, units, solution, covariance, fit.ridge, status)
-    return replace(held, objective=float(value), unidentified=fit.unidentified)
-
-
-def first_point(units: Units, shrink: bool, start: MixedFit | None) -> Floats:
-    """The roots and, unless the noise is profiled out, the likelihood's parameters."""
-    likelihood = units.likelihood
-    priors = [np.eye(root.q) / (2 * root.q) for root in units.roots]
-    deviation, scale = 1 / np.sqrt(len(units.basis)), 1.0
-    if start:
-        likelihood = start.likelihood
-        if likelihood.is_quadratic:
-            scale = min(units.likelihood.link_scale / likelihood.link_scale, 1e4)
-        priors = [prior * scale**2 for prior in _priors(units, start)]
-        if start.ridge[-1] > 0:
-            deviation = scale / np.sqrt(start.ridge[-1]) / units.likelihood.link_scale
-    parts = [
-        root.of_covariance(prior, LEAST_START)
-        for root, prior in zip(units.roots, priors, strict=True)
-    ]
-    rough = units.likelihood.parameters
-    own = [] if likelihood.is_quadratic else likelihood.parameters.clip(rough - 8, rough + 8)
-    return np.concatenate([*parts, [max(deviation, LEAST_START)] * shrink, own])
-
-
-def _priors(units: Units, fit: MixedFit) -> list[Floats]:
-    """A fit's covariances of the effects, in these units."""
-    if not fit.posteriors:
-        return [np.zeros((1, 1))]
-    inverses = [np.linalg.pinv(basis) for basis in units.bases]
-    return [
-        inverse @ fit.posteriors[k].prior[0] @ inverse.T
-        for k, inverse in zip(units.order, inverses, strict=True)
-    ]
-
-
-def _to_joint_mode(
-    rows: Rows, units: Units, objective: Objective, point: Point
-) -> tuple[Point, tuple[int, ...]]:
-    """Put the weights into x. Those of separable data go as far as their weak prior lets them."""
-    solution = point.terms.solution
-    ridge = np.full(len(solution.coef), FLAT)
-    search = ModeSearch(rows, solution.likelihood, solution.factors, ridge, ROUGH, convex=True)
-    mode, _ = search.run(solution.coef, solution.links, MODE_TOL / 100)
-    entries, parameters = objective.split(point.x)
-    x = np.concatenate([*entries, mode.coef, parameters])
-    terms = replace(point.terms, solution=replace(solution, links=mode.links))
-    curvature = rows.weight * solution.likelihood.information(rows.y, mode.links)
-    separated = separated_columns(units, (rows.X.T * curvature) @ rows.X)
-    return replace(point, x=x, terms=terms), separated
+    held = convert.in_users_units(problem, units, solution, covariance, status)
+    return replace(held, ridge=fit.ridge, objective=fit.objective, unidentified=fit.unidentified)
 
 
 def finish_plain(
-    objective: Laplace, x: Floats, nearby: Solution | None
+    objective: Laplace, x: Floats, nearby: Solution | None, tol: float
 ) -> tuple[Point, Floats, Status]:
     """The optimum with the weights among the parameters, and the covariance of all but the roots.
 
@@ -157,59 +105,41 @@ def finish_plain(
     """
     status = None
     with noting() as noted, suppress(np.linalg.LinAlgError):
-        point, status = descend(objective, objective.at(x, nearby), TOL, MAX_ITER)
+        point, status = descend(objective, objective.at(x, nearby), tol, MAX_ITER)
     if status is None or not (status.converged or objective.units.likelihood.is_convex):
         objective.method = replace(objective.method, convex=True)
-        point, status = descend(objective, objective.at(x), TOL, MAX_ITER)
-    else:
-        status = next(iter(noted), status)
-    objective.method = replace(objective.method, informs=False)
-    size = len(point.terms.gradient)
-    return point, covariance_at(objective, point)[-size:, -size:], status
+        point, status = descend(objective, objective.at(x), tol, MAX_ITER)
+    elif noted:
+        status = noted[0]
+    method, size = objective.method, len(point.terms.gradient)
+    objective.method = replace(method, informs=False)
+    covariance = covariance_at(objective, point)[-size:, -size:]
+    objective.method = method
+    return point, covariance, status
 
 
-def conditional_covariance(objective: Objective, point: Point) -> Floats:
-    """Of the weights and the likelihood's parameters, each given all else."""
-    is_profiled = objective.profiled_rows < np.inf
-    information = [[2 * objective.profiled_rows]] if is_profiled else point.terms.information
-    return block_diag(point.terms.solution.covariance, np.linalg.inv(information))
+def _first(objective: Objective, units: Units, shrink: bool, start: MixedFit | None) -> Point:
+    if start:
+        with suppress(np.linalg.LinAlgError):  # another problem's optimum can be wild for this one
+            return objective.at(np.concatenate(convert.first_point(units, shrink, start)))
+    return objective.at(np.concatenate(convert.first_point(units, shrink, None)))
 
 
-def learned_ridge(units: Units, objective: Objective, point: Point) -> Floats:
-    deviation = objective.roots[-1].factor(objective.split(point.x)[0][-1])[0, 0]
-    likelihood = point.terms.solution.likelihood
-    scale = (likelihood if likelihood.is_quadratic else units.likelihood).link_scale
-    return (np.arange(len(units.basis)) > 0) / (deviation * scale) ** 2
+def _with_weights(rows: Rows, objective: Objective, point: Point) -> tuple[Floats, Solution]:
+    """Put the weights into x. Those of separable data go as far as their weak prior lets them."""
+    solution = point.terms.solution
+    ridge = np.full(len(solution.coef), FLAT)
+    search = ModeSearch(rows, solution.likelihood, solution.factors, ridge, ROUGH, convex=True)
+    mode, _ = search.run(solution.coef, solution.links, MODE_TOL / 100)
+    entries, parameters = objective.split(point.x)
+    return np.concatenate([*entries, mode.coef, parameters]), replace(solution, links=mode.links)
 
 
-def in_users_units(
-    problem: MixedProblem,
-    units: Units,
-    solution: Solution,
-    covariance: Floats,
-    ridge: Floats,
-    status: Status,
-) -> MixedFit:
-    coef = units.basis @ solution.coef
-    coef[0] += units.intercept
-    turn = block_diag(units.basis, np.eye(len(solution.likelihood.parameters)))
-    posteriors = []
-    for grouping, k in zip(problem.groupings, np.argsort(units.order), strict=False):
-        lift, size = (units.bases[k] @ solution.factors[k]).T, grouping.n_levels
-        mean = times(solution.effects[k][:size].mT, lift)
-        own = times(times(solution.variances[k][:size], lift).mT, lift)
-        posteriors.append(Posterior((lift.T @ lift)[None], mean, own[:, None]))
-    objective = solution.value()
-    if units.likelihood.is_quadratic:  # a flat prior is flat in the user's units
-        flat = units.basis[:1, :1] if problem.shrink else units.basis
-        objective -= np.log(np.linalg.svdvals(flat)).sum()
-    return MixedFit(
-        solution.likelihood,
-        coef[None],
-        (turn @ covariance @ turn.T)[None],
-        ridge,
-        posteriors,
-        links_of(problem, coef[None], posteriors),
-        float(objective),
-        status,
-    )
+def _made_exact(objective: Objective, point: Point) -> Point:
+    """Replace the probes' estimates where a dense factor can be afforded once or twice."""
+    rest = sum(effects.size for effects in point.terms.solution.effects[1:])
+    if point.terms.value is None and objective.effort.dense < rest <= EXACT.dense:
+        objective.effort = EXACT
+        with suppress(np.linalg.LinAlgError):
+            return descend(objective, objective.at(point.x, point.terms.solution), LAST_TOL, 5)[0]
+    return point

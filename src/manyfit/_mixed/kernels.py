@@ -5,6 +5,18 @@ import numpy as np
 from manyfit._numerics.compiled import jit
 from manyfit._typing import Floats, Ints
 
+PIECE = 4096  # rows
+TINY = 36  # entries of a matrix for which a call of BLAS costs more than the product
+
+
+def cross_products(X: Floats, weight: Floats) -> Floats:
+    """X' diag(weight) X, in pieces that stay in the cache."""
+    return sum((X[rows].T * weight[rows]) @ X[rows] for rows in pieces(len(X)))
+
+
+def pieces(size: int) -> list[slice]:
+    return [slice(start, start + PIECE) for start in range(0, size, PIECE)]
+
 
 def level_sums(codes: Ints, n_levels: int, left: Floats, weight: Floats, right: Floats) -> Floats:
     """Each level's left' diag(weight) right, over its rows: (n_levels, a, b)."""
@@ -34,7 +46,12 @@ def times(left: Floats, right: Floats) -> Floats:
         return left * right
     if right.ndim == 2:
         return (left.reshape(-1, len(right)) @ right).reshape(*left.shape[:-1], right.shape[1])
-    return left @ right
+    if left.ndim == 2 or left[0].size > TINY:
+        return left @ right
+    rows = np.ascontiguousarray(left).reshape(-1, left.shape[2])
+    return by_row(np.arange(len(left)).repeat(left.shape[1]), rows, right).reshape(
+        *left.shape[:2], -1
+    )
 
 
 @jit

@@ -14,17 +14,17 @@ from manyfit._mixed.mode import ModeSearch
 from manyfit._mixed.schur import Effort
 from manyfit._mixed.search import Objective, Solution, Terms
 from manyfit._mixed.units import Rows, Units
-from manyfit._mixed.variances import Root
+from manyfit._mixed.variances import Root, spectral
 from manyfit._typing import Floats
 
 FLAT = 1e-6  # the precision of a prior that only keeps separable data's estimates finite
-WALL = 1e-5  # times the cosh of how far a likelihood's parameter has moved, to the same end
-STEP = 1e-4  # of the differences in the likelihood's parameters
+WALL = 1e-8  # a row, times the cosh of how far a likelihood's parameter has moved: likewise
+LEAST_SCALE = 3e-5  # about how far the link's scale can shrink when rows are fitted exactly
+STEP = 1e-3  # of the differences in the likelihood's parameters
 
 
 @dataclass(frozen=True)
 class Method:
-    effort: Effort
     tol: float  # of the mode's decrement
     integrates: bool  # the shared weights, with the effects; or else they are parameters of x
     convex: bool  # whether negative curvature counts as 0
@@ -37,10 +37,17 @@ class Laplace(Objective):
     With `shrink`, the last root is the prior deviation of the weights past the intercept.
     """
 
-    def __init__(self, rows: Rows, units: Units, shrink: bool, method: Method) -> None:
-        self.rows, self.units, self.shrink, self.method = rows, units, shrink, method
+    def __init__(
+        self, rows: Rows, units: Units, shrink: bool, effort: Effort, method: Method
+    ) -> None:
+        self.rows, self.units, self.shrink = rows, units, shrink
+        self.effort, self.method = effort, method
         self.roots = units.roots + [Root(1, False)] * shrink
         self.root_precision = 5.0**-2 if method.integrates else FLAT
+        rough = units.likelihood
+        moves = rough.parameters + np.eye(len(rough.parameters))
+        scales = np.array([rough.with_parameters(move).link_scale for move in moves])
+        self.scaling = np.log(scales / rough.link_scale)  # 1 for the log of the link's scale
 
     def terms(self, factors: list[Floats], others: Floats, nearby: Solution | None) -> Terms:
         rough, p = self.units.likelihood, self.units.basis.shape[1]
@@ -53,9 +60,15 @@ class Laplace(Objective):
             *factors, ((deviation,),) = factors
             ridge[1:] = deviation**-2
         terms = self.data_terms(rough.with_parameters(parameters), factors, held, ridge, nearby)
-        penalty = FLAT * held @ held / 2 + WALL * np.cosh(moved).sum()
-        gradient = terms.gradient + np.append(FLAT * held, WALL * np.sinh(moved))
-        curvature = np.append(np.full(len(held), FLAT), WALL * np.cosh(moved))
+        wall = WALL * (1000 + self.units.n)
+        floor = self.units.n * LEAST_SCALE**2 * np.exp(-2 * self.scaling @ moved)
+        penalty = FLAT * held @ held / 2 + wall * np.cosh(moved).sum() + floor / 2
+        gradient = terms.gradient + np.append(
+            FLAT * held, wall * np.sinh(moved) - floor * self.scaling
+        )
+        curvature = np.append(
+            np.full(len(held), FLAT), wall * np.cosh(moved) + floor * self.scaling
+        )
         curvature[len(held) :] += np.abs(gradient[len(held) :])  # a step of at most 1
         return replace(
             terms,
@@ -75,7 +88,7 @@ class Laplace(Objective):
         """With the weights held and one grouping, these add up over blocks of whole tasks."""
         rows, method, joint = self.rows, self.method, self.method.integrates
         search = ModeSearch(
-            rows, likelihood, factors, ridge if joint else None, method.effort, method.convex
+            rows, likelihood, factors, ridge if joint else None, self.effort, method.convex
         )
         coef = np.zeros(len(ridge)) if joint else held
         mode, status = search.run(coef, nearby.links if nearby else None, method.tol)
@@ -89,9 +102,9 @@ class Laplace(Objective):
         added: list[Floats] | list[float] = [0.0] * len(factors)
         if joint:
             border = search.border
-            whitened = (rows.X - rows.design.spread(factors, border.shifts)) @ border.root
+            shifts, added = border.shifts(search.precision)
+            whitened = rows.X @ border.root - rows.design.spread(factors, shifts)
             leverage += np.einsum("ij,ij->i", whitened, whitened)
-            added = border.added_variances()
         leverage *= search.curvature != 0
         pull = rows.weight * likelihood.curvature_gradient(rows.y, search.links) * leverage / 2
         adjoint, _ = search.solve(pull)
@@ -113,7 +126,7 @@ class Laplace(Objective):
             force = search.gradient + pull + search.curvature * (last_step - adjoint.links)
             gradient = np.append(force @ rows.X, gradient)
             own = search.weights_precision()[1] if method.informs else np.eye(len(held))
-            information = block_diag(own, information)
+            information = block_diag(spectral(np.abs, own), information)
 
         known = search.value(mode) + rows.weight @ likelihood.normalizer(rows.y) + pull @ last_step
         if joint:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._likelihoods import Likelihood
-from manyfit._mixed.kernels import times
-from manyfit._mixed.precision import Border, Precision
+from manyfit._mixed.kernels import cross_products, times
+from manyfit._mixed.precision import ROUNDING, Border, Precision, Solved
 from manyfit._mixed.schur import Effort
 from manyfit._mixed.units import Rows
 from manyfit._numerics.newton import newton
@@ -90,24 +90,23 @@ class ModeSearch:
         if less:
             pulls = zip(sides, less.effects, self.inverses, strict=True)
             sides = [side - times(part.mT, inverse).mT for side, part, inverse in pulls]
-        effects, ((square,),) = self.precision.solve(sides)
-        coef = np.zeros(rows.X.shape[1])
-        if self.ridge is None:
-            return State(coef, effects, rows.design.spread(self.factors, effects)[:, 0]), square
-        side = by_row @ rows.X - (self.ridge * less.coef if less else 0.0)
-        for raw, factor, shift in zip(sides, self.factors, self.border.shifts, strict=True):
-            side -= (raw[:, :, 0] @ factor).ravel() @ shift.reshape(-1, len(coef))
-        coef = self.border.covariance @ side
-        parts = zip(effects, self.border.shifts, strict=True)
-        effects = [part - times(shift, coef[:, None]) for part, shift in parts]
-        links = rows.X @ coef + rows.design.spread(self.factors, effects)[:, 0]
-        return State(coef, effects, links), square + coef @ side
+        solved, ((square,),) = self.precision.solve(sides)
+        coef, links = np.zeros(rows.X.shape[1]), 0.0
+        if self.ridge is not None:
+            side = by_row @ rows.X - self.border.solved.inner(solved)[:, 0]
+            side -= self.ridge * less.coef if less else 0.0
+            coef = self.border.covariance @ side
+            solved -= self.border.solved @ coef[:, None]
+            square, links = square + coef @ side, rows.X @ coef
+        effects = self.precision.effects(solved)
+        return State(coef, effects, links + rows.design.spread(self.factors, effects)[:, 0]), square
 
-    def weights_precision(self) -> tuple[list[Floats], Floats]:
-        """The border's shifts, and the weights' precision from the data."""
+    def weights_precision(self) -> tuple[Solved, Floats]:
+        """How the effects give way to the weights, and the weights' precision from the data."""
         X = self.rows.X
-        shifts, explained = self.precision.solve(self.rows.design.gather(self.curvature, X))
-        return shifts, (X.T * self.curvature) @ X - explained
+        solved, explained = self.precision.solve(self.rows.design.gather(self.curvature, X))
+        whole = cross_products(X, self.curvature)
+        return solved, whole - explained + np.diag(ROUNDING * whole.diagonal())
 
     def _expand(self, links: Floats) -> None:
         rows = self.rows
@@ -131,5 +130,5 @@ class ModeSearch:
         if not self.precision.is_exact and curvature.min() < 0:
             raise np.linalg.LinAlgError("Conjugate gradients need a convex loss.")
         if self.ridge is not None:
-            shifts, precision = self.weights_precision()
-            self.border = Border.of(shifts, precision + np.diag(self.ridge))
+            solved, precision = self.weights_precision()
+            self.border = Border.of(solved, precision + np.diag(self.ridge))

@@ -8,13 +8,15 @@ from dataclasses import dataclass
 from itertools import accumulate
 
 import numpy as np
-from scipy.linalg import solve_triangular
+from scipy.linalg import lapack
 from scipy.sparse import block_array, bsr_array, csr_array, hstack
 
 from manyfit._mixed.design import Design, Gram
 from manyfit._mixed.kernels import by_row, times, whiteners
 from manyfit._mixed.schur import DenseSchur, Effort, Entries, IterativeSchur
 from manyfit._typing import Floats, Ints
+
+ROUNDING = 1e-14  # of X' W X: what the effects leave of it is known no better
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,28 @@ class Covariance:
             pair = design.crossings[k, j].pair
             total += 2 * np.einsum("ij,ij->i", by_row(pair, A[k], blocks), A[j])
         return total
+
+
+@dataclass(frozen=True)
+class Solved:
+    """A solve short of its back-substitution, which is cheaper once columns are combined."""
+
+    first: Floats  # the largest grouping's whitened side
+    side: Floats  # the others', with that one eliminated
+    rest: Floats  # S^-1 side
+
+    def __matmul__(self, matrix: Floats) -> "Solved":
+        return Solved(self.first @ matrix, self.side @ matrix, self.rest @ matrix)
+
+    def __getitem__(self, columns: slice) -> "Solved":
+        return Solved(self.first[:, columns], self.side[:, columns], self.rest[:, columns])
+
+    def __sub__(self, other: "Solved") -> "Solved":
+        return Solved(self.first - other.first, self.side - other.side, self.rest - other.rest)
+
+    def inner(self, other: "Solved") -> Floats:
+        """The one's sides times the other's solution."""
+        return self.first.T @ other.first + self.side.T @ other.rest
 
 
 class Precision:
@@ -64,7 +88,10 @@ class Precision:
         if len(diagonal) > 1 or (diagonal and not design.is_nested(0, 1)):  # or else S = I
             K = self._among_the_rest(gram, diagonal)
             is_small = K.shape[0] <= effort.dense
-            self.schur = DenseSchur(K, self.E) if is_small else IterativeSchur(K, self.E, effort)
+            sizes = np.diff(self.offsets[1:])
+            self.schur = (
+                DenseSchur(K, self.E) if is_small else IterativeSchur(K, self.E, sizes, effort)
+            )
 
     def _among_the_rest(self, gram: Gram, diagonal: list[Floats]) -> csr_array:
         parts = np.empty((len(diagonal), len(diagonal)), object)
@@ -86,20 +113,28 @@ class Precision:
         own = -2 * sum(np.log(R.diagonal(axis1=1, axis2=2)).sum() for R in self.whiteners)
         return float(own) + (self.schur.log_determinant() if self.schur else 0.0)
 
-    def solve(self, sides: list[Floats]) -> tuple[list[Floats], Floats]:
+    def solve(self, sides: list[Floats]) -> tuple[Solved, Floats]:
         """H^-1 F sides, and sides' F H^-1 F sides. Each side is (n_levels, q, n_columns)."""
         first, *others = (
             times(lift, side).reshape(-1, side.shape[2])
             for lift, side in zip(self.lifts, sides, strict=True)
         )
-        square = first.T @ first
-        if others:
-            side = np.vstack(others) - self.E.T @ first
-            rest, more = self.schur.solve(side) if self.schur else (side, side.T @ side)
-            first, square = first - self.E @ rest, square + more
-            others = np.split(rest, self.offsets[2:-1])
-        parts = zip(self.whiteners, [first, *others], sides, strict=True)
-        return [times(R.mT, part.reshape(side.shape)) for R, part, side in parts], square
+        side = np.vstack(others) - self.E.T @ first if others else first[:0]
+        rest, square = self.schur.solve(side) if self.schur else (side, side.T @ side)
+        return Solved(first, side, rest), square + first.T @ first
+
+    def effects(self, solved: Solved) -> list[Floats]:
+        """Finish a solve: (n_levels, q, n_columns) for each grouping."""
+        parts = [solved.first]
+        if len(solved.rest):
+            parts = [
+                solved.first - self.E @ solved.rest,
+                *np.split(solved.rest, self.offsets[2:-1]),
+            ]
+        return [
+            times(R.mT, part.reshape(*R.shape[:2], -1))
+            for R, part in zip(self.whiteners, parts, strict=True)
+        ]
 
     def covariance(self, across: bool) -> Covariance:
         """Each level's block and, if `across`, that of each pair of levels that share a row."""
@@ -145,14 +180,12 @@ class Precision:
 class Border:
     """The shared weights' part of the joint precision, once the effects are eliminated."""
 
-    shifts: list[Floats]  # H^-1 F Z' W X: how far the effects give way to each weight
+    solved: Solved  # H^-1 F Z' W X: how far the effects give way to each weight
     root: Floats  # upper triangular; root root' is the weights' covariance
 
     @classmethod
-    def of(cls, shifts: list[Floats], precision: Floats) -> "Border":
-        factor = np.linalg.cholesky(precision)
-        identity = np.eye(len(factor))
-        return cls(shifts, solve_triangular(factor, identity, lower=True, check_finite=False).T)
+    def of(cls, solved: Solved, precision: Floats) -> "Border":
+        return cls(solved, lapack.dtrtri(np.linalg.cholesky(precision), lower=True)[0].T)
 
     @property
     def covariance(self) -> Floats:
@@ -161,10 +194,10 @@ class Border:
     def log_determinant(self) -> float:
         return -2 * float(np.log(self.root.diagonal()).sum())
 
-    def added_variances(self) -> list[Floats]:
-        """What the weights' uncertainty adds to the effects' covariance, summed over levels."""
-        whitened = [times(shift, self.root) for shift in self.shifts]
-        return [np.tensordot(part, part, ((0, 2), (0, 2))) for part in whitened]
+    def shifts(self, precision: Precision) -> tuple[list[Floats], list[Floats]]:
+        """The effects' moves along the root, and the sum over levels of the variance these add."""
+        shifts = precision.effects(self.solved @ self.root)
+        return shifts, [times(part, part.mT).sum(axis=0) for part in shifts]
 
 
 def _sums(codes: Ints, n_levels: int, blocks: Floats) -> Floats:

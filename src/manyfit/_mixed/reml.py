@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._mixed.design import Design, Gram
-from manyfit._mixed.kernels import times
-from manyfit._mixed.precision import Border, Precision
+from manyfit._mixed.kernels import cross_products
+from manyfit._mixed.precision import ROUNDING, Border, Precision
 from manyfit._mixed.schur import Effort
 from manyfit._mixed.search import Objective, Solution, Terms
 from manyfit._mixed.units import Rows, Units
@@ -17,6 +17,7 @@ from manyfit._mixed.variances import Root
 from manyfit._typing import Floats
 
 LEAST_NOISE = 1e-11  # as a share of the target's variance: the cross-products resolve no less
+ROUNDED_NOISE = 1e-6  # below this share, rounding hides the objective's descent
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Products:
         curvature = likelihood.curvature(rows.y, rows.offset)
         X = np.column_stack([rows.X, -likelihood.gradient(rows.y, rows.offset) / curvature])
         weight, normalizer = rows.weight * curvature, rows.weight @ likelihood.normalizer(rows.y)
-        XX = (X.T * weight) @ X
+        XX = cross_products(X, weight)
         return cls(rows.design.gram(weight), rows.design.gather(weight, X), XX, float(normalizer))
 
 
@@ -47,6 +48,7 @@ class Reml(Objective):
         self.design, self.products, self.units = design, products, units
         self.shrink, self.effort = shrink, effort
         self.roots = units.roots + [Root(1, False)] * shrink
+        self.is_rounded = False
         self.n_flat = 1 if shrink else units.basis.shape[1]
         self.freedom = max(units.n - self.n_flat, 1.0)
         self.profiled_rows = 1.02 * max(units.n, 1.0)  # a little more keeps the Hessian regular
@@ -58,17 +60,17 @@ class Reml(Objective):
             ridge[1:] = deviation**-2
         precision = Precision(self.design, products.ZZ, factors, self.effort)
         solved, explained = precision.solve(products.ZX)
-        left = products.XX - explained
-        border = Border.of([part[:, :, :-1] for part in solved], left[:-1, :-1] + np.diag(ridge))
+        left = products.XX - explained + np.diag(ROUNDING * products.XX.diagonal())
+        border = Border.of(solved[:-1], left[:-1, :-1] + np.diag(ridge))
         coef = border.covariance @ left[:-1, -1]
-        effects = [times(part, np.append(-coef, 1.0)[:, None]) for part in solved]
+        effects = precision.effects(solved @ np.append(-coef, 1.0)[:, None])
         floor = LEAST_NOISE * max(products.XX[-1, -1], LEAST_NOISE * self.units.n)
         noise = (max(left[-1, -1] - coef @ left[:-1, -1], 0.0) + floor) / self.freedom
         variances = precision.covariance(across=False).own
         moments = [
             root.moments(own, added, part[:, :, 0].T @ part[:, :, 0] / noise)
             for root, own, added, part in zip(
-                self.roots, variances, border.added_variances(), effects, strict=False
+                self.roots, variances, border.shifts(precision)[1], effects, strict=False
             )
         ]
         if self.shrink:
@@ -90,5 +92,6 @@ class Reml(Objective):
             variances,
             value,
         )
-        known = value() if precision.is_exact else None
+        self.is_rounded |= noise * self.freedom < ROUNDED_NOISE * products.XX[-1, -1]
+        known = value() if precision.is_exact and not self.is_rounded else None
         return Terms(known, moments, np.zeros(0), np.zeros((0, 0)), solution)

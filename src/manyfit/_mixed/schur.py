@@ -11,12 +11,11 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
 from scipy.sparse import csr_array
 
-from manyfit._mixed.kernels import sample_product
+from manyfit._mixed.kernels import pieces, sample_product
 from manyfit._numerics.conjugate_gradients import conjugate_gradients
 from manyfit._typing import Floats, Ints
 
 LANCZOS_STEPS = 12
-CHUNK = 4096  # entries of a low-rank product that are formed at once
 
 Entries = Callable[[Ints, Ints], Floats]  # of a matrix, at these rows and columns
 
@@ -25,7 +24,7 @@ Entries = Callable[[Ints, Ints], Floats]  # of a matrix, at these rows and colum
 class Effort:
     dense: int  # the most effects that get a dense factor
     probes: int  # past that: the vectors from which the inverse is estimated
-    rtol: float  # of conjugate gradients
+    rtol: float  # of conjugate gradients; the probes, being noisy anyway, get about its root
 
 
 @dataclass(frozen=True)
@@ -72,35 +71,46 @@ class IterativeSchur:
     """Conjugate gradients, and estimates from fixed probes z of random signs.
 
     With S = I - A, the inverse is I + A + A S^-1 A. Only what is not known exactly is estimated:
-    A has no entries within a level, so there the noise is of the second order in A.
+    A has no entries within a level, so there the noise is of the second order in A. It would not
+    average out over a grouping of few levels, so each of those effects has a probe to itself.
     """
 
-    def __init__(self, K: csr_array, E: csr_array, effort: Effort) -> None:
+    def __init__(self, K: csr_array, E: csr_array, sizes: Ints, effort: Effort) -> None:
         self.K, self.E, self.effort = K, E, effort
+        self.is_single = np.repeat(sizes <= effort.probes, sizes)
 
     def multiply(self, columns: Floats) -> Floats:
         return self.K @ columns - self.E.T @ (self.E @ columns)
 
     def solve(self, side: Floats) -> tuple[Floats, Floats]:
         """S^-1 side, and side' S^-1 side in a form that never errs upwards."""
-        solution = self._solve(side)
+        solution = self._solve(side, self.effort.rtol)
         return solution, side.T @ solution + solution.T @ (side - self.multiply(solution))
 
-    def _solve(self, side: Floats) -> Floats:
+    def _solve(self, side: Floats, rtol: float) -> Floats:
         solution, status = conjugate_gradients(
-            self.multiply, side, rtol=self.effort.rtol, method="the solve for crossed effects"
+            self.multiply, side, rtol=rtol, method="the solve for crossed effects"
         )
         status.note()
         return solution
 
     def _probes(self) -> Floats:
-        shape = self.K.shape[0], self.effort.probes
-        return np.random.default_rng(0).choice([-1.0, 1.0], shape) / np.sqrt(shape[1])
+        """Z with E[Z Z'] = I."""
+        size, count, single = (
+            len(self.is_single),
+            self.effort.probes,
+            np.flatnonzero(self.is_single),
+        )
+        probes = np.zeros((size, count + len(single)))
+        probes[:, :count] = np.random.default_rng(0).choice([-1, 1], (size, count)) / np.sqrt(count)
+        probes[single] = np.eye(len(single), probes.shape[1], count)
+        return probes
 
     def log_determinant(self) -> float:
         """By Lanczos quadrature of log S - (S - I), whose second term has no trace."""
-        size, count = self.K.shape[0], self.effort.probes
-        vector, previous, below = self._probes() * np.sqrt(count / size), 0.0, np.zeros(count)
+        probes = self._probes()
+        count, lengths = probes.shape[1], np.linalg.norm(probes, axis=0)
+        vector, previous, below = probes / np.maximum(lengths, 1e-8), 0.0, np.zeros(count)
         tridiagonal = np.zeros((count, LANCZOS_STEPS, LANCZOS_STEPS))
         for k in range(LANCZOS_STEPS):
             image = self.multiply(vector) - below * previous
@@ -111,15 +121,15 @@ class IterativeSchur:
             previous, vector = vector, image / np.where(below > 1e-8, below, np.inf)
         nodes, vectors = np.linalg.eigh(tridiagonal)
         heights = np.log(np.maximum(nodes, 1e-12)) - nodes + 1
-        return size * float((vectors[:, 0] ** 2 * heights).sum()) / count
+        return float(lengths**2 @ (vectors[:, 0] ** 2 * heights).sum(axis=1))
 
     def inverse(self) -> Inverse:
         probes = self._probes()
         coupling = probes - self.multiply(probes)
-        excess = self._solve(coupling)  # (S^-1 - I) z
+        excess = self._solve(coupling, np.sqrt(self.effort.rtol) / 3)  # (S^-1 - I) z
         lifted = self.E @ excess
         return Inverse(
-            own=_low_rank(excess, coupling),
+            own=_low_rank(excess, np.where(self.is_single[:, None], probes, coupling)),
             cross=_low_rank(excess, probes),
             coupled=_low_rank(lifted, probes),
             outer=_low_rank(lifted, self.E @ probes),
@@ -128,9 +138,11 @@ class IterativeSchur:
 
 def _low_rank(left: Floats, right: Floats) -> Entries:
     def entries(rows: Ints, columns: Ints) -> Floats:
-        parts = [slice(start, start + CHUNK) for start in range(0, len(rows), CHUNK)]
         return np.concatenate(
-            [np.einsum("ij,ij->i", left.take(rows[k], 0), right.take(columns[k], 0)) for k in parts]
+            [
+                np.einsum("ij,ij->i", left.take(rows[k], 0), right.take(columns[k], 0))
+                for k in pieces(len(rows))
+            ]
         )
 
     return entries

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from manyfit._likelihoods import Likelihood
+from manyfit._mixed.schur import Effort
 from manyfit._mixed.variances import Moments, Root
 from manyfit._numerics.lbfgs import Lbfgs
 from manyfit._numerics.linalg import pseudo_inverse
@@ -58,6 +59,7 @@ class Point:
 
 class Objective(ABC):
     roots: list[Root]
+    effort: Effort
     root_precision: float = 0.0  # of a weak normal prior on the roots' entries
     profiled_rows: float = np.inf  # on which a noise variance is profiled out
 
@@ -110,7 +112,7 @@ def approach(objective: Objective, point: Point) -> Point:
         if max(*distances, *np.abs(move), 0.0) < 0.2:
             break
         trial = objective.evaluate(np.concatenate([*steps, others - move]), point)
-        if trial.value > point.value and (terms.value is not None or trial.value == np.inf):
+        if trial.value > point.value and (trial.terms.value is not None or trial.value == np.inf):
             break
         point = trial
     return point

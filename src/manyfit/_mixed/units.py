@@ -6,6 +6,7 @@ import numpy as np
 
 from manyfit._likelihoods import Likelihood
 from manyfit._mixed.design import Design
+from manyfit._mixed.kernels import cross_products
 from manyfit._mixed.problem import Grouping, MixedProblem
 from manyfit._mixed.variances import Root
 from manyfit._typing import Bools, Floats
@@ -34,7 +35,7 @@ class Squares:
     @classmethod
     def of(cls, problem: MixedProblem) -> "Squares":
         X, *Z = (
-            (part.T * problem.weight) @ part
+            cross_products(part, problem.weight)
             for part in (problem.X, *map(_columns, groupings_of(problem)))
         )
         return cls(X, Z)

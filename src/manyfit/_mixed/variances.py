@@ -53,11 +53,13 @@ class Root:
         if not self.is_full:
             return np.diag(np.maximum(np.abs(entries), SMALLEST))
         least = SMALLEST * max(1.0, np.abs(entries).max())
-        return _apply(lambda values: np.maximum(np.abs(values), least), self.matrix(entries))
+        return spectral(lambda values: np.maximum(np.abs(values), least), self.matrix(entries))
 
     def of_covariance(self, covariance: Floats, least: float = 0.0) -> Floats:
         covariance = self.matrix(covariance[self._places])
-        return _apply(lambda values: np.maximum(values, least**2) ** 0.5, covariance)[self._places]
+        return spectral(lambda values: np.maximum(values, least**2) ** 0.5, covariance)[
+            self._places
+        ]
 
     def moments(self, covariances: Floats, added: Floats | float, squares: Floats) -> Moments:
         """From each level's posterior covariance, and what the shared weights add to their sum."""
@@ -80,7 +82,7 @@ class Root:
             jacobian = (half + half.mT).reshape(self.size, -1)
             fisher = moments.products.reshape(q, q, q, q).swapaxes(1, 2).reshape(q * q, -1)
             slope, learned = slope.ravel(), moments.learned.ravel()
-            steepness = _apply(np.abs, inverse @ slope.reshape(q, q) @ inverse)
+            steepness = spectral(np.abs, inverse @ slope.reshape(q, q) @ inverse)
             curving = 2 * np.tensordot(steepness @ moves, moves, ((1, 2), (1, 2)))
         else:
             jacobian, fisher = 2 * entries * inverse**2, moments.products.reshape(q, q)
@@ -88,23 +90,23 @@ class Root:
             curving = 2 * np.abs(slope) * inverse**2
         with_noise = jacobian @ learned
         information = (jacobian @ fisher @ jacobian.T - np.outer(with_noise, with_noise) / n) / 2
-        return jacobian @ slope, _apply(np.abs, information) + curving
+        return jacobian @ slope, spectral(np.abs, information) + curving
 
     def rescaled(self, entries: Floats, moments: Moments) -> tuple[Floats, float]:
         """MacKay's fixed-point step, which crosses orders of magnitude; and how far it goes."""
         learned, squares = (
-            _apply(lambda values: np.maximum(values, 0.0) + 1e-6, self.matrix(part[self._places]))
+            spectral(lambda values: np.maximum(values, 0.0) + 1e-6, self.matrix(part[self._places]))
             for part in (moments.learned, moments.squares)
         )
-        half, inverse = _apply(np.sqrt, learned), _apply(lambda values: values**-0.5, learned)
-        middle = _apply(lambda values: np.abs(values) ** 0.5, half @ squares @ half)
-        log = _apply(lambda values: np.log(values.clip(0.2, 30)), inverse @ middle @ inverse)
-        stretched = self.factor(entries) @ _apply(np.exp, log)
+        half, inverse = spectral(np.sqrt, learned), spectral(lambda values: values**-0.5, learned)
+        middle = spectral(lambda values: np.abs(values) ** 0.5, half @ squares @ half)
+        log = spectral(lambda values: np.log(values.clip(0.2, 30)), inverse @ middle @ inverse)
+        stretched = self.factor(entries) @ spectral(np.exp, log)
         distance = np.sqrt(np.trace(log @ learned @ log) / (np.trace(learned) + 1))
         return self.of_covariance(stretched @ stretched.T), float(distance)
 
 
-def _apply(function: Callable[[Floats], Floats], matrix: Floats) -> Floats:
+def spectral(function: Callable[[Floats], Floats], matrix: Floats) -> Floats:
     """A function of a symmetric matrix."""
     values, vectors = np.linalg.eigh(matrix)
     return (vectors * function(values)) @ vectors.T
