@@ -30,7 +30,7 @@ def fit_blocks(data: TaskData, pilot: MixedProblem, start: MixedFit) -> MixedFit
     """
     units = Units.of(pilot, data.total(Squares.of))
     rows = replace(data, blocks=data.map(_rows, units))
-    counts = np.concatenate(rows.gather(rows.map(_counts)))
+    counts = np.concatenate([own for (own,) in rows.gather(rows.map(Rows.counts))])
     design = Design([np.zeros(0, np.int64)], [len(counts)], [np.zeros((0, units.roots[0].q))])
     entries, parameters = convert.first_point(units, False, start)
     if units.likelihood.is_quadratic:
@@ -99,10 +99,6 @@ def _block_terms(
 
 def _rows(problem: MixedProblem, units: Units) -> Rows:
     return units.rows(problem)
-
-
-def _counts(rows: Rows) -> Floats:
-    return np.bincount(rows.design.codes[0], rows.weight, rows.design.n_levels[0])
 
 
 def _posterior(rows: Rows, mode: Solution) -> tuple[Floats, Floats]:

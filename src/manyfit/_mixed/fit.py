@@ -20,10 +20,10 @@ from manyfit._mixed.units import Rows, Units
 from manyfit._numerics.status import Status, noting
 from manyfit._typing import Floats
 
-ROUGH = Effort(dense=250, probes=8, rtol=1e-3)
+ROUGH = Effort(dense=250, probes=8, singles=8, rtol=1e-3)
 HELD = replace(ROUGH, rtol=1e-5)
-CLOSE = Effort(dense=400, probes=32, rtol=1e-6)
-EXACT = replace(CLOSE, dense=1500)  # for the last steps
+CLOSE = Effort(dense=400, probes=12, singles=32, rtol=1e-6)
+EXACT = replace(CLOSE, dense=1500, probes=48)  # for the last steps
 # Decrements are squared distances from the optimum, in standard errors.
 TOL, LAST_TOL, ROUGH_TOL, MODE_TOL, ROUGH_MODE_TOL = 1e-5, 3e-4, 0.02, 1e-7, 0.02
 PLAIN = Method(MODE_TOL, integrates=False, convex=False)
@@ -67,7 +67,7 @@ def fit_mixed(
     fit = convert.in_users_units(problem, units, point.terms.solution, covariance, status)
     if shrink:
         return replace(fit, ridge=convert.learned_ridge(units, objective, point))
-    counts = [np.bincount(codes, rows.weight) for codes in rows.design.codes[: len(fit.posteriors)]]
+    counts = rows.counts()[: len(problem.groupings)]
     return replace(fit, unidentified=unidentified(units, rows.design, counts, curvature))
 
 
@@ -136,10 +136,11 @@ def _with_weights(rows: Rows, objective: Objective, point: Point) -> tuple[Float
 
 
 def _made_exact(objective: Objective, point: Point) -> Point:
-    """Replace the probes' estimates where a dense factor can be afforded once or twice."""
+    """Improve on the probes: by a dense factor if that can be afforded, or else by more of them."""
     rest = sum(effects.size for effects in point.terms.solution.effects[1:])
-    if point.terms.value is None and objective.effort.dense < rest <= EXACT.dense:
-        objective.effort = EXACT
+    if point.terms.value is None and objective.effort.dense < rest:
+        objective.effort, n_steps = EXACT, 5 if rest <= EXACT.dense else 0
         with suppress(np.linalg.LinAlgError):
-            return descend(objective, objective.at(point.x, point.terms.solution), LAST_TOL, 5)[0]
+            point = objective.at(point.x, point.terms.solution)
+            return descend(objective, point, LAST_TOL, n_steps)[0]
     return point

@@ -11,7 +11,8 @@ TINY = 36  # entries of a matrix for which a call of BLAS costs more than the pr
 
 def cross_products(X: Floats, weight: Floats) -> Floats:
     """X' diag(weight) X, in pieces that stay in the cache."""
-    return sum((X[rows].T * weight[rows]) @ X[rows] for rows in pieces(len(X)))
+    parts = ((X[rows].T * weight[rows]) @ X[rows] for rows in pieces(len(X)))
+    return sum(parts, np.zeros((X.shape[1], X.shape[1])))
 
 
 def pieces(size: int) -> list[slice]:
@@ -23,6 +24,14 @@ def level_sums(codes: Ints, n_levels: int, left: Floats, weight: Floats, right: 
     sums = np.zeros((n_levels, left.shape[1], right.shape[1]))
     _add_outer_products(codes, left, np.ascontiguousarray(weight), right, sums)
     return sums
+
+
+def level_totals(codes: Ints, n_levels: int, values: Floats) -> Floats:
+    """The sum over each level's rows of `values`, which may have further axes."""
+    totals = np.empty((n_levels, values[0].size))
+    for k, column in enumerate(values.reshape(len(codes), -1).T):
+        totals[:, k] = np.bincount(codes, column, n_levels)
+    return totals.reshape(n_levels, *values.shape[1:])
 
 
 def by_row(codes: Ints, left: Floats, blocks: Floats) -> Floats:

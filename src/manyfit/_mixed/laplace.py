@@ -99,7 +99,7 @@ class Laplace(Objective):
 
         covariance = search.precision.covariance(across=True)
         leverage = covariance.of_links(rows.design, factors)
-        added: list[Floats] | list[float] = [0.0] * len(factors)
+        added = [np.zeros(factor.shape) for factor in factors]
         if joint:
             border = search.border
             shifts, added = border.shifts(search.precision)

@@ -47,7 +47,7 @@ class ModeSearch:
     ) -> None:
         self.rows, self.likelihood, self.factors, self.ridge = rows, likelihood, factors, ridge
         self.effort, self.convex = effort, convex
-        self.inverses = [np.linalg.inv(factor) for factor in factors]
+        self.inverses: list[Floats] = [np.linalg.inv(factor) for factor in factors]
         self.ones = np.ones(len(rows.y))
 
     def run(self, coef: Floats, links: Floats | None, tol: float) -> tuple[State, Status]:
@@ -67,9 +67,9 @@ class ModeSearch:
         )
 
     def value(self, state: State) -> float:
-        squares = sum(np.vdot(part, part) for part in state.effects)
+        squares = sum(float(np.vdot(part, part)) for part in state.effects)
         if self.ridge is not None:
-            squares += self.ridge @ state.coef**2
+            squares += float(self.ridge @ state.coef**2)
         loss = self.rows.weight @ self.likelihood.value(self.rows.y, state.links)
         return float(loss + squares / 2)
 
@@ -89,9 +89,9 @@ class ModeSearch:
         sides = rows.design.gather(by_row, self.ones[:, None])
         if less:
             pulls = zip(sides, less.effects, self.inverses, strict=True)
-            sides = [side - times(part.mT, inverse).mT for side, part, inverse in pulls]
+            sides = [side - times(part.mT, inverse).swapaxes(1, 2) for side, part, inverse in pulls]
         solved, ((square,),) = self.precision.solve(sides)
-        coef, links = np.zeros(rows.X.shape[1]), 0.0
+        coef, links = np.zeros(rows.X.shape[1]), np.zeros(1)
         if self.ridge is not None:
             side = by_row @ rows.X - self.border.solved.inner(solved)[:, 0]
             side -= self.ridge * less.coef if less else 0.0

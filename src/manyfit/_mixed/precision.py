@@ -12,7 +12,7 @@ from scipy.linalg import lapack
 from scipy.sparse import block_array, bsr_array, csr_array, hstack
 
 from manyfit._mixed.design import Design, Gram
-from manyfit._mixed.kernels import by_row, times, whiteners
+from manyfit._mixed.kernels import by_row, level_totals, times, whiteners
 from manyfit._mixed.schur import DenseSchur, Effort, Entries, IterativeSchur
 from manyfit._typing import Floats, Ints
 
@@ -73,7 +73,7 @@ class Precision:
             if k:
                 crossing = design.crossings[0, k]
                 coupling = times(self.lifts[0][crossing.first], gram.cross[0, k])
-                taken = _sums(crossing.second, len(own), times(coupling.mT, coupling))
+                taken = level_totals(crossing.second, len(own), times(coupling.mT, coupling))
                 own = own - taken
             self.whiteners.append(whiteners(times(times(own, factor).mT, factor)))
             self.lifts.append(lift := times(self.whiteners[k], factor))
@@ -151,7 +151,7 @@ class Precision:
                 extra = self._blocks(inverse.coupled, 0, crossing.first, k, crossing.second)
                 cross[0, k] = -part - extra
                 coupled = part if inverse.outer else part + extra
-            own[0] = own[0] + _sums(crossing.first, len(R[0]), times(coupled, part.mT))
+            own[0] = own[0] + level_totals(crossing.first, len(R[0]), times(coupled, part.mT))
         if inverse and inverse.outer:
             levels = np.arange(len(R[0]))
             own[0] = own[0] + self._blocks(inverse.outer, 0, levels, 0, levels)
@@ -198,9 +198,3 @@ class Border:
         """The effects' moves along the root, and the sum over levels of the variance these add."""
         shifts = precision.effects(self.solved @ self.root)
         return shifts, [times(part, part.mT).sum(axis=0) for part in shifts]
-
-
-def _sums(codes: Ints, n_levels: int, blocks: Floats) -> Floats:
-    columns = blocks.reshape(len(codes), -1).T
-    sums = np.column_stack([np.bincount(codes, column, n_levels) for column in columns])
-    return sums.reshape(n_levels, *blocks.shape[1:])

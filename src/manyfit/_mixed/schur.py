@@ -24,6 +24,7 @@ Entries = Callable[[Ints, Ints], Floats]  # of a matrix, at these rows and colum
 class Effort:
     dense: int  # the most effects that get a dense factor
     probes: int  # past that: the vectors from which the inverse is estimated
+    singles: int  # the most effects of a grouping that get a probe each
     rtol: float  # of conjugate gradients; the probes, being noisy anyway, get about its root
 
 
@@ -77,7 +78,7 @@ class IterativeSchur:
 
     def __init__(self, K: csr_array, E: csr_array, sizes: Ints, effort: Effort) -> None:
         self.K, self.E, self.effort = K, E, effort
-        self.is_single = np.repeat(sizes <= effort.probes, sizes)
+        self.is_single = np.repeat(sizes <= effort.singles, sizes)
 
     def multiply(self, columns: Floats) -> Floats:
         return self.K @ columns - self.E.T @ (self.E @ columns)

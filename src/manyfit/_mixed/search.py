@@ -107,7 +107,7 @@ def approach(objective: Objective, point: Point) -> Point:
         entries, others = objective.split(point.x)
         terms = point.terms
         parts = zip(objective.roots, entries, terms.moments, strict=True)
-        steps, distances = zip(*(root.rescaled(*more) for root, *more in parts), strict=True)
+        steps, distances = zip(*(root.rescaled(a, b) for root, a, b in parts), strict=True)
         move = np.clip(terms.gradient / terms.information.diagonal(), -1, 1)
         if max(*distances, *np.abs(move), 0.0) < 0.2:
             break

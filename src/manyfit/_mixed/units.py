@@ -6,7 +6,7 @@ import numpy as np
 
 from manyfit._likelihoods import Likelihood
 from manyfit._mixed.design import Design
-from manyfit._mixed.kernels import cross_products
+from manyfit._mixed.kernels import cross_products, level_totals
 from manyfit._mixed.problem import Grouping, MixedProblem
 from manyfit._mixed.variances import Root
 from manyfit._typing import Bools, Floats
@@ -23,6 +23,11 @@ class Rows:
     design: Design
     weight: Floats
     offset: Floats
+
+    def counts(self) -> list[Floats]:
+        """The weight of each level, grouping by grouping."""
+        parts = zip(self.design.codes, self.design.n_levels, strict=True)
+        return [level_totals(codes, size, self.weight) for codes, size in parts]
 
 
 @dataclass(frozen=True)
