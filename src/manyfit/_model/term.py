@@ -1,6 +1,7 @@
 """What a model asks of each of its summands, and the rows that it hands them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
 
@@ -59,3 +60,16 @@ class Term(ABC):
     @abstractmethod
     def explain(self, inputs: Inputs, parts: Parts) -> None:
         """Add to `parts` amounts that sum to `predict`."""
+
+    def renumbered(self, sources: list[Ints]) -> Self:
+        """The term for new lists of levels, given each one's old number or -1 if it had none."""
+        return self
+
+
+def predict_sum(terms: Sequence[Term], inputs: Inputs) -> Floats:
+    return sum((term.predict(inputs) for term in terms), np.zeros((len(inputs), 1)))
+
+
+def variance_sum(terms: Sequence[Term], inputs: Inputs) -> Floats:
+    """The terms' errors are taken to be independent."""
+    return sum((term.variance(inputs) for term in terms), np.zeros((len(inputs), 1)))

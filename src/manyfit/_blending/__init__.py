@@ -1,0 +1,1 @@
+"""The default fit: members of several kinds, validated on common folds, and their blend."""

@@ -1,0 +1,1 @@
+"""Boosted trees for the shared part, grown by LightGBM and kept as arrays."""

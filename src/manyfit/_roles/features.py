@@ -1,0 +1,186 @@
+"""How the feature columns of a table become numbers. A date gives its calendar parts as well."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit._checks import preview
+from manyfit._inputs.levels import Levels, as_text
+from manyfit._inputs.table import Table, as_numbers, is_empty
+from manyfit._inputs.task_index import UnseenWarning
+from manyfit._model.records import storable
+from manyfit._typing import Array, Bools, Floats
+
+MOST_DENSE_CELLS = 2**27  # of a sparse X, which these estimators make dense
+
+
+def _dates(days: Floats) -> Array:
+    return np.floor(days).astype(np.int64).astype("datetime64[D]")
+
+
+def _since(days: Floats, unit: str, start: str) -> Floats:
+    dates = _dates(days)
+    return (dates.astype(f"datetime64[{unit}]") - dates.astype(f"datetime64[{start}]")).astype(float)
+
+
+@dataclass(frozen=True)
+class _Part:
+    of: Callable[[Floats], Floats]  # from days since 1970
+    span: float  # the days that a table must cover for this part to have come round again
+    n_levels: int = 0  # if it is a category
+
+
+CALENDAR = {
+    "month": _Part(lambda days: _since(days, "M", "Y"), 400, 12),
+    "weekday": _Part(lambda days: (np.floor(days) + 3) % 7, 10, 7),
+    "hour": _Part(lambda days: np.floor(days % 1 * 24 + 1e-6) % 24, 1.5, 24),
+    "day of the year": _Part(lambda days: _since(days, "D", "Y"), 400),
+    "day of the month": _Part(lambda days: _since(days, "D", "M"), 90),
+}
+
+
+@storable("feature")
+@dataclass(frozen=True)
+class Feature:
+    column: int
+    levels: Levels | None = None  # of a category
+    part: str | None = None  # of a date's calendar
+
+    @property
+    def n_levels(self) -> int:
+        """0 for a number."""
+        if self.part is not None:
+            return CALENDAR[self.part].n_levels
+        return 0 if self.levels is None else len(self.levels)
+
+    def label(self, level: int) -> str:
+        if self.levels is None:
+            return str(level + (self.part != "hour"))
+        return as_text(self.levels.labels[level])
+
+
+def holds_dates(table: Table, column: int) -> bool:
+    values = table.column(column)
+    if values.dtype.kind != "O":
+        return values.dtype.kind == "M"
+    return any(hasattr(cell, "toordinal") for cell in values[:1000])
+
+
+def number_features(table: Table, columns: list[int], rows: Bools) -> list[Feature]:
+    """The features of these numeric columns. One that is constant but for rounding gives none."""
+    numbers, features = read_numbers(table, columns), []
+    numbers = numbers if rows.all() else numbers[rows]
+    lows, highs = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
+    for place, (column, low, high) in enumerate(zip(columns, lows, highs, strict=True)):
+        near = not high - low > 1e-6 * abs(high)
+        dtype = table.column(column).dtype if near else numbers.dtype
+        rounding = 4 * np.finfo(dtype if dtype.kind == "f" else float).eps
+        if high - low > rounding * abs(high) or (near and np.isnan(numbers[:, place]).any()):
+            features.append(Feature(column))
+            if table.names is not None and holds_dates(table, column):
+                features += _calendar(column, numbers[:, place])
+    return features
+
+
+def _calendar(column: int, days: Floats) -> list[Feature]:
+    days = np.unique(days[~np.isnan(days)])
+    if len(days) < 2:
+        return []
+    step = np.median(np.diff(days))
+    coarse = {"weekday": 7, "day of the month": 8, "day of the year": 28}  # steps that say nothing
+    return [
+        Feature(column, part=name)
+        for name, part in CALENDAR.items()
+        if days[-1] - days[0] >= part.span
+        and step < coarse.get(name, 360)
+        and np.ptp(part.of(days)) > 0
+    ]
+
+
+def read_numbers(table: Table, columns: Sequence[int]) -> Floats:
+    """Numeric columns with NaN in their empty cells, refusing infinite ones."""
+    numbers = table.numbers(columns)
+    if not isinstance(numbers, np.ndarray):
+        if table.n_rows * len(columns) > MOST_DENSE_CELLS:
+            raise ValueError(
+                f"X is sparse, and would have {table.n_rows * len(columns):,} cells once dense, "
+                f"over the limit of {MOST_DENSE_CELLS:,}; MultiTaskRegressor and "
+                "MultiTaskClassifier keep it sparse."
+            )
+        numbers = numbers.toarray()
+    if np.isinf(numbers).any():
+        row, place = np.argwhere(np.isinf(numbers))[0]
+        raise ValueError(
+            f"X has an infinite value (inf) in {table.describe(columns[place])}, row {row}; "
+            "correct it or leave the cell empty."
+        )
+    return numbers.astype(float, copy=False)
+
+
+def read_features(
+    features: Sequence[Feature], table: Table, places: Sequence[int], quiet: bool
+) -> Floats:
+    """A column for each feature. `places` says where fit's columns are in this table."""
+    numeric = [j for j, feature in enumerate(features) if feature.levels is None]
+    values = read_numbers(table, [places[features[j].column] for j in numeric])
+    if all(feature.levels is None and feature.part is None for feature in features):
+        return values
+    out = np.empty((table.n_rows, len(features)))
+    out[:, numeric] = values
+    for j, feature in enumerate(features):
+        if feature.part is not None:
+            known = ~np.isnan(out[:, j])
+            out[known, j] = CALENDAR[feature.part].of(out[known, j])
+        elif feature.levels is not None:
+            out[:, j] = _codes(feature.levels, table, places[feature.column], quiet)
+    return out
+
+
+def _codes(levels: Levels, table: Table, position: int, quiet: bool) -> Floats:
+    cells = table.column(position)
+    codes = levels.lookup(cells)
+    if not quiet and not is_empty(cells[codes < 0]).all():
+        warnings.warn(
+            f"The {table.describe(position)} has categories that were not seen in fit: "
+            f"{preview(Levels.find(cells[codes < 0])[0].labels)}. They count as empty cells.",
+            UnseenWarning,
+            stacklevel=7,
+        )
+    return np.where(codes < 0, np.nan, codes)
+
+
+def read_role(table: Table, position: int, role: str, *, positive: bool = False) -> Floats:
+    """A numeric column with a role, which every row must have. Dates become days since 1970."""
+    what, cells = f"the {role} {table.describe(position)}", table.column(position)
+    if role == "time" and cells.dtype.kind in "OUT":
+        cells = _spelled_dates(cells, what)
+    numbers = as_numbers(cells, what)
+    bad = np.flatnonzero(~np.isfinite(numbers) | (positive & (numbers <= 0)))
+    if len(bad):
+        held = "is empty" if np.isnan(numbers[bad[0]]) else f"has {numbers[bad[0]]:g}"
+        wanted = "a finite number above 0" if positive else "a number or a date"
+        raise ValueError(
+            f"In {what}, row {bad[0]} {held}, but every row needs {wanted}; correct or drop the "
+            f"{len(bad):,} row(s) like it."
+        )
+    return numbers
+
+
+def _spelled_dates(cells: Array, what: str) -> Array:
+    """Dates, if this is a column of ISO dates as text; otherwise the column as it is."""
+    levels, codes = Levels.find(cells)
+    labels = [as_text(label).strip() for label in levels.labels]
+    if levels.labels.dtype.kind != "U" or not any(label[4:5] == "-" for label in labels):
+        return cells
+    dates = np.full(len(labels) + 1, "NaT", "datetime64[us]")
+    for place in dict.fromkeys(codes[codes >= 0].tolist()):
+        try:
+            dates[place] = np.datetime64(labels[place])
+        except ValueError:
+            raise ValueError(
+                f"In {what}, row {np.argmax(codes == place)} has {labels[place]!r}, which is not "
+                "a date like 2024-12-31; correct it, or give the column a type of dates."
+            ) from None
+    return dates[codes]
