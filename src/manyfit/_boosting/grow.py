@@ -17,6 +17,7 @@ import numpy as np
 from manyfit._boosting.export import read_forest
 from manyfit._mixed.backfit import Backfit
 from manyfit._model.trees import Forest
+from manyfit._progress import Report
 from manyfit._threads import parallel_map
 from manyfit._typing import Floats, Ints
 
@@ -102,7 +103,7 @@ class _Grower:
 
 def grow(
     matrix: Floats, categorical: Sequence[int], folds: Sequence[Fold], growth: Growth, seed: int,
-    report: Callable[[float], None],
+    report: Report,
 ) -> Grown:  # fmt: skip
     lightgbm, first = load_lightgbm(), folds[0].backfit
     likelihood, n_rows = first.likelihood, int(np.count_nonzero(first.weight))
@@ -137,7 +138,7 @@ def grow(
             counts = [grower.count for grower in growers]
         elif rounds >= 1.1 * best + 2 * STRIDE:
             break
-        report(rounds / growth.rounds)
+        report("Growing trees", rounds / growth.rounds)
     texts = [
         grower.booster.model_to_string(count) if count > 0 else ""
         for grower, count in zip(growers, counts, strict=True)

@@ -106,6 +106,13 @@ class Likelihood(Loss):
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         """E y when the link is normal; for classes, their probabilities along the last axis."""
 
+    def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """A link and a variance with about the same `mean`, at which `value` scores that mean.
+
+        Models that are unsure to different degrees can be averaged only in this form.
+        """
+        return fitted, variance
+
 
 def normal_nodes(count: int) -> tuple[Floats, Floats]:
     """Gauss-Hermite points and weights for a mean over the standard normal distribution."""

@@ -26,6 +26,11 @@ def mean_sigmoid(link: Floats, variance: Floats) -> Floats:
     return sigmoid(link[..., None] + spread * POINTS) @ WEIGHTS
 
 
+def flattened(link: Floats, variance: Floats) -> tuple[Floats, Floats]:
+    """MacKay's approximation of `mean_sigmoid` by a plain sigmoid, and the variance of 0 left."""
+    return link / np.sqrt(1 + np.pi / 8 * variance), np.zeros(variance.shape)
+
+
 @dataclass(frozen=True)
 class Logistic(Likelihood, ConvexLoss):
     name = "logistic"
@@ -73,3 +78,6 @@ class Logistic(Likelihood, ConvexLoss):
 
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         return mean_sigmoid(fitted * [-1, 1], variance)
+
+    def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return flattened(fitted, variance)

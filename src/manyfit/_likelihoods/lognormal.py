@@ -49,6 +49,9 @@ class Lognormal(LogLink):
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         return super().mean(fitted, variance + self.deviation**2)
 
+    def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return self._normal.averaged(fitted, variance)
+
     def score(self, y: Floats, fitted: Floats, variance: Floats, uniform: Floats) -> Floats:
         return self._normal.score(np.log(y), fitted, variance, uniform)
 

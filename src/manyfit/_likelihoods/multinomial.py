@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from manyfit._likelihoods.base import Likelihood
+from manyfit._likelihoods.logistic import flattened
 from manyfit._typing import Floats
 
 DRAWS = 96
@@ -53,6 +54,10 @@ class Multinomial(Likelihood):
         for draw in _draws(self.n_classes):
             total += softmax(fitted + spread * draw)
         return total / total.sum(axis=-1, keepdims=True)
+
+    def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        typical = np.mean(variance, axis=-1, keepdims=True)
+        return flattened(fitted - fitted.mean(axis=-1, keepdims=True), 1.5 * typical)
 
 
 @cache

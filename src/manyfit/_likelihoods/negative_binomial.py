@@ -1,6 +1,7 @@
 """The negative binomial distribution with a log link: counts of variance mean + mean^2 / size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -37,6 +38,9 @@ class NegativeBinomial(Counts):
         from scipy.special import betaln
 
         return betaln(self.size, y + 1) + np.log(y + self.size) + y * np.log(self.size)
+
+    def scaled(self, ratio: Floats) -> Self:
+        return replace(self, size=self.size / ratio)  # type: ignore[arg-type]
 
     def cdf(self, y: Floats, fitted: Floats) -> Floats:
         from scipy.special import betainc

@@ -95,6 +95,9 @@ class LogLink(NumericLikelihood):
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         return self.from_link(fitted + variance / 2)
 
+    def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return fitted + variance / 2, np.zeros(variance.shape)
+
     def start(self, y: Floats, weight: Floats, offset: Floats) -> tuple[Self, Floats]:
         total, exposure = (weighted_moments(values, weight)[0] for values in (y, np.exp(offset)))
         return self, np.log([(total or 0.1 / len(y)) / exposure])

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from manyfit._likelihoods.base import Likelihood
-from manyfit._likelihoods.logistic import mean_sigmoid, sigmoid, softplus
+from manyfit._likelihoods.logistic import flattened, mean_sigmoid, sigmoid, softplus
 from manyfit._typing import Floats
 
 
@@ -51,6 +51,11 @@ class Ordinal(Likelihood):
 
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         return np.diff(mean_sigmoid(self.thresholds - fitted, variance), prepend=0.0, append=1.0)
+
+    def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        middle = self.thresholds.mean()
+        link, left = flattened(fitted - middle, variance)
+        return link + middle, left
 
     def _margins(self, y: Floats, fitted: Floats) -> tuple[Floats, Floats]:
         """The thresholds on either side of each class, less the link."""

@@ -1,0 +1,141 @@
+"""Members that end in a mixed model: on the design, or on what a shared part leaves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from manyfit._blending.study import Fitted, Member, Split, Study
+from manyfit._mixed.fit import fit_at, fit_mixed
+from manyfit._mixed.problem import Grouping, MixedFit, MixedProblem, Posterior
+from manyfit._model.effects import Effects
+from manyfit._model.linear import Linear
+from manyfit._model.term import Term
+from manyfit._threads import parallel_map
+from manyfit._typing import Floats
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """The directions of the design along which tasks differ. The first is the intercept."""
+
+    basis: Floats  # (q, width)
+    structure: Literal["full", "diagonal"] = "diagonal"
+    centers: Floats | None = None  # (n_tasks, q), if each task's slopes turn about its own mean
+    prior: Floats | None = None  # (n_outputs, q, q), if it was learned elsewhere and is to stay
+
+    def columns(self, study: Study) -> Floats:
+        columns = study.inputs.design @ self.basis.T
+        return columns if self.centers is None else columns - self.centers[study.task]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A shared part that was cross-fitted, so that no row's link has seen that row."""
+
+    links: Floats  # (n, n_outputs), less the offset
+    terms: Callable[[], list[Term]]
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """A mixed model whose variances were learned on all rows, and all else on each fold."""
+
+    study: Study
+    splits: list[Split]
+    problem: MixedProblem
+    fit: MixedFit
+    slopes: Slopes | None
+    shared: Shared | None
+
+    @classmethod
+    def learn(
+        cls, study: Study, splits: list[Split], slopes: Slopes | None = None,
+        shared: Shared | None = None, start: "Mixed | None" = None,
+    ) -> "Mixed":  # fmt: skip
+        """With `shared` the only shared weight is an intercept."""
+        problem = mixed_problem(study, slopes, shared)
+        if slopes is not None and slopes.prior is not None:
+            assert start is not None
+            return cls(study, splits, problem, _with_prior(start, slopes.prior), slopes, shared)
+        is_alike = start is not None and start.slopes is slopes
+        fit = fit_mixed(problem, start.fit if start and is_alike else None, rough=True)
+        return cls(study, splits, problem, fit, slopes, shared)
+
+    @cached_property
+    def folds(self) -> list[MixedFit]:
+        problem = self.problem
+
+        def fit_fold(split: Split) -> MixedFit:
+            return fit_at(replace(problem, weight=problem.weight * split.train), self.fit)
+
+        return parallel_map(fit_fold, self.splits)
+
+    def held_out(self, of: Callable[[MixedFit], list[Term]], variance: bool = False) -> Floats:
+        """The sum of some terms, or of their variances, from the fold that held each row out."""
+        out = np.full((len(self.study), self.study.n_outputs), np.nan)
+        for split, fit in zip(self.splits, self.folds, strict=True):
+            rows, out[split.test] = self.study.inputs.take(split.test), 0.0
+            for term in of(fit):
+                out[split.test] += term.variance(rows) if variance else term.predict(rows)
+        return out
+
+    def terms(self, fit: MixedFit) -> list[Term]:
+        return mixed_terms(self.study, fit, self.slopes)
+
+    def member(self, name: str, **traits: bool) -> Member:
+        links = self.problem.offset + self.held_out(self.terms)
+        variance = self.held_out(self.terms, variance=True)
+        return Member(name, links, variance, self.fit.likelihood, self._finish, **traits)  # type: ignore[arg-type]
+
+    def _finish(self, weight: Floats) -> Fitted:
+        problem = replace(self.problem, weight=weight)
+        if self.slopes is not None and self.slopes.prior is not None:
+            fit = fit_at(problem, self.fit)
+        elif np.array_equal(weight, self.problem.weight):
+            fit = self.fit
+        else:
+            fit = fit_mixed(problem, self.fit, rough=True)
+        fit.status.note()
+        shared = [] if self.shared is None else self.shared.terms()
+        return Fitted([*shared, *self.terms(fit)], fit.likelihood)
+
+
+def mixed_problem(study: Study, slopes: Slopes | None, shared: Shared | None) -> MixedProblem:
+    inputs = study.inputs
+    groupings = [
+        Grouping(np.ascontiguousarray(codes), count)
+        for codes, count in zip(inputs.levels.T, study.n_levels, strict=True)
+    ]
+    if slopes is not None:
+        groupings[0] = replace(groupings[0], Z=slopes.columns(study), structure=slopes.structure)
+    X = inputs.design if shared is None else np.ones((len(study), 1))
+    offset = study.offset + (0.0 if shared is None else shared.links)
+    return MixedProblem(study.likelihood, study.y, X, groupings, study.weight, offset, True)
+
+
+def mixed_terms(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Term]:
+    """The shared weights, then each grouping's effects."""
+    width, p = study.inputs.design.shape[1], fit.coef.shape[1]
+    coef, covariance = np.pad(fit.coef, [(0, 0), (0, width - p)]), None
+    if p == width > 1:
+        # The effects absorb an error in the intercept, so only that of the weights counts.
+        covariance = np.pad(fit.covariance[:, 1:p, 1:p], [(0, 0), (1, 0), (1, 0)])
+    terms: list[Term] = [Linear(coef, covariance)]
+    for grouping, posterior in enumerate(fit.posteriors):
+        own = slopes if grouping == 0 and slopes is not None else Slopes(np.eye(1, width))
+        mean, spread = posterior.mean, posterior.covariance
+        if own.centers is not None:
+            shift = np.tile(np.eye(len(own.basis)), (len(own.centers), 1, 1, 1))
+            shift[:, 0, 0] -= own.centers
+            mean, spread = (shift @ mean[..., None])[..., 0], shift @ spread @ shift.swapaxes(2, 3)
+        terms.append(Effects(grouping, own.basis, posterior.prior, mean, spread))
+    return terms
+
+
+def _with_prior(start: Mixed, prior: Floats) -> MixedFit:
+    shape = (start.study.n_levels[0], *prior.shape)
+    task = Posterior(prior, np.zeros(shape[:-1]), np.broadcast_to(prior, shape))
+    return replace(start.fit, posteriors=[task, *start.fit.posteriors[1:]])

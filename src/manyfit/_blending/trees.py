@@ -1,0 +1,98 @@
+"""Cross-fitted trees, as the shared part of a member."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit._blending.effects import Mixed, Shared
+from manyfit._blending.study import Split, Study
+from manyfit._boosting.grow import Fold, Growth, grow
+from manyfit._likelihoods import Likelihood
+from manyfit._mixed.backfit import Backfit, Block
+from manyfit._model.effects import Effects
+from manyfit._model.linear import Linear
+from manyfit._model.term import Term
+from manyfit._model.trees import Trees
+from manyfit._progress import Report
+from manyfit._typing import Floats
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """Something learned about a grouping, which trees take as a feature."""
+
+    held_out: Floats  # (n, n_outputs), each row's from other rows
+    term: Term  # from all rows
+    grouping: int
+
+
+def boost(
+    study: Study, splits: list[Split], growth: Growth, likelihood: Likelihood, report: Report, *,
+    ids: Sequence[int] = (), covariates: Sequence[Covariate] = (), beside: Mixed | None = None,
+    start: Mixed | None = None,
+) -> Shared:  # fmt: skip
+    """Trees on the features, the groupings in `ids` as categories, and the covariates.
+
+    They are fitted together with effects that have the variances of `beside`, and begin at the
+    shared weights of `start`.
+    """
+    inputs, width = study.inputs, study.inputs.design.shape[1]
+    more = [np.where(inputs.levels[:, [g]] < 0, np.nan, inputs.levels[:, [g]]) for g in ids]
+    more += [covariate.held_out for covariate in covariates]
+    matrix = np.hstack([inputs.values, *more]) if more else inputs.values
+    categorical = np.flatnonzero(np.append(study.n_categories, np.ones(len(ids))))
+    if start is None:
+        starts = [
+            study.likelihood.start(study.y, study.weight * split.train, inputs.offset)[1][:, None]
+            * np.eye(1, width)
+            for split in splits
+        ]
+    else:
+        starts = [fit.coef for fit in start.folds]
+    folds = [
+        Fold(
+            Backfit(likelihood, study.y, study.weight * split.train, _blocks(study, beside)),
+            study.offset + inputs.design @ coef.T, split.test, study.weight[split.test],
+        )
+        for split, coef in zip(splits, starts, strict=True)
+    ]  # fmt: skip
+    grown = grow(matrix, categorical.tolist(), folds, growth, study.seed, report)
+    each = [fold.start - study.offset + own for fold, own in zip(folds, grown.trees, strict=True)]
+    links = np.mean(each, axis=0)  # stays only where no fold held the row out
+    for split, own in zip(splits, each, strict=True):
+        links[split.test] = own[split.test]
+    forest, codes = grown.forest, {g: np.arange(study.n_levels[g], dtype=float) for g in ids}
+
+    def terms() -> list[Term]:
+        stacked, owners = [c.term for c in covariates], [c.grouping for c in covariates]
+        trees = Trees(forest(), study.n_outputs, codes, stacked, owners)
+        return [Linear(np.mean(starts, axis=0)), trees]
+
+    return Shared(links, terms)
+
+
+def level_covariates(mixed: Mixed) -> list[Covariate]:
+    """For each grouping, its levels' effects and how many other rows each level has."""
+    study, covariates = mixed.study, []
+    for g, term in enumerate(mixed.terms(mixed.fit)[1:]):
+        assert isinstance(term, Effects)
+        held_out = mixed.held_out(lambda fit, g=g: [mixed.terms(fit)[1 + g]])  # type: ignore[misc]
+        covariates.append(Covariate(held_out, term, g))
+        codes = study.inputs.levels[:, g]
+        sizes = np.bincount(codes[codes >= 0], minlength=study.n_levels[g])
+        if np.ptp(sizes) > 0:
+            counts = np.tile(sizes[:, None, None], (1, study.n_outputs, 1)).astype(float)
+            counter = Effects(g, term.basis[:1], 0 * term.prior[:, :1, :1], counts, 0 * counts[..., None])
+            covariates.append(Covariate((counter.predict(study.inputs) - 1).clip(min=0), counter, g))
+    return covariates
+
+
+def _blocks(study: Study, mixed: Mixed | None) -> list[Block]:
+    if mixed is None:
+        return []
+    ones = np.ones((len(study), 1))
+    return [
+        Block(own.codes, own.n_levels, ones if own.Z is None else own.Z, posterior.prior[None])
+        for own, posterior in zip(mixed.problem.groupings, mixed.fit.posteriors, strict=True)
+    ]

@@ -1,0 +1,146 @@
+"""A fitted model: a likelihood, and terms that add up to the link.
+
+The terms are grouped in members, each a whole model, and the link is a weighted sum of those. The
+plain mixed model has one. The shares depend on what is known of a row's task, since trees that have
+memorised the tasks serve the known ones best and the others worst.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import numpy as np
+
+from manyfit._likelihoods import LOSSES, Likelihood
+from manyfit._likelihoods.numeric import NumericLikelihood
+from manyfit._model.calibration import Calibration
+from manyfit._model.records import storable
+from manyfit._model.term import Inputs, Parts, Term, predict_sum, variance_sum
+from manyfit._typing import Floats, Ints
+
+KNOWN, RELEARNED, NEW = range(3)
+"""The cases: a task that fit saw, one whose rows came after fit, and one with no rows."""
+
+
+@storable("blend_member")
+@dataclass(frozen=True)
+class BlendMember:
+    name: str
+    terms: list[Term]  # their sum is the link, less the offset
+
+
+@storable("model")
+@dataclass(frozen=True)
+class Model:
+    loss: str
+    parameters: dict[str, float | tuple[float, ...]]  # the likelihood's fields
+    members: list[BlendMember]
+    shares: Floats  # (n_cases, n_members)
+    intercepts: Floats  # (n_cases, n_outputs)
+    anchor: int  # the member whose posterior speaks for the model
+    relearned: Floats  # for each task, the share of its rows that came after fit
+    noise_ratios: Floats | None = None  # each task's noise variance, over the likelihood's
+    calibrations: tuple[Calibration, Calibration] = (Calibration(), Calibration())  # seen, new
+
+    @property
+    def likelihood(self) -> Likelihood:
+        likelihood: Likelihood = replace(LOSSES[self.loss], **self.parameters)  # type: ignore[type-var, assignment]
+        return likelihood
+
+    @property
+    def anchor_terms(self) -> list[Term]:
+        return self.members[self.anchor].terms
+
+    def row_likelihood(self, inputs: Inputs) -> Likelihood:
+        """With each row's own noise, in the shape (n, 1)."""
+        likelihood = self.likelihood
+        if self.noise_ratios is None or not isinstance(likelihood, NumericLikelihood):
+            return likelihood
+        return likelihood.scaled(np.append(self.noise_ratios, 1.0)[self._task(inputs), None])
+
+    def link(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        """The mean and the variance of each row's link: (n, n_outputs) each."""
+        link, variance = self._averaged_link(inputs)
+        return self._centre(link, variance), variance
+
+    def mean(self, inputs: Inputs) -> Floats:
+        """E y, or each class's probability, averaged over what is unknown of the effects."""
+        likelihood = self.row_likelihood(inputs)
+        if likelihood.link == "identity":
+            return self._blend(inputs)
+        link, variance = self._averaged_link(inputs)
+        return likelihood.mean(link, likelihood.averaged(link, variance)[1] if self._is_blend else variance)
+
+    def interval(self, inputs: Inputs, coverage: float) -> Floats:
+        """(n, 2): the ends of a central interval for a new y."""
+        likelihood, (link, variance) = self.row_likelihood(inputs), self.link(inputs)
+        assert isinstance(likelihood, NumericLikelihood)
+        seen, new = (calibration.scores(coverage) for calibration in self.calibrations)
+        scores = np.where(self._task(inputs)[:, None] < 0, new, seen)
+        return np.hstack([likelihood.quantile(z[:, None], link, variance) for z in scores.T])
+
+    def explain(self, inputs: Inputs) -> Parts:
+        """Parts that add up to the blend of the members' links, less the offset."""
+        n_outputs = self.intercepts.shape[1]
+        total = Parts.zeros(inputs, n_outputs)
+        total.baseline += self._cases(inputs) @ self.intercepts
+        for member, rows, own, share in self._active(inputs):
+            parts = Parts.zeros(own, n_outputs)
+            for term in member.terms:
+                term.explain(own, parts)
+            for field in fields(Parts):
+                getattr(total, field.name)[rows] += (getattr(parts, field.name).T * share).T
+        return total
+
+    def renumbered(self, sources: list[Ints]) -> Self:
+        """For new lists of levels. A level whose source is -1 starts from the prior."""
+        members = [
+            replace(member, terms=[term.renumbered(sources) for term in member.terms])
+            for member in self.members
+        ]
+        if not sources:
+            return self
+        ratios = None if self.noise_ratios is None else np.append(self.noise_ratios, 1.0)[sources[0]]
+        relearned = np.append(self.relearned, 1.0)[sources[0]]
+        return replace(self, members=members, relearned=relearned, noise_ratios=ratios)
+
+    @property
+    def _is_blend(self) -> bool:
+        """Whether members' links are averaged over their variance before they are summed."""
+        return len(self.members) > 1 or bool(self.intercepts.any())
+
+    def _averaged_link(self, inputs: Inputs) -> tuple[Floats, Floats]:
+        link = self._blend(inputs)
+        return link, np.broadcast_to(variance_sum(self.anchor_terms, inputs), link.shape)
+
+    def _centre(self, link: Floats, variance: Floats) -> Floats:
+        return 2 * link - self.likelihood.averaged(link, variance)[0] if self._is_blend else link
+
+    def _blend(self, inputs: Inputs) -> Floats:
+        likelihood = self.likelihood
+        total = self._cases(inputs) @ self.intercepts + inputs.offset[:, None]
+        for member, rows, own, share in self._active(inputs):
+            link = predict_sum(member.terms, own)
+            if self._is_blend and likelihood.link != "identity":
+                link = likelihood.averaged(link, variance_sum(member.terms, own))[0]
+            total[rows] += share[:, None] * link
+        return total
+
+    def _active(self, inputs: Inputs) -> Iterator[tuple[BlendMember, Ints | slice, Inputs, Floats]]:
+        """Each member with the rows in which it has a share."""
+        for member, share in zip(self.members, (self._cases(inputs) @ self.shares).T, strict=True):
+            rows = slice(None) if share.all() else np.flatnonzero(share)
+            if share.any():
+                yield member, rows, inputs.take(rows), share[rows]
+
+    def _cases(self, inputs: Inputs) -> Floats:
+        """(n, n_cases): how far each case applies to each row."""
+        task, cases = self._task(inputs), np.zeros((len(inputs), len(self.shares)))
+        cases[:, NEW] = task < 0
+        cases[:, RELEARNED] = np.where(task < 0, 0.0, self.relearned[task])
+        cases[:, KNOWN] = 1 - cases.sum(axis=1)
+        return cases
+
+    @staticmethod
+    def _task(inputs: Inputs) -> Ints:
+        return inputs.levels[:, 0] if inputs.levels.shape[1] else np.zeros(len(inputs), int)
