@@ -85,22 +85,18 @@ class Mixed:
     def terms(self, fit: MixedFit) -> list[Term]:
         return mixed_terms(self.study, fit, self.slopes)
 
-    def member(self, name: str, **traits: bool) -> Member:
+    def member(self, name: str, *, knows_tasks: bool = False, prior: float = 1.0) -> Member:
         links = self.problem.offset + self.held_out(self.terms)
         variance = self.held_out(self.terms, variance=True)
-        return Member(name, links, variance, self.fit.likelihood, self._finish, **traits)  # type: ignore[arg-type]
+        return Member(name, links, variance, self.fit.likelihood, self._finish, self.shared is not None, knows_tasks, prior)
 
     def _finish(self, weight: Floats) -> Fitted:
         problem = replace(self.problem, weight=weight)
-        if self.slopes is not None and self.slopes.prior is not None:
-            fit = fit_at(problem, self.fit)
-        elif np.array_equal(weight, self.problem.weight):
-            fit = self.fit
-        else:
-            fit = fit_mixed(problem, self.fit, rough=True)
+        is_done = self.slopes is None or self.slopes.prior is None
+        fit = self.fit if is_done and weight is self.problem.weight else fit_at(problem, self.fit)
         fit.status.note()
         shared = [] if self.shared is None else self.shared.terms()
-        return Fitted([*shared, *self.terms(fit)], fit.likelihood)
+        return Fitted([*shared, *self.terms(fit)], fit.likelihood, None if shared else fit.covariance)
 
 
 def mixed_problem(study: Study, slopes: Slopes | None, shared: Shared | None) -> MixedProblem:

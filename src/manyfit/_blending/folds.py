@@ -8,8 +8,9 @@ import numpy as np
 from manyfit._blending.study import Split, Study
 from manyfit._typing import Ints
 
-ALL_FOLDS_ROWS = 25_000  # a larger table holds out one part only, since each fold costs a fit
-HELD_OUT_ROWS = 50_000  # and no more than about this many rows
+ALL_FOLDS_ROWS = 30_000  # up to this many rows, trees are grown on every fold
+LARGE_ROWS = 200_000  # past this many, every member has one fold only
+HELD_OUT_ROWS = 50_000  # the most in a fold
 
 
 def row_splits(study: Study, n_folds: int) -> list[Split]:
@@ -24,11 +25,14 @@ def task_splits(study: Study, n_folds: int) -> list[Split]:
     return _dealt(rank[study.task], n_folds)
 
 
+def affordable(splits: list[Split]) -> list[Split]:
+    """The folds on which trees are grown. A large table holds out enough rows in fewer."""
+    return splits[: max(1, int(len(splits) * ALL_FOLDS_ROWS / len(splits[0].train)))]
+
+
 def _dealt(unit: Ints, n_folds: int) -> list[Split]:
-    n_units, used = int(unit.max()) + 1, n_folds
-    if len(unit) > ALL_FOLDS_ROWS:
-        used = max(1, round(n_folds * ALL_FOLDS_ROWS / len(unit) - 0.5))
-        n_folds = max(n_folds, 8 if used == 1 else 0, len(unit) // HELD_OUT_ROWS)
-    fold = unit % min(n_folds, n_units)
+    if len(unit) > 2 * ALL_FOLDS_ROWS:  # one fold's trees are all there will be, so hold out less
+        n_folds = max(n_folds, 8, len(unit) // HELD_OUT_ROWS)
+    fold, used = unit % n_folds, n_folds if len(unit) <= LARGE_ROWS else 1
     splits = [Split(fold != k, np.flatnonzero(fold == k)) for k in range(used)]
     return [split for split in splits if len(split.test) and split.train.any()]

@@ -21,6 +21,7 @@ class Shares:
     shares: Floats
     intercept: Floats  # (n_outputs,)
     likelihood: Likelihood  # with the parameters that suit the blend's held-out errors
+    losses: Floats  # each member's
     links: Floats  # (n, n_outputs): the blend's, NaN where no fold held the row out
 
 
@@ -55,7 +56,7 @@ def find_shares(
         shares, shift = _minimize(likelihood, y, weight, offset + center, links, prior, kept)
     blend = np.full(study.offset.shape, np.nan)
     blend[rows] = offset + center + shift + np.tensordot(shares, links, 1)
-    return Shares(shares, shift + (1 - shares.sum()) * center, likelihood, blend)
+    return Shares(shares, shift + (1 - shares.sum()) * center, likelihood, behind, blend)
 
 
 def refitted(likelihood: Likelihood, y: Floats, weight: Floats, links: Floats) -> Likelihood:
@@ -74,7 +75,7 @@ def refitted(likelihood: Likelihood, y: Floats, weight: Floats, links: Floats) -
     if not len(start):
         return likelihood
     box = [(own - 5, own + 5) for own in start]
-    found, status = minimize_in_box(both, start, box, gtol=1e-4, method="the noise's estimate")
+    found, status = minimize_in_box(both, start, box, gtol=1e-4, ftol=1e-9, max_iter=200, method="the noise's estimate")
     status.note()
     return likelihood.with_parameters(found)
 
@@ -117,7 +118,7 @@ def _minimize(
     start = np.append(prior * kept / (prior[kept].sum() or 1.0), np.zeros(base.shape[1]))
     box = [(0.0, 2.0 * own) for own in kept] + [(-10.0, 10.0)] * base.shape[1]
     found, status = minimize_in_box(
-        objective, start, box, gtol=1e-6, ftol=1e-13, method="the search for the blend's shares"
+        objective, start, box, gtol=1e-6, ftol=1e-13, max_iter=1000, method="the search for the blend's shares"
     )
     status.note()
     return found[:count], scale * found[count:]

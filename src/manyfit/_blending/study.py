@@ -1,7 +1,7 @@
 """The rows that a model is fitted on, their folds, and what a member of a blend is."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -64,9 +64,10 @@ class Fitted:
 
     terms: list[Term]
     likelihood: Likelihood
+    covariance: Floats | None = None  # as in `MixedFit`, if the shared part is linear
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Member:
     """A model that may get a share of a blend, known so far by its held-out predictions."""
 
@@ -78,13 +79,8 @@ class Member:
     has_trees: bool = False
     knows_tasks: bool = False  # it holds something about tasks that `update` cannot change
     prior: float = 1.0  # its claim to a share before validation, relative to the others'
-    details: dict[str, float] = field(default_factory=dict)
 
     @cached_property
     def averaged(self) -> Floats:
         """The links at which the loss scores the member's predictions of y."""
         return self.likelihood.averaged(self.links, self.variance)[0]
-
-
-def held_out_rows(splits: list[Split]) -> Ints:
-    return np.unique(np.concatenate([split.test for split in splits]))

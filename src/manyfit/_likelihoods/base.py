@@ -106,6 +106,10 @@ class Likelihood(Loss):
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         """E y when the link is normal; for classes, their probabilities along the last axis."""
 
+    def link_of_mean(self, mean: Floats) -> Floats | None:
+        """A result of `mean` on the link's scale; None if no one link stands for it."""
+        return np.log(mean.clip(min=1e-300)) if self.link == "log" else mean
+
     def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """A link and a variance with about the same `mean`, at which `value` scores that mean.
 

@@ -79,5 +79,8 @@ class Logistic(Likelihood, ConvexLoss):
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         return mean_sigmoid(fitted * [-1, 1], variance)
 
+    def link_of_mean(self, mean: Floats) -> Floats:
+        return np.diff(np.log(mean.clip(min=1e-300)))
+
     def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
         return flattened(fitted, variance)

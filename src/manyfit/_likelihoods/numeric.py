@@ -39,6 +39,10 @@ class NumericLikelihood(Likelihood):
     def from_link(self, fitted: Floats) -> Floats:
         """The inverse of the link function."""
 
+    def centre(self, averaged: Floats, variance: Floats) -> Floats:
+        """The link's mean, from the link that `averaged` gave."""
+        return 2 * averaged - self.averaged(averaged, variance)[0]
+
     def score(self, y: Floats, fitted: Floats, variance: Floats, uniform: Floats) -> Floats:
         """Where y lies in its predictive distribution. `uniform` places it inside a jump."""
         from scipy.special import ndtri

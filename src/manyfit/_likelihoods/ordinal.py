@@ -52,6 +52,9 @@ class Ordinal(Likelihood):
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         return np.diff(mean_sigmoid(self.thresholds - fitted, variance), prepend=0.0, append=1.0)
 
+    def link_of_mean(self, mean: Floats) -> None:
+        return None
+
     def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
         middle = self.thresholds.mean()
         link, left = flattened(fitted - middle, variance)

@@ -81,7 +81,8 @@ class Backfit:
         self.likelihood, self.blocks = likelihood, blocks
         self.y, self.weight = y[:, None], weight[:, None]
         self.links = np.zeros((len(y), likelihood.n_outputs))  # the effects' part
-        self.longest = np.inf if likelihood.is_quadratic else LONGEST_STEP * likelihood.link_scale
+        self.scale = float(np.median(likelihood.link_scale))  # rows may have their own
+        self.longest = np.inf if likelihood.is_quadratic else LONGEST_STEP * self.scale
 
     def gradient(self, rest: Floats) -> Floats:
         return self.weight * self.likelihood.gradient(self.y, rest + self.links)
@@ -105,7 +106,7 @@ class Backfit:
         for count in range(max_iter):
             if count == 0 or not self.likelihood.is_quadratic:
                 self.linearize(rest)
-            if self.sweep(rest) <= tol * self.likelihood.link_scale:
+            if self.sweep(rest) <= tol * self.scale:
                 return Status("the search for the effects", True, count + 1)
         return Status("the search for the effects", False, max_iter)
 

@@ -39,6 +39,7 @@ class Model:
     intercepts: Floats  # (n_cases, n_outputs)
     anchor: int  # the member whose posterior speaks for the model
     relearned: Floats  # for each task, the share of its rows that came after fit
+    averages: bool = False  # each member's link is averaged over its variance before the sum
     noise_ratios: Floats | None = None  # each task's noise variance, over the likelihood's
     calibrations: tuple[Calibration, Calibration] = (Calibration(), Calibration())  # seen, new
 
@@ -58,23 +59,26 @@ class Model:
             return likelihood
         return likelihood.scaled(np.append(self.noise_ratios, 1.0)[self._task(inputs), None])
 
-    def link(self, inputs: Inputs) -> tuple[Floats, Floats]:
-        """The mean and the variance of each row's link: (n, n_outputs) each."""
-        link, variance = self._averaged_link(inputs)
-        return self._centre(link, variance), variance
+    def variance(self, inputs: Inputs) -> Floats:
+        """What is unknown of each row's link: (n, n_outputs)."""
+        shape = (len(inputs), self.intercepts.shape[1])
+        return np.broadcast_to(variance_sum(self.anchor_terms, inputs), shape)
 
     def mean(self, inputs: Inputs) -> Floats:
         """E y, or each class's probability, averaged over what is unknown of the effects."""
-        likelihood = self.row_likelihood(inputs)
+        likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
         if likelihood.link == "identity":
-            return self._blend(inputs)
-        link, variance = self._averaged_link(inputs)
-        return likelihood.mean(link, likelihood.averaged(link, variance)[1] if self._is_blend else variance)
+            return link
+        variance = self.variance(inputs)
+        left = likelihood.averaged(link, variance)[1] if self.averages else variance
+        return likelihood.mean(link, left)
 
     def interval(self, inputs: Inputs, coverage: float) -> Floats:
         """(n, 2): the ends of a central interval for a new y."""
-        likelihood, (link, variance) = self.row_likelihood(inputs), self.link(inputs)
+        likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
         assert isinstance(likelihood, NumericLikelihood)
+        variance = self.variance(inputs)
+        link = likelihood.centre(link, variance) if self.averages else link
         seen, new = (calibration.scores(coverage) for calibration in self.calibrations)
         scores = np.where(self._task(inputs)[:, None] < 0, new, seen)
         return np.hstack([likelihood.quantile(z[:, None], link, variance) for z in scores.T])
@@ -94,34 +98,22 @@ class Model:
 
     def renumbered(self, sources: list[Ints]) -> Self:
         """For new lists of levels. A level whose source is -1 starts from the prior."""
+        if not sources:
+            return self
         members = [
             replace(member, terms=[term.renumbered(sources) for term in member.terms])
             for member in self.members
         ]
-        if not sources:
-            return self
         ratios = None if self.noise_ratios is None else np.append(self.noise_ratios, 1.0)[sources[0]]
         relearned = np.append(self.relearned, 1.0)[sources[0]]
         return replace(self, members=members, relearned=relearned, noise_ratios=ratios)
-
-    @property
-    def _is_blend(self) -> bool:
-        """Whether members' links are averaged over their variance before they are summed."""
-        return len(self.members) > 1 or bool(self.intercepts.any())
-
-    def _averaged_link(self, inputs: Inputs) -> tuple[Floats, Floats]:
-        link = self._blend(inputs)
-        return link, np.broadcast_to(variance_sum(self.anchor_terms, inputs), link.shape)
-
-    def _centre(self, link: Floats, variance: Floats) -> Floats:
-        return 2 * link - self.likelihood.averaged(link, variance)[0] if self._is_blend else link
 
     def _blend(self, inputs: Inputs) -> Floats:
         likelihood = self.likelihood
         total = self._cases(inputs) @ self.intercepts + inputs.offset[:, None]
         for member, rows, own, share in self._active(inputs):
             link = predict_sum(member.terms, own)
-            if self._is_blend and likelihood.link != "identity":
+            if self.averages and likelihood.link != "identity":
                 link = likelihood.averaged(link, variance_sum(member.terms, own))[0]
             total[rows] += share[:, None] * link
         return total

@@ -23,6 +23,10 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.offset)
 
+    def as_new_tasks(self) -> Self:
+        """The same rows, as if their tasks had never been seen."""
+        return replace(self, levels=np.where(np.arange(self.levels.shape[1]) > 0, self.levels, -1))
+
     def take(self, rows: Ints | Bools | slice) -> Self:
         parts = ((field.name, getattr(self, field.name)) for field in fields(self))
         return replace(self, **{name: part[rows] for name, part in parts if part is not None})

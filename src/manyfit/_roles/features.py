@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._checks import preview
+from manyfit._inputs.cells import as_numbers, is_empty
 from manyfit._inputs.levels import Levels, as_text
-from manyfit._inputs.table import Table, as_numbers, is_empty
+from manyfit._inputs.table import Table
 from manyfit._inputs.task_index import UnseenWarning
 from manyfit._model.records import storable
 from manyfit._typing import Array, Bools, Floats
@@ -65,7 +66,7 @@ def holds_dates(table: Table, column: int) -> bool:
     values = table.column(column)
     if values.dtype.kind != "O":
         return values.dtype.kind == "M"
-    return any(hasattr(cell, "toordinal") for cell in values[:1000])
+    return any(hasattr(getattr(cell, "start_time", cell), "toordinal") for cell in values[:1000])
 
 
 def number_features(table: Table, columns: list[int], rows: Bools) -> list[Feature]:
@@ -139,7 +140,7 @@ def read_features(
 
 
 def _codes(levels: Levels, table: Table, position: int, quiet: bool) -> Floats:
-    cells = table.column(position)
+    cells = table.labels(position)
     codes = levels.lookup(cells)
     if not quiet and not is_empty(cells[codes < 0]).all():
         warnings.warn(

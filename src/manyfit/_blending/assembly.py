@@ -1,0 +1,116 @@
+"""From validated members to a model: shares, each task's noise, and calibrated intervals."""
+
+from dataclasses import asdict, dataclass, field
+
+import numpy as np
+
+from manyfit._blending.baselines import means
+from manyfit._blending.noise import LEAST_EVIDENCE, Errors, learn_task_noise
+from manyfit._blending.shares import find_shares
+from manyfit._blending.study import Member, Study
+from manyfit._likelihoods import Likelihood
+from manyfit._likelihoods.numeric import NumericLikelihood
+from manyfit._model.calibration import Calibration
+from manyfit._model.model import BlendMember, Model
+from manyfit._model.term import variance_sum
+from manyfit._typing import Floats, Ints
+
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    """Rows that some fold held out, and what was predicted for them then."""
+
+    rows: Ints
+    predictions: dict[str, Floats]  # "model" and the baselines: (n, 1) means, or probabilities
+    errors: Errors | None = None  # of a regression
+    noise_ratios: Floats | None = None  # each row's
+    calibration: Calibration = field(default_factory=Calibration)
+
+    def interval(self, coverage: float) -> Floats:
+        assert self.errors is not None
+        own, ratios = self.errors, self.noise_ratios
+        likelihood = own.likelihood if ratios is None else own.likelihood.scaled(ratios[:, None])
+        scores = self.calibration.scores(coverage)
+        return np.hstack([likelihood.quantile(z, own.link, own.variance) for z in scores])
+
+
+@dataclass(frozen=True)
+class Outcome:
+    model: Model
+    covariance: Floats | None  # of the shared weights, if they are linear
+    tried: list[tuple[Member, bool, float]]  # each member, whether it is for new tasks, its share
+    held_out: HeldOut | None = None
+    held_out_tasks: HeldOut | None = None
+    notes: list[str] = field(default_factory=list)
+
+
+def assemble(
+    study: Study, members: list[Member], for_new_tasks: list[Member], noise: str,
+    baselines: dict[str, Floats],
+) -> Outcome:  # fmt: skip
+    """`members` were validated on rows of known tasks, and `for_new_tasks` on whole tasks."""
+    known = find_shares(study, members)
+    updatable = [member for member in members if not member.knows_tasks]
+    relearned = known if len(updatable) == len(members) else find_shares(study, updatable, known.likelihood)
+    anchor = updatable[int(relearned.losses.argmin())]
+    new = relearned
+    if for_new_tasks:
+        is_numeric = isinstance(known.likelihood, NumericLikelihood)
+        new = find_shares(study, for_new_tasks, None if is_numeric else known.likelihood, study.task)
+    everyone = [*members, *for_new_tasks]
+    shares = np.zeros((3, len(everyone)))
+    for case, (own, found) in enumerate([(members, known), (updatable, relearned), (for_new_tasks or updatable, new)]):
+        shares[case, [everyone.index(member) for member in own]] = found.shares
+
+    likelihood = anchor.likelihood if isinstance(known.likelihood, NumericLikelihood) else known.likelihood
+    if any(member.has_trees for member in members) and len(linear := [m for m in members if not m.has_trees]):
+        baselines = baselines | {"linear": means(likelihood, find_shares(study, linear, known.likelihood).links, anchor.variance)}
+    held_out, ratios = held_out_rows(study, likelihood, known.links, anchor.variance, baselines, noise)
+    held_out_tasks = None
+    weight = reweighted(study, likelihood, ratios)
+    used = [j for j, member in enumerate(everyone) if shares[:, j].any() or member is anchor]
+    fitted = [everyone[j].finish(weight) for j in used]
+    place = used.index(everyone.index(anchor))
+    if for_new_tasks:
+        unseen = study.inputs.as_new_tasks()
+        variance = np.broadcast_to(variance_sum(fitted[place].terms, unseen), study.offset.shape)
+        held_out_tasks = held_out_rows(study, likelihood, new.links, variance, {}, "shared")[0]
+    model = Model(
+        likelihood.name, asdict(likelihood),  # type: ignore[call-overload]
+        [BlendMember(everyone[j].name, own.terms) for j, own in zip(used, fitted, strict=True)],
+        shares[:, used], np.array([found.intercept for found in (known, relearned, new)]), place,
+        np.zeros(len(study.task_sizes)), True, ratios,
+        (held_out.calibration, (held_out_tasks or held_out).calibration),
+    )  # fmt: skip
+    tried = [(m, j >= len(members), shares[2 if j >= len(members) else 0, j]) for j, m in enumerate(everyone)]
+    return Outcome(model, fitted[place].covariance, tried, held_out, held_out_tasks)
+
+
+def held_out_rows(
+    study: Study, likelihood: Likelihood, averaged: Floats, variance: Floats,
+    baselines: dict[str, Floats], noise: str,
+) -> tuple[HeldOut, Floats | None]:  # fmt: skip
+    """What validation says of a model with these held-out links, and its tasks' noise ratios."""
+    rows = np.flatnonzero(~np.isnan(averaged[:, 0] + variance[:, 0]))
+    averaged, variance = averaged[rows], variance[rows]
+    others = {name: own[rows] for name, own in baselines.items()}
+    if not isinstance(likelihood, NumericLikelihood):
+        return HeldOut(rows, {"model": means(likelihood, averaged, variance), **others}), None
+    link, n_tasks = likelihood.centre(averaged, variance), len(study.task_sizes)
+    errors = Errors(likelihood, study.y[rows, None], link, variance, study.weight[rows], study.task[rows] % n_tasks)
+    ratios = own = None
+    if noise != "shared" and likelihood.noise is not None and n_tasks > 1:
+        found = learn_task_noise(errors, n_tasks)
+        if noise == "task" or found.evidence > LEAST_EVIDENCE:
+            ratios, own = found.ratios, found.without_own_row
+    mean = means(likelihood if own is None else likelihood.scaled(own[:, None]), averaged, variance)
+    calibration = Calibration.learn(errors.scores(own), errors.weight)
+    return HeldOut(rows, {"model": mean, **others}, errors, own, calibration), ratios
+
+
+def reweighted(study: Study, likelihood: Likelihood, ratios: Floats | None) -> Floats:
+    """A noisy task's rows count for less. That of a count is only a part of its variance."""
+    if ratios is None or getattr(likelihood, "is_discrete", False):
+        return study.weight
+    return study.weight / ratios[study.task]

@@ -1,0 +1,55 @@
+"""What a model is measured against, on the same folds, and the measure itself."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from manyfit._blending.effects import Mixed
+from manyfit._blending.study import Split, Study
+from manyfit._likelihoods import Likelihood
+from manyfit._likelihoods.numeric import NumericLikelihood
+from manyfit._mixed.backfit import Backfit, Block
+from manyfit._typing import Floats
+
+SEPARATE_COLUMNS = 15  # the strongest of the design, in a task's own model
+
+
+def baselines(study: Study, splits: list[Split]) -> dict[str, Floats]:
+    """The held-out means of one linear model for all rows, and of a ridge regression a task."""
+    alone = replace(study, inputs=replace(study.inputs, levels=study.inputs.levels[:, :0]), n_levels=[])
+    pooled = Mixed.learn(alone, splits)
+    links, likelihood = pooled.problem.offset + pooled.held_out(pooled.terms), pooled.fit.likelihood
+    found = {"pooled": means(likelihood, links)}
+    if study.n_levels:
+        found["separate"] = means(likelihood, _separate(study, splits, pooled))
+    return found
+
+
+def means(likelihood: Likelihood, averaged: Floats, variance: Floats | None = None) -> Floats:
+    """E y or the classes' probabilities, from links that are averaged over their variance."""
+    left = np.zeros(averaged.shape) if variance is None else likelihood.averaged(averaged, variance)[1]
+    return likelihood.mean(averaged, left)
+
+
+def _separate(study: Study, splits: list[Split], pooled: Mixed) -> Floats:
+    likelihood, coef = pooled.fit.likelihood, pooled.fit.coef
+    strongest = 1 + np.argsort(-np.abs(coef[:, 1:]).sum(axis=0), kind="stable")[:SEPARATE_COLUMNS]
+    columns, scale = study.inputs.design[:, [0, *strongest]], likelihood.link_scale**2
+    spread = (coef[:, strongest] ** 2).sum() / len(coef) + 0.3 * scale
+    variances = [4 * scale + spread] + [spread / max(len(strongest), 1)] * len(strongest)
+    prior = np.tile(np.diag(variances), (1, study.n_outputs, 1, 1))
+    rest, links = study.offset + coef[:, 0], np.full(study.offset.shape, np.nan)
+    for split in splits:
+        block = Block(study.task, study.n_levels[0], columns, prior)
+        backfit = Backfit(likelihood, study.y, study.weight * split.train, [block])
+        backfit.converge(rest, tol=0.05, max_iter=1 if likelihood.is_quadratic else 6)
+        links[split.test] = (rest + backfit.links)[split.test]
+    return links
+
+
+def measure(likelihood: Likelihood, y: Floats, mean: Floats, weight: Floats) -> tuple[str, float]:
+    """The name of the error that suits this likelihood, and its value."""
+    if not isinstance(likelihood, NumericLikelihood):
+        chance = mean[np.arange(len(y)), y.clip(min=0).astype(int)]
+        return "log loss", float(-np.average(np.log(chance.clip(min=1e-15)), weights=weight))
+    return "root mean squared error", float(np.sqrt(np.average((y - mean[:, 0]) ** 2, weights=weight)))

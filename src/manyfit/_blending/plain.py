@@ -1,0 +1,46 @@
+"""The plain mixed model, in which nothing is chosen or blended."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from manyfit._blending.assembly import Outcome, held_out_rows, reweighted
+from manyfit._blending.baselines import baselines
+from manyfit._blending.effects import Mixed, mixed_problem, mixed_terms
+from manyfit._blending.slopes import slopes_of
+from manyfit._blending.study import Split, Study
+from manyfit._mixed.fit import fit_at, fit_mixed
+from manyfit._mixed.problem import MixedFit
+from manyfit._model.model import BlendMember, Model
+
+NAME = "linear mixed model"
+VALIDATED_ROWS = 10_000  # a larger table is spared the folds, which only `summary` would use
+
+
+def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, MixedFit]:
+    """With no `splits` there are no held-out figures, and all tasks have one noise."""
+    assert study.slopes is not None
+    slopes = slopes_of(study, study.slopes)
+    problem = replace(mixed_problem(study, slopes, None), shrink=False)
+    fit, held_out, ratios, tried = fit_mixed(problem), None, None, []
+    fit.status.note()
+    if splits:
+        member = Mixed(study, splits, problem, fit, slopes, None).member(NAME)
+        held_out, ratios = held_out_rows(
+            study, fit.likelihood, member.averaged, member.variance, baselines(study, splits),
+            "task" if noise == "task" else "shared",
+        )  # fmt: skip
+        tried = [(member, False, 1.0)]
+    if ratios is not None:
+        fit = fit_at(replace(problem, weight=reweighted(study, fit.likelihood, ratios)), fit)
+    return Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out), fit
+
+
+def plain_model(study: Study, fit: MixedFit, noise_ratios: np.ndarray | None = None) -> Model:
+    assert study.slopes is not None
+    terms = mixed_terms(study, fit, slopes_of(study, study.slopes))
+    n_tasks = len(fit.posteriors[0].mean) if fit.posteriors else 1
+    return Model(
+        fit.likelihood.name, asdict(fit.likelihood), [BlendMember(NAME, terms)],  # type: ignore[call-overload]
+        np.ones((3, 1)), np.zeros((3, study.n_outputs)), 0, np.zeros(n_tasks), False, noise_ratios,
+    )  # fmt: skip

@@ -1,0 +1,43 @@
+"""Learning from more rows: each level's posterior is the prior for its new ones."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from manyfit._mixed.backfit import Backfit, Block
+from manyfit._model.effects import Effects
+from manyfit._model.model import Model
+from manyfit._model.term import Inputs, Term, predict_sum
+from manyfit._typing import Bools, Floats
+
+
+def learn_rows(model: Model, inputs: Inputs, y: Floats, weight: Floats, free: list[Bools]) -> Model:
+    """`free` marks, for each grouping, the levels that may change."""
+    members = [
+        replace(member, terms=_learn(model, member.terms, inputs, y, weight, free))
+        for member in model.members
+    ]
+    return replace(model, members=members)
+
+
+def _learn(
+    model: Model, terms: list[Term], inputs: Inputs, y: Floats, weight: Floats, free: list[Bools]
+) -> list[Term]:
+    moving = {}
+    for place, term in enumerate(terms):
+        if isinstance(term, Effects):
+            codes = inputs.levels[:, term.grouping]
+            codes = np.where(np.append(free[term.grouping], False)[codes], codes, -1)
+            if len(levels := np.unique(codes[codes >= 0])):
+                local = np.where(codes < 0, -1, np.searchsorted(levels, codes))
+                block = Block(local, len(levels), term.columns(inputs), term.covariance[levels])
+                moving[place] = term, levels, block
+    backfit = Backfit(model.row_likelihood(inputs), y, weight, [own[2] for own in moving.values()])
+    backfit.converge(inputs.offset[:, None] + predict_sum(terms, inputs), tol=1e-4, max_iter=10_000).note()
+    learned = list(terms)
+    for place, (term, levels, block) in moving.items():
+        mean, covariance = term.mean.copy(), term.covariance.copy()
+        mean[levels] += block.effects
+        covariance[levels] = block.covariance
+        learned[place] = replace(term, mean=mean, covariance=covariance)
+    return learned

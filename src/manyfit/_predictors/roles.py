@@ -1,0 +1,229 @@
+"""What a model of a table with roles answers: predictions, intervals, effects and explanations."""
+
+from dataclasses import dataclass
+from statistics import NormalDist
+
+import numpy as np
+
+from manyfit._checks import check_share, preview
+from manyfit._inputs.levels import as_text
+from manyfit._inputs.table import Table, as_table
+from manyfit._inputs.task_index import TaskIndex
+from manyfit._likelihoods import Ordinal
+from manyfit._model.effects import Effects
+from manyfit._model.linear import Linear
+from manyfit._model.matrices import row_chunks
+from manyfit._model.model import KNOWN, Model
+from manyfit._model.records import storable
+from manyfit._model.term import Inputs
+from manyfit._predictors.base import Column, Predictor, Role
+from manyfit._roles.roles import Key, Roles
+from manyfit._roles.summary import Summary
+from manyfit._typing import Array, Floats, Ints, UserTable
+
+
+@storable("role_predictor")
+@dataclass(frozen=True)
+class RolePredictor(Predictor):
+    roles: Roles
+    model: Model
+    labels: Array | None  # of the classes
+    sizes: list[Ints]  # for each grouping, the rows of each level
+    weight_unit: float  # the sample weight of one independent row
+    covariance: Floats | None  # of the shared weights and the likelihood's parameters, if linear
+    is_plain: bool
+    summary: Summary
+
+    @property
+    def columns(self) -> list[Column]:
+        roles = self.roles
+        kinds: dict[int, tuple[Role, object]] = {}
+        kinds |= {f.column: ("category", f.levels) for f in roles.features if f.levels is not None}
+        kinds |= {j: (role, None) for role, j in (("time", roles.time), ("exposure", roles.exposure)) if j is not None}  # type: ignore[misc]
+        for ids in reversed(roles.groupings):
+            kinds |= {j: (ids.role, own) for j, own in zip(ids.columns, ids.index.levels, strict=True)}
+        pairs = [kinds.get(j, ("number", None)) for j in range(roles.schema.n_columns)]
+        return [
+            Column(roles.schema.name(j), role, levels, role not in ("task", "time", "exposure"))  # type: ignore[arg-type]
+            for j, (role, levels) in enumerate(pairs)
+        ]
+
+    @property
+    def has_names(self) -> bool:
+        return self.roles.schema.names is not None
+
+    @property
+    def tasks(self) -> TaskIndex:
+        if self.roles.has_task:
+            return self.roles.groupings[0].index
+        return TaskIndex.find([np.zeros(1, int)])[0]
+
+    @property
+    def classes(self) -> Array | None:
+        return self.labels
+
+    @property
+    def methods(self) -> frozenset[str]:
+        own = ["predict_interval"] if self.labels is None else ["predict_proba", "decision_function"]
+        return frozenset([*own, "explain", "effects"])
+
+    def read(self, table: Table) -> Inputs:
+        return self.roles.read(table, self.roles.schema.align(table, self.estimator), self.unseen)
+
+    def predict(self, X: UserTable) -> Array:
+        mean = self.model.mean(self.read(as_table(X)))
+        return mean[:, 0] if self.labels is None else self.labels[mean.argmax(axis=1)]
+
+    def predict_interval(self, X: UserTable, coverage: float = 0.9) -> Floats:
+        if self.labels is not None:
+            return super().predict_interval(X)
+        check_share("coverage", coverage)
+        return self.model.interval(self.read(as_table(X)), coverage)
+
+    def predict_proba(self, X: UserTable) -> Floats:
+        if self.labels is None:
+            raise self._lacks("probabilities")
+        return self.model.mean(self.read(as_table(X)))
+
+    def decision_function(self, X: UserTable) -> Floats:
+        logs = np.log(self.predict_proba(X).clip(min=1e-300))
+        return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
+
+    def explain(self, X: UserTable, label: object = None) -> UserTable:
+        table, schema = as_table(X), self.roles.schema
+        inputs = self.read(table)
+        width = self.model.intercepts.shape[1] * (inputs.design.shape[1] + schema.n_columns)
+        chunks = row_chunks(len(inputs), width // 8)
+        parts = np.vstack([self._parts(inputs.take(rows), label) for rows in chunks])
+        names = ["baseline", *map(schema.name, range(schema.n_columns))]
+        return _frame(names, list(parts.T), table.library)
+
+    def _parts(self, inputs: Inputs, label: object) -> Floats:
+        """The baseline, then a part for each column of X."""
+        roles, parts, mean = self.roles, self.model.explain(inputs), self.model.mean(inputs)
+        rows, output = np.arange(len(inputs)), np.zeros(len(inputs), int)
+        if parts.baseline.shape[1] > 1:
+            output += mean.argmax(axis=1) if label is None else self._class_position(label)
+        out = np.zeros((roles.schema.n_columns + 1, len(inputs)))
+        out[0] = parts.baseline[rows, output] + parts.design[rows, output, 0]
+        np.add.at(out, [f.column + 1 for f in roles.features], parts.values[rows, output].T)
+        np.add.at(out, roles.term_columns() + 1, parts.design[rows, output, 1:].T)
+        for ids, part in zip(roles.groupings, parts.levels[rows, output].T, strict=True):
+            out[ids.columns[-1] + 1] += part
+        if roles.time is not None:
+            out[roles.time + 1] += parts.time[rows, output]
+        if roles.exposure is not None:
+            out[roles.exposure + 1] += inputs.offset
+        # Averaging over what is unknown of the effects moves the link a little.
+        link = self.model.likelihood.link_of_mean(mean)
+        if link is not None:
+            is_owned = bool(roles.groupings) and link.shape[1] == 1
+            owner = roles.groupings[0].columns[-1] + 1 if is_owned else 0
+            out[owner] += link[rows, output] - out.sum(axis=0)
+        return out.T
+
+    def _class_position(self, label: object) -> int:
+        assert self.labels is not None
+        known = self.labels.tolist()
+        if label not in known:
+            raise ValueError(f"label={label!r} is not a class; the classes are {preview(known)}.")
+        return known.index(label)
+
+    def effects(self, of: Key | None = None, coverage: float = 0.9, centered: bool = False) -> UserTable:
+        g = self._grouping(of)
+        term = self._effects_term(g)
+        names, matrix = self._in_users_units(term, centered)
+        covariance = term.covariance
+        if not self.is_plain:
+            # What all levels have in common is known only as well as their mean.
+            learned = np.eye(len(term.basis)) - covariance @ np.linalg.pinv(term.prior, hermitian=True)
+            known = np.einsum("lkqq->k", learned).mean() / len(term.basis)
+            covariance = covariance + learned @ term.prior @ learned.mT / max(known, 1.0)
+        estimate, variance = term.mean @ matrix, ((covariance @ matrix) * matrix).sum(axis=2)
+        level, output, place = np.indices(estimate.shape).reshape(3, -1)
+        columns = {"level": self.roles.level_labels(g)[level], "term": np.array(names)[place]}
+        columns |= self._class_column(output) | _estimates(estimate, variance, coverage)
+        columns["n_rows"] = self.sizes[g][level]
+        return _frame(list(columns), list(columns.values()), self.roles.schema.library)
+
+    def shared_effects(self, coverage: float = 0.9) -> UserTable:
+        if self.covariance is None:
+            raise ValueError(
+                "The shared part of this model may hold trees, which have no weights to list; fit "
+                "with shared='linear', or read it with explain."
+            )
+        model, likelihood, width = self.model, self.model.likelihood, self.roles.design.width
+        coef = sum(
+            share * term.coef
+            for member, share in zip(model.members, model.shares[KNOWN], strict=True)
+            for term in member.terms
+            if isinstance(term, Linear)
+        ) + np.outer(model.intercepts[KNOWN], np.eye(1, width))
+        order = self._term_order(np.arange(width))
+        names, matrix = np.array(self.roles.term_names())[order].tolist(), self.roles.design.to_user()[:, order]
+        estimate = coef @ matrix
+        matrix = np.pad(matrix, [(0, self.covariance.shape[1] - width), (0, 0)])
+        if isinstance(likelihood, Ordinal):  # its thresholds take the intercept's place
+            assert self.labels is not None
+            labels, count = list(map(as_text, self.labels)), len(likelihood.thresholds)
+            steps = np.triu(np.ones((count, count)))[1:] * np.array(likelihood.gaps)[:, None]
+            thresholds = np.vstack([np.zeros((width, count)), steps]) - matrix[:, :1]
+            names = [f"{a}|{b}" for a, b in zip(labels, labels[1:], strict=False)] + names[1:]
+            estimate = np.hstack([likelihood.thresholds - estimate[:, :1], estimate[:, 1:]])
+            matrix = np.hstack([thresholds, matrix[:, 1:]])
+        variance = ((self.covariance @ matrix) * matrix).sum(axis=1)
+        output, place = np.indices(estimate.shape).reshape(2, -1)
+        columns = {"term": np.array(names)[place]} | self._class_column(output)
+        columns |= _estimates(estimate, variance, coverage)
+        return _frame(list(columns), list(columns.values()), self.roles.schema.library)
+
+    def variances(self) -> dict[Key, Floats]:
+        found = {}
+        for g, ids in enumerate(self.roles.groupings):
+            term = self._effects_term(g)
+            matrix = self._in_users_units(term, False)[1]
+            covariance = matrix.T @ term.prior @ matrix
+            found[self.roles.key(ids.columns)] = covariance[0] if len(covariance) == 1 else covariance
+        return found
+
+    def _grouping(self, of: Key | None) -> int:
+        keys = [self.roles.key(ids.columns) for ids in self.roles.groupings]
+        names = [self.roles.name(ids.columns) for ids in self.roles.groupings]
+        key = tuple(of) if isinstance(of, list) else of
+        if keys and (key is None or key in keys or key in names):
+            return 0 if key is None else (keys if key in keys else names).index(key)  # type: ignore[arg-type]
+        offer = f"give one of {preview(keys, 10)}" if keys else "fit it with task= or factors="
+        raise ValueError(f"This model has no effects of {'a task' if of is None else repr(of)}; {offer}.")
+
+    def _effects_term(self, grouping: int) -> Effects:
+        terms = self.model.anchor_terms
+        return next(t for t in terms if isinstance(t, Effects) and t.grouping == grouping)
+
+    def _in_users_units(self, term: Effects, centered: bool) -> tuple[list[str], Floats]:
+        """The terms that vary by level, and the matrix that takes the effects to them."""
+        used = term.basis.any(axis=0) | (np.arange(term.basis.shape[1]) == 0)
+        places = np.flatnonzero(used)
+        # The user's own list of slopes keeps its order.
+        places = np.abs(term.basis).argmax(axis=1) if self.is_plain else self._term_order(places)
+        names = self.roles.term_names()
+        return [names[j] for j in places], term.basis @ self.roles.design.to_user(centered)[:, places]
+
+    def _term_order(self, places: Ints) -> Ints:
+        """These columns of the design, in the order of the columns of X."""
+        return places[np.argsort(np.append(-1, self.roles.term_columns())[places], kind="stable")]
+
+    def _class_column(self, output: Ints) -> dict[str, Array]:
+        return {"class": self.labels[output]} if self.labels is not None and output.any() else {}
+
+
+def _estimates(estimate: Floats, variance: Floats, coverage: float) -> dict[str, Array]:
+    check_share("coverage", coverage)
+    estimate, se = estimate.ravel(), np.sqrt(variance.ravel().clip(min=0))
+    half = NormalDist().inv_cdf((1 + coverage) / 2) * se
+    return {"estimate": estimate, "se": se, "lower": estimate - half, "upper": estimate + half}
+
+
+def _frame(names: list[str], columns: list[Array], library: str) -> UserTable:
+    from manyfit._inputs.frames import make_frame  # only a table of results needs narwhals
+
+    return make_frame(names, columns, library)

@@ -1,0 +1,82 @@
+"""What a fit found, as a record that prints well."""
+
+import html
+from dataclasses import dataclass
+
+from manyfit._model.records import storable
+
+LISTED = 12  # names in one line
+
+
+@storable("summary")
+@dataclass(frozen=True, repr=False)
+class Summary:
+    """What `summary()` returns. Held-out figures come from the folds of `fit`."""
+
+    n_rows: int
+    roles: dict[str, list[str]]  # "task", "factors", "numbers" and so on, each with its columns
+    n_levels: dict[str, int]  # of the task and of each factor
+    loss: str
+    noise: str | None  # "shared" or "task"; None if the loss has no noise of its own
+    blend: dict[str, float]  # each member's share, for a task that fit saw
+    new_task_blend: dict[str, float]
+    variance_shares: dict[str, float]  # of the link's variance and the noise's together
+    metric: str
+    errors: dict[str, float]  # held out: the model's, then each baseline's
+    new_task_error: float | None  # with whole tasks held out
+    notes: list[str]  # what was done to the data, and what looked wrong in it
+
+    @property
+    def gain_of_trees(self) -> float | None:
+        """The share of the linear model's held-out error that trees took away, if any were grown."""
+        linear = self.errors.get("the linear model")
+        return 1 - self.errors["manyfit"] / linear if linear else None
+
+    def sections(self) -> dict[str, dict[str, str]]:
+        roles = {role: _listed(names, self.n_levels) for role, names in self.roles.items() if names}
+        model = {"rows": f"{self.n_rows:,}", **roles, "loss": self.loss}
+        if self.noise is not None:
+            model["noise"] = "one level for each task" if self.noise == "task" else "one level"
+        errors = {name: f"{error:.4g}" for name, error in self.errors.items()}
+        if self.new_task_error is not None:
+            errors["manyfit, for a new task"] = f"{self.new_task_error:.4g}"
+        if self.gain_of_trees is not None:
+            errors["gain of trees over the linear model"] = f"{self.gain_of_trees:.1%}"
+        sections = {
+            "Model": model,
+            "Blend": _percents(self.blend),
+            "Blend for a new task": _percents(self.new_task_blend) if self.new_task_blend != self.blend else {},
+            "Share of the variance": _percents(self.variance_shares),
+            f"Held-out {self.metric}": errors,
+            "Notes": {f"{number}.": note for number, note in enumerate(self.notes, 1)},
+        }
+        return {title: rows for title, rows in sections.items() if rows}
+
+    def __repr__(self) -> str:
+        lines = []
+        for title, rows in self.sections().items():
+            width = max(map(len, rows))
+            lines += [title, *(f"  {name:{width}}  {text}" for name, text in rows.items())]
+        return "\n".join("".join(map(_visible, line)) for line in lines)
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align: left"{1}>{2}</{0}>'.format
+        lines = []
+        for title, rows in self.sections().items():
+            lines.append(cell("th", ' colspan="2"', html.escape(title)))
+            lines += ["".join(cell("td", "", html.escape(t)) for t in row) for row in rows.items()]
+        return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+
+
+def _listed(names: list[str], n_levels: dict[str, int]) -> str:
+    shown = [f"{n} ({n_levels[n]:,} levels)" if n in n_levels else n for n in names[:LISTED]]
+    return ", ".join(shown) + (f" and {len(names) - LISTED:,} more" if len(names) > LISTED else "")
+
+
+def _percents(shares: dict[str, float]) -> dict[str, str]:
+    return {name: f"{share:4.0%}" for name, share in shares.items()}
+
+
+def _visible(character: str) -> str:
+    """A column's name must not be able to drive a terminal."""
+    return character if character.isprintable() else repr(character)[1:-1]
