@@ -7,6 +7,7 @@ from manyfit._lazy import lazy_names
 if TYPE_CHECKING:
     from manyfit import bounds, datasets, metrics, model_selection, plot, sharing
     from manyfit._estimators.complete import complete
+    from manyfit._estimators.manyfit import ManyfitClassifier, ManyfitRegressor
     from manyfit._estimators.matrix_completion import MatrixCompletion
     from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
     from manyfit._estimators.network import SharedNetworkClassifier, SharedNetworkRegressor
@@ -22,6 +23,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Kernel",
     "LatentSubcategoryClassifier",
+    "ManyfitClassifier",
+    "ManyfitRegressor",
     "MatrixCompletion",
     "ModelFileError",
     "MultiTaskClassifier",
@@ -45,6 +48,8 @@ __getattr__ = lazy_names(
     {
         "Kernel": "_kernels.kernel",
         "LatentSubcategoryClassifier": "_estimators.subcategories",
+        "ManyfitClassifier": "_estimators.manyfit",
+        "ManyfitRegressor": "_estimators.manyfit",
         "MatrixCompletion": "_estimators.matrix_completion",
         "ModelFileError": "_model.archive",
         "MultiTaskClassifier": "_estimators.multitask",

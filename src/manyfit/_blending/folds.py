@@ -14,8 +14,7 @@ HELD_OUT_ROWS = 50_000  # the most in a fold
 
 
 def row_splits(study: Study, n_folds: int) -> list[Split]:
-    unit = np.arange(len(study)) if study.copies is None else study.copies
-    return _dealt(unit, n_folds)
+    return _dealt(np.arange(len(study)), n_folds)
 
 
 def task_splits(study: Study, n_folds: int) -> list[Split]:

@@ -30,7 +30,6 @@ class Study:
     slopes: Ints | None  # the columns of the design that vary by task; None to find them
     seed: int = 0
     report: Report = silent
-    copies: Ints | None = None  # rows that have the same number here must share a fold
 
     def __len__(self) -> int:
         return len(self.y)
@@ -53,9 +52,8 @@ class Study:
         return np.bincount(self.task[self.task >= 0], minlength=(self.n_levels or [1])[0])
 
     def take(self, rows: Ints) -> "Study":
-        copies = None if self.copies is None else self.copies[rows]
         inputs = self.inputs.take(rows)
-        return replace(self, inputs=inputs, y=self.y[rows], weight=self.weight[rows], copies=copies)
+        return replace(self, inputs=inputs, y=self.y[rows], weight=self.weight[rows])
 
 
 @dataclass(frozen=True)

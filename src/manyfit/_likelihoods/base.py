@@ -106,6 +106,13 @@ class Likelihood(Loss):
     def mean(self, fitted: Floats, variance: Floats) -> Floats:
         """E y when the link is normal; for classes, their probabilities along the last axis."""
 
+    def link_noise(self, y: Floats, fitted: Floats) -> float:
+        """The variance of one row's noise on the link's scale, to set beside that of the terms."""
+        if self.link == "logit" or self.n_outputs > 1:
+            return np.pi**2 / 3
+        variance = 1 / self.information(y, fitted).mean()
+        return float(np.log1p(variance) if self.link == "log" and not self.is_quadratic else variance)
+
     def link_of_mean(self, mean: Floats) -> Floats | None:
         """A result of `mean` on the link's scale; None if no one link stands for it."""
         return np.log(mean.clip(min=1e-300)) if self.link == "log" else mean

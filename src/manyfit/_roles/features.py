@@ -1,13 +1,14 @@
 """How the feature columns of a table become numbers. A date gives its calendar parts as well."""
 
+import re
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from manyfit._checks import preview
-from manyfit._inputs.cells import as_numbers, is_empty
+from manyfit._inputs.cells import as_numbers, is_empty, varies_by_rounding
 from manyfit._inputs.levels import Levels, as_text
 from manyfit._inputs.table import Table
 from manyfit._inputs.task_index import UnseenWarning
@@ -48,6 +49,7 @@ class Feature:
     column: int
     levels: Levels | None = None  # of a category
     part: str | None = None  # of a date's calendar
+    is_time: bool = False
 
     @property
     def n_levels(self) -> int:
@@ -65,34 +67,41 @@ class Feature:
 def holds_dates(table: Table, column: int) -> bool:
     values = table.column(column)
     if values.dtype.kind != "O":
-        return values.dtype.kind == "M"
-    return any(hasattr(getattr(cell, "start_time", cell), "toordinal") for cell in values[:1000])
+        return values.dtype.kind == "M" or _spells_date(values[0])
+    cells = [getattr(cell, "start_time", cell) for cell in values[:1000]]
+    return any(hasattr(cell, "toordinal") or _spells_date(cell) for cell in cells)
 
 
-def number_features(table: Table, columns: list[int], rows: Bools) -> list[Feature]:
-    """The features of these numeric columns. One that is constant but for rounding gives none."""
-    numbers, features = read_numbers(table, columns), []
-    numbers = numbers if rows.all() else numbers[rows]
-    lows, highs = np.fmin.reduce(numbers), np.fmax.reduce(numbers)
-    for place, (column, low, high) in enumerate(zip(columns, lows, highs, strict=True)):
-        near = not high - low > 1e-6 * abs(high)
-        dtype = table.column(column).dtype if near else numbers.dtype
-        rounding = 4 * np.finfo(dtype if dtype.kind == "f" else float).eps
-        if high - low > rounding * abs(high) or (near and np.isnan(numbers[:, place]).any()):
-            features.append(Feature(column))
-            if table.names is not None and holds_dates(table, column):
-                features += _calendar(column, numbers[:, place])
-    return features
+def _spells_date(cell: object) -> bool:
+    return isinstance(cell, str) and re.match(r"\s*\d{4}-\d\d", cell) is not None
 
 
-def _calendar(column: int, days: Floats) -> list[Feature]:
+def number_features(table: Table, columns: list[int], rows: Bools, time: int | None) -> list[Feature]:
+    """The features of these numeric columns and of the time. A constant column gives none."""
+    features = [Feature(j, is_time=True) for j in ([] if time is None else [time])]
+    features += map(Feature, columns)
+    numbers, found = read_features(features, table, range(table.n_columns), quiet=True), []
+    for feature, values in zip(features, (numbers if rows.all() else numbers[rows]).T, strict=True):
+        few = values[:64]
+        if not np.ptp(few) > 1e-5 * np.abs(few).max():  # or it has an empty cell
+            known = values[~np.isnan(values)]
+            is_constant = not len(known) or not np.ptp(known) or varies_by_rounding(known)
+            if is_constant and len(known) in (0, len(values)):
+                continue
+        found.append(feature)
+        if table.names is not None and holds_dates(table, feature.column):
+            found += [replace(feature, part=part) for part in _calendar(values)]
+    return found
+
+
+def _calendar(days: Floats) -> list[str]:
     days = np.unique(days[~np.isnan(days)])
     if len(days) < 2:
         return []
     step = np.median(np.diff(days))
     coarse = {"weekday": 7, "day of the month": 8, "day of the year": 28}  # steps that say nothing
     return [
-        Feature(column, part=name)
+        name
         for name, part in CALENDAR.items()
         if days[-1] - days[0] >= part.span
         and step < coarse.get(name, 360)
@@ -124,13 +133,15 @@ def read_features(
     features: Sequence[Feature], table: Table, places: Sequence[int], quiet: bool
 ) -> Floats:
     """A column for each feature. `places` says where fit's columns are in this table."""
-    numeric = [j for j, feature in enumerate(features) if feature.levels is None]
+    numeric = [j for j, feature in enumerate(features) if feature.levels is None and not feature.is_time]
     values = read_numbers(table, [places[features[j].column] for j in numeric])
-    if all(feature.levels is None and feature.part is None for feature in features):
+    if len(numeric) == len(features) and not any(feature.part for feature in features):
         return values
     out = np.empty((table.n_rows, len(features)))
     out[:, numeric] = values
     for j, feature in enumerate(features):
+        if feature.is_time:
+            out[:, j] = read_role(table, places[feature.column], "time")
         if feature.part is not None:
             known = ~np.isnan(out[:, j])
             out[known, j] = CALENDAR[feature.part].of(out[known, j])
@@ -173,7 +184,7 @@ def _spelled_dates(cells: Array, what: str) -> Array:
     """Dates, if this is a column of ISO dates as text; otherwise the column as it is."""
     levels, codes = Levels.find(cells)
     labels = [as_text(label).strip() for label in levels.labels]
-    if levels.labels.dtype.kind != "U" or not any(label[4:5] == "-" for label in labels):
+    if levels.labels.dtype.kind != "U" or not any(map(_spells_date, labels)):
         return cells
     dates = np.full(len(labels) + 1, "NaT", "datetime64[us]")
     for place in dict.fromkeys(codes[codes >= 0].tolist()):

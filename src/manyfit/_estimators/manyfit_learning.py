@@ -1,0 +1,71 @@
+"""`update` and `adapt`: from more rows of a table to a predictor that has learned them."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+
+from manyfit._blending.update import learn_rows
+from manyfit._checks import preview
+from manyfit._estimators.manyfit_table import without_typos
+from manyfit._estimators.manyfit_targets import Target
+from manyfit._inputs.table import as_table
+from manyfit._inputs.targets import read_sample_weight
+from manyfit._predictors.roles import RolePredictor
+from manyfit._roles.roles import Ids, Roles
+from manyfit._typing import Bools, Ints, UserTable
+
+
+def learn(
+    predictor: RolePredictor, X: UserTable, y: UserTable, sample_weight: UserTable, forget: bool
+) -> RolePredictor:
+    """With `forget`, the tasks of X start again from the prior, and no known crossed level moves."""
+    table, roles, model = as_table(X), predictor.roles, predictor.model
+    if not roles.groupings or (forget and not roles.has_task):
+        raise ValueError(
+            "This model has no task, so there are no effects to learn from more rows; fit it anew."
+        )
+    places = roles.schema.align(table, predictor.estimator)
+    weight = read_sample_weight(sample_weight, table.n_rows)
+    if sample_weight is not None:
+        weight = weight / predictor.weight_unit
+    target = Target.read(y, weight > 0, model.loss, classes=predictor.labels)
+    groupings, sources = zip(*(ids.extended(table, places, weight > 0) for ids in roles.groupings), strict=True)
+    roles = replace(roles, groupings=list(groupings))
+    inputs = roles.read(table, places, "ignore")
+    moved = [replace(feature, column=places[feature.column]) for feature in roles.features]
+    inputs, counted, _ = without_typos(table, moved, inputs, target, weight > 0)
+    inputs = inputs.take(counted)
+    inputs = replace(inputs, design=roles.design.matrix(inputs.values))
+
+    sizes, free = [], []
+    for g, (ids, source) in enumerate(zip(groupings, sources, strict=True)):
+        old = np.append(predictor.sizes[g], 0)[source]
+        new = np.bincount(inputs.levels[:, g] + 1, minlength=len(source) + 1)[1:]
+        if forget and g == 0:
+            _warn_if_fewer(roles, old, new)
+        free.append(_start_again(ids, source, new > 0) if forget else new > 0)
+        sizes.append(np.where(source < 0, 0, old) + new * free[-1])
+    model = model.renumbered(list(sources))
+    model = learn_rows(model, inputs, target.y[counted], weight[counted], free)
+    later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:] / sizes[0].clip(min=1)
+    model = replace(model, relearned=model.relearned + (1 - model.relearned) * later)
+    return replace(predictor, roles=roles, model=model, sizes=sizes)
+
+
+def _start_again(ids: Ids, source: Ints, is_present: Bools) -> Bools:
+    """Mark in `source` the levels that forget, and return those that the new rows are to fit."""
+    if ids.is_nested:  # as the task is in itself
+        source[is_present] = -1
+    return source < 0
+
+
+def _warn_if_fewer(roles: Roles, old: Ints, new: Ints) -> None:
+    fewer = np.flatnonzero((new > 0) & (new < old))
+    if len(fewer):
+        warnings.warn(
+            f"adapt replaces what was learned of {preview(roles.groupings[0].index.labels[fewer])} "
+            f"from {old[fewer].sum():,} rows with a fit on only {new[fewer].sum():,}. To add these "
+            "rows to the old ones, call update.",
+            stacklevel=5,
+        )

@@ -1,0 +1,213 @@
+"""From the arguments of `fit` to a study: roles, clean values, and rows in a fixed order."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyfit._blending.plain import VALIDATED_ROWS
+from manyfit._blending.study import Study
+from manyfit._checks import preview
+from manyfit._estimators.manyfit_targets import Target
+from manyfit._inputs.copies import find_observations
+from manyfit._inputs.levels import Levels
+from manyfit._inputs.schema import Schema
+from manyfit._inputs.table import Table
+from manyfit._inputs.task_index import warn_if_all_distinct
+from manyfit._inputs.typos import find_typos, warn_of_typos
+from manyfit._model.design import EMPTY, Design
+from manyfit._model.term import Inputs
+from manyfit._roles.assignment import Assignment
+from manyfit._roles.features import Feature, number_features, read_features
+from manyfit._roles.roles import Ids, Roles, read_offset_and_time
+from manyfit._typing import Bools, Floats, Ints
+
+MANY_LEVELS = 50  # a category with more is one more grouping, not so many indicators
+FEW_COPIES = 0.3  # of the rows; the plain model takes fewer for rows that are equal by chance
+
+
+@dataclass(frozen=True)
+class Prepared:
+    roles: Roles
+    study: Study
+    origin: Ints  # each of the study's rows, as a row of X
+    weight_unit: float
+    notes: list[str]
+
+
+def prepare(
+    table: Table, assignment: Assignment, target: Target, weight: Floats, *, weights: str,
+    is_plain: bool, is_linear: bool,
+) -> Prepared:  # fmt: skip
+    counted, everywhere = weight > 0, range(table.n_columns)
+    groupings, codes, features = _columns(table, assignment, counted)
+    levels = np.column_stack(codes) if codes else np.empty((table.n_rows, 0), int)
+    task = levels[:, 0] if assignment.task else np.zeros(table.n_rows, int)
+    values = read_features(features, table, everywhere, quiet=True)
+    offset, time = read_offset_and_time(table, everywhere, assignment.exposure, assignment.time)
+    inputs = Inputs(values, np.empty((table.n_rows, 0)), levels, offset, time)
+    inputs, counted, notes = without_typos(table, features, inputs, target, counted)
+
+    origin = np.flatnonzero(counted)
+    kept: Ints | slice = slice(None) if counted.all() else origin
+    rows, count = _observations(inputs.take(kept), task[kept], target.y[kept], weight[kept], weights, is_plain)
+    weight_unit = float(weight[kept].sum() / count.sum())
+    if rows is not None:
+        if len(rows) < len(origin):
+            notes.append(f"{len(origin) - len(rows):,} rows are copies of others, and count with them as one.")
+        kept = origin = origin[rows]
+    if assignment.task:
+        warn_if_all_distinct(len(groupings[0].index), len(origin), table.describe(assignment.task[0]))
+    if not is_plain or len(origin) <= VALIDATED_ROWS:
+        by_row, by_column = _fixed_order(inputs.take(kept), task[kept], target.y[kept])
+        kept = origin = origin[by_row]
+        count = count[by_row]
+        if not is_plain:
+            names = [(table.describe(f.column), f.part or "") for f in features]
+            order = sorted(range(len(features)), key=lambda j: (by_column[j], names[j]))
+            features, inputs = [features[j] for j in order], replace(inputs, values=inputs.values[:, order])
+    inputs = inputs.take(kept)
+
+    n_categories = np.array([feature.n_levels for feature in features], int)
+    design = Design.learn(inputs.values, n_categories, count, contrasts=is_plain, clip=not is_linear)
+    inputs = replace(inputs, design=design.matrix(inputs.values))
+    groupings = [
+        replace(ids, is_nested=bool(assignment.task) and _is_nested(own, inputs.levels[:, 0]))
+        for ids, own in zip(groupings, inputs.levels.T, strict=True)
+    ]
+    schema = Schema(table.n_columns, table.names, table.library, assignment.task, {})
+    roles = Roles(schema, groupings, features, design, assignment.exposure, assignment.time)
+    y = target.y[kept]
+    likelihood = target.likelihood(y, task[kept]).start(y, count, inputs.offset)[0]
+    study = Study(
+        inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
+        design.source, _slope_columns(table, roles, assignment.slopes),
+    )  # fmt: skip
+    return Prepared(roles, study, origin, weight_unit, notes + _column_notes(roles, assignment))
+
+
+def _columns(
+    table: Table, assignment: Assignment, counted: Bools
+) -> tuple[list[Ids], list[Ints], list[Feature]]:
+    """The groupings, each one's levels by row, and the features."""
+    found = [Ids.learn("task", table, assignment.task, counted)] if assignment.task else []
+    found += [Ids.learn("factor", table, columns, counted) for columns in assignment.factors]
+    features, numeric = [], []
+    for j in assignment.feature_columns(table.n_columns):
+        if j == assignment.time:
+            continue
+        if j not in assignment.categorical and not table.is_categorical(j):
+            numeric.append(j)
+        elif len(levels := Levels.find(table.labels(j)[counted])[0]) > MANY_LEVELS:
+            found.append(Ids.learn("category", table, [j], counted))
+        else:
+            if j not in assignment.categorical:
+                warn_if_numbers(table, j, levels)
+            features.append(Feature(j, levels))
+    features += number_features(table, numeric, counted, assignment.time)
+    features.sort(key=lambda feature: feature.column)
+    return [ids for ids, _ in found], [codes for _, codes in found], features
+
+
+def without_typos(
+    table: Table, features: list[Feature], inputs: Inputs, target: Target, counted: Bools
+) -> tuple[Inputs, Bools, list[str]]:
+    """A mistyped feature becomes an empty cell, and a row with a mistyped target is left out."""
+    task = inputs.levels[:, 0] + 1 if inputs.levels.shape[1] else None
+    rows, places = find_typos(inputs.values, task)
+    is_number = np.array([not feature.n_levels for feature in features], bool)[places] & counted[rows]
+    rows, places, notes = rows[is_number], places[is_number], []
+    if len(rows):
+        columns = [table.describe(feature.column) for feature in features]
+        warn_of_typos(inputs.values, (rows, places), columns.__getitem__, "The fit takes such a cell as empty.")
+        notes += [
+            f"In {columns[j]}, {_some_rows(rows[places == j])} looked mistyped, and counted as empty."
+            for j in np.unique(places)
+        ]
+        inputs = replace(inputs, values=inputs.values.copy())
+        inputs.values[rows, places] = np.nan
+    if target.classes is None:
+        # A count is large for a reason where its exposure is.
+        y = np.where(counted, target.y, np.nan)[:, None]
+        rows = np.intersect1d(find_typos(y, task)[0], find_typos(y / np.exp(inputs.offset[:, None]), task)[0]) if inputs.offset.any() else find_typos(y, task)[0]
+        if len(rows):
+            warn_of_typos(y, (rows, 0 * rows), lambda _: target.name, "The fit leaves such a row out.")
+            notes.append(f"In {target.name}, {_some_rows(rows)} looked mistyped, and was left out.")
+            counted = counted & ~np.isin(np.arange(len(counted)), rows)
+    return inputs, counted, notes
+
+
+def _some_rows(rows: Ints) -> str:
+    return f"row {rows[0]}" + (f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else "")
+
+
+def _observations(
+    inputs: Inputs, task: Ints, y: Floats, weight: Floats, meaning: str, is_plain: bool
+) -> tuple[Ints | None, Floats]:
+    """The rows that are independent observations, and what each counts for. None is all rows."""
+    others = [inputs.levels[:, 1:], inputs.offset[:, None]] if inputs.levels.shape[1] > 1 or inputs.offset.any() else []
+    if inputs.levels.shape[1] == 1 and not task.any():
+        others.append(inputs.levels)
+    X = np.hstack([inputs.values, *others]) if others else inputs.values
+    rows, count = find_observations(X, task, y, weight, meaning).rows()
+    if is_plain and rows is not None and len(y) >= len(rows) > (1 - FEW_COPIES) * len(y):
+        return None, weight if meaning == "repeats" else weight / weight.mean()
+    return rows, count
+
+
+def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tuple[float, ...]]]:
+    """Rows by task and then at random, and a key for each feature, from their contents alone.
+
+    So neither folds nor trees depend on the order of the rows or of the columns, or on units.
+    """
+
+    def standard(column: Floats) -> Floats:
+        column = np.where(np.isnan(column), np.fmax.reduce(column, initial=0.0), column)
+        column = (column - column.min()) / (np.ptp(column) or 1.0)
+        return (column - column.mean()) / (column.std() or 1.0)
+
+    target = standard(y)
+    mixture, keys = np.pi * target + standard(inputs.offset), []
+    for column in map(standard, [*inputs.values.T, *inputs.levels.T.astype(float)]):
+        keys.append((round(column @ target / len(y), 6), round(column @ column**2 / len(y), 6)))
+        mixture += column * (2 + np.sin(1000 * sum(keys[-1])))
+    # A fast-turning but continuous scramble, which rounding does not reorder. Rows that are
+    # equal are independent observations by now, so each is moved along by a number of its own.
+    first = np.argsort(mixture.round(7), kind="stable")
+    sorted_mixture = mixture.round(7)[first]
+    mixture[first] += np.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
+    return np.lexsort((np.sin(1000 * mixture).round(6), task)), keys
+
+
+def _is_nested(codes: Ints, task: Ints) -> bool:
+    owner = np.zeros(codes.max() + 2, int)
+    owner[codes] = task
+    return bool(((owner[codes] == task) | (codes < 0)).all())
+
+
+def _slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints | None:
+    """The columns of the design that come from these columns of X, in their order."""
+    if named is None:
+        return None
+    design, columns = roles.design, []
+    is_own = [roles.features[j].part is None for j in design.source] & (design.level != EMPTY) if len(design.source) else np.zeros(0, bool)
+    for j in named:
+        own = np.flatnonzero((roles.term_columns() == j) & is_own) + 1
+        if not len(own):
+            raise ValueError(
+                f"slopes names the {table.describe(j)}, which is constant or has more than "
+                f"{MANY_LEVELS} categories, so it can have no slope; leave it out of slopes."
+            )
+        columns += own.tolist()
+    return np.array(columns, int)
+
+
+def _column_notes(roles: Roles, assignment: Assignment) -> list[str]:
+    many = [ids for ids in roles.groupings if ids.role == "category"]
+    used = {feature.column for feature in roles.features} | {ids.columns[0] for ids in many}
+    idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]
+    empty = np.unique(roles.term_columns()[roles.design.level == EMPTY]).tolist()
+    notes = [f"{roles.name(ids.columns)!r} has {len(ids.index):,} categories, so it is a factor." for ids in many]
+    for columns, what in ((idle, "are constant, and were not used"), (empty, "have empty cells, which count as a value of their own")):
+        if columns:
+            notes.append(f"These columns {what}: {preview(map(roles.schema.name, columns), 10)}.")
+    return notes
