@@ -13,3 +13,7 @@ Array: TypeAlias = NDArray[Any]
 
 UserTable: TypeAlias = Any
 """A frame, column, array or matrix as the user gives it or gets it back, in any library."""
+
+RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+Splitter: TypeAlias = Any
+"""A number of folds, one of scikit-learn's splitters, which have no types, or pairs of rows."""

@@ -16,7 +16,6 @@ from manyfit._model.term import variance_sum
 from manyfit._typing import Floats, Ints
 
 
-
 @dataclass(frozen=True)
 class HeldOut:
     """Rows that some fold held out, and what was predicted for them then."""
@@ -52,21 +51,37 @@ def assemble(
     """`members` were validated on rows of known tasks, and `for_new_tasks` on whole tasks."""
     known = find_shares(study, members)
     updatable = [member for member in members if not member.knows_tasks]
-    relearned = known if len(updatable) == len(members) else find_shares(study, updatable, known.likelihood)
+    relearned = (
+        known if len(updatable) == len(members) else find_shares(study, updatable, known.likelihood)
+    )
     anchor = updatable[int(relearned.losses.argmin())]
     new = relearned
     if for_new_tasks:
         is_numeric = isinstance(known.likelihood, NumericLikelihood)
-        new = find_shares(study, for_new_tasks, None if is_numeric else known.likelihood, study.task)
+        new = find_shares(
+            study, for_new_tasks, None if is_numeric else known.likelihood, study.task
+        )
     everyone = [*members, *for_new_tasks]
     shares = np.zeros((3, len(everyone)))
-    for case, (own, found) in enumerate([(members, known), (updatable, relearned), (for_new_tasks or updatable, new)]):
+    for case, (own, found) in enumerate(
+        [(members, known), (updatable, relearned), (for_new_tasks or updatable, new)]
+    ):
         shares[case, [everyone.index(member) for member in own]] = found.shares
 
-    likelihood = anchor.likelihood if isinstance(known.likelihood, NumericLikelihood) else known.likelihood
-    if any(member.has_trees for member in members) and len(linear := [m for m in members if not m.has_trees]):
-        baselines = baselines | {"linear": means(likelihood, find_shares(study, linear, known.likelihood).links, anchor.variance)}
-    held_out, ratios = held_out_rows(study, likelihood, known.links, anchor.variance, baselines, noise)
+    likelihood = (
+        anchor.likelihood if isinstance(known.likelihood, NumericLikelihood) else known.likelihood
+    )
+    if any(member.has_trees for member in members) and len(
+        linear := [m for m in members if not m.has_trees]
+    ):
+        baselines = baselines | {
+            "linear": means(
+                likelihood, find_shares(study, linear, known.likelihood).links, anchor.variance
+            )
+        }
+    held_out, ratios = held_out_rows(
+        study, likelihood, known.links, anchor.variance, baselines, noise
+    )
     held_out_tasks = None
     weight = reweighted(study, likelihood, ratios)
     used = [j for j, member in enumerate(everyone) if shares[:, j].any() or member is anchor]
@@ -83,7 +98,10 @@ def assemble(
         np.zeros(len(study.task_sizes)), True, ratios,
         (held_out.calibration, (held_out_tasks or held_out).calibration),
     )  # fmt: skip
-    tried = [(m, j >= len(members), shares[2 if j >= len(members) else 0, j]) for j, m in enumerate(everyone)]
+    tried = [
+        (m, j >= len(members), shares[2 if j >= len(members) else 0, j])
+        for j, m in enumerate(everyone)
+    ]
     return Outcome(model, fitted[place].covariance, tried, held_out, held_out_tasks)
 
 
@@ -98,7 +116,14 @@ def held_out_rows(
     if not isinstance(likelihood, NumericLikelihood):
         return HeldOut(rows, {"model": means(likelihood, averaged, variance), **others}), None
     link, n_tasks = likelihood.centre(averaged, variance), len(study.task_sizes)
-    errors = Errors(likelihood, study.y[rows, None], link, variance, study.weight[rows], study.task[rows] % n_tasks)
+    errors = Errors(
+        likelihood,
+        study.y[rows, None],
+        link,
+        variance,
+        study.weight[rows],
+        study.task[rows] % n_tasks,
+    )
     ratios = own = None
     if noise != "shared" and likelihood.noise is not None and n_tasks > 1:
         found = learn_task_noise(errors, n_tasks)

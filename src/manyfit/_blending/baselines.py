@@ -16,7 +16,9 @@ SEPARATE_COLUMNS = 15  # the strongest of the design, in a task's own model
 
 def baselines(study: Study, splits: list[Split]) -> dict[str, Floats]:
     """The held-out means of one linear model for all rows, and of a ridge regression a task."""
-    alone = replace(study, inputs=replace(study.inputs, levels=study.inputs.levels[:, :0]), n_levels=[])
+    alone = replace(
+        study, inputs=replace(study.inputs, levels=study.inputs.levels[:, :0]), n_levels=[]
+    )
     pooled = Mixed.learn(alone, splits)
     links, likelihood = pooled.problem.offset + pooled.held_out(pooled.terms), pooled.fit.likelihood
     found = {"pooled": means(likelihood, links)}
@@ -27,7 +29,9 @@ def baselines(study: Study, splits: list[Split]) -> dict[str, Floats]:
 
 def means(likelihood: Likelihood, averaged: Floats, variance: Floats | None = None) -> Floats:
     """E y or the classes' probabilities, from links that are averaged over their variance."""
-    left = np.zeros(averaged.shape) if variance is None else likelihood.averaged(averaged, variance)[1]
+    left = (
+        np.zeros(averaged.shape) if variance is None else likelihood.averaged(averaged, variance)[1]
+    )
     return likelihood.mean(averaged, left)
 
 
@@ -52,4 +56,6 @@ def measure(likelihood: Likelihood, y: Floats, mean: Floats, weight: Floats) -> 
     if not isinstance(likelihood, NumericLikelihood):
         chance = mean[np.arange(len(y)), y.clip(min=0).astype(int)]
         return "log loss", float(-np.average(np.log(chance.clip(min=1e-15)), weights=weight))
-    return "root mean squared error", float(np.sqrt(np.average((y - mean[:, 0]) ** 2, weights=weight)))
+    return "root mean squared error", float(
+        np.sqrt(np.average((y - mean[:, 0]) ** 2, weights=weight))
+    )

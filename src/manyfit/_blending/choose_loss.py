@@ -15,9 +15,13 @@ def choose_loss(y: Floats, task: Ints, has_exposure: bool) -> str:
     cut = np.minimum(y, np.sort(y)[-1 - max(1, len(y) // 500)]) if len(y) > 2 else y
     skew, is_whole = _skewness(cut), bool((y == np.floor(y)).all())
     is_spread = cut.var() > 0.7 * cut.mean() and y.max() > 1
-    if is_whole and (has_exposure or (is_spread and skew > (COUNT_SKEW if y.min() == 0 else POSITIVE_SKEW))):
+    if is_whole and (
+        has_exposure or (is_spread and skew > (COUNT_SKEW if y.min() == 0 else POSITIVE_SKEW))
+    ):
         return "negative_binomial"
-    if y.min() > 0 and (has_exposure or (skew > POSITIVE_SKEW and abs(_skewness(np.log(y))) < skew / 2)):
+    if y.min() > 0 and (
+        has_exposure or (skew > POSITIVE_SKEW and abs(_skewness(np.log(y))) < skew / 2)
+    ):
         # Within a task, the logarithm of a gamma variable leans to the left.
         logs = np.log(y)
         within = logs - (np.bincount(task + 1, logs) / np.bincount(task + 1).clip(min=1))[task + 1]

@@ -31,11 +31,29 @@ def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> O
     if shared != "linear":
         folds, report = affordable(splits), part(study.report, 1, 3)
         growth = Growth(0.08, 16, 1000, {"feature_fraction": 0.6})
-        trees = boost(study, folds, growth, linear.fit.likelihood, report, beside=intercepts, start=replace(linear, splits=folds))
-        members.append(Mixed.learn(study, splits, linear.slopes, trees, linear).member("trees beside the effects"))
+        trees = boost(
+            study,
+            folds,
+            growth,
+            linear.fit.likelihood,
+            report,
+            beside=intercepts,
+            start=replace(linear, splits=folds),
+        )
+        members.append(
+            Mixed.learn(study, splits, linear.slopes, trees, linear).member(
+                "trees beside the effects"
+            )
+        )
         growth = Growth(0.08, 31, 1000, {"extra_trees": True})
-        trees = boost(study, folds, growth, study.likelihood, report, ids=range(len(study.n_levels)))
-        members.append(Mixed.learn(study, splits, None, trees, intercepts).member("trees that know the ids", knows_tasks=True))
+        trees = boost(
+            study, folds, growth, study.likelihood, report, ids=range(len(study.n_levels))
+        )
+        members.append(
+            Mixed.learn(study, splits, None, trees, intercepts).member(
+                "trees that know the ids", knows_tasks=True
+            )
+        )
     return assemble(study, members, for_new_tasks, noise, baselines(study, splits))
 
 

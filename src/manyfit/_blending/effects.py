@@ -88,7 +88,16 @@ class Mixed:
     def member(self, name: str, *, knows_tasks: bool = False, prior: float = 1.0) -> Member:
         links = self.problem.offset + self.held_out(self.terms)
         variance = self.held_out(self.terms, variance=True)
-        return Member(name, links, variance, self.fit.likelihood, self._finish, self.shared is not None, knows_tasks, prior)
+        return Member(
+            name,
+            links,
+            variance,
+            self.fit.likelihood,
+            self._finish,
+            self.shared is not None,
+            knows_tasks,
+            prior,
+        )
 
     def _finish(self, weight: Floats) -> Fitted:
         problem = replace(self.problem, weight=weight)
@@ -96,7 +105,9 @@ class Mixed:
         fit = self.fit if is_done and weight is self.problem.weight else fit_at(problem, self.fit)
         fit.status.note()
         shared = [] if self.shared is None else self.shared.terms()
-        return Fitted([*shared, *self.terms(fit)], fit.likelihood, None if shared else fit.covariance)
+        return Fitted(
+            [*shared, *self.terms(fit)], fit.likelihood, None if shared else fit.covariance
+        )
 
 
 def mixed_problem(study: Study, slopes: Slopes | None, shared: Shared | None) -> MixedProblem:

@@ -47,11 +47,17 @@ def learn_task_noise(errors: Errors, n_tasks: int) -> TaskNoise:
     task, weight, ratios = errors.task, errors.weight, np.ones(n_tasks)
     rows = np.bincount(task, weight, n_tasks)
     for _ in range(4):
-        squares = weight * ratios[task] * errors.scores(ratios[task]).clip(-LARGEST_SCORE, LARGEST_SCORE) ** 2
+        squares = (
+            weight
+            * ratios[task]
+            * errors.scores(ratios[task]).clip(-LARGEST_SCORE, LARGEST_SCORE) ** 2
+        )
         sums = np.bincount(task, squares, n_tasks) + 1e-12 * rows
         strength, typical = _prior(sums[rows > 0], rows[rows > 0])
         ratios = (strength * typical + sums) / (strength + rows)
-    others = (strength * typical + (sums[task] - squares).clip(min=0)) / (strength + rows[task] - weight)
+    others = (strength * typical + (sums[task] - squares).clip(min=0)) / (
+        strength + rows[task] - weight
+    )
     return TaskNoise(ratios, others, _held_out_gain(squares / weight, others, weight))
 
 
@@ -71,6 +77,9 @@ def _prior(sums: Floats, rows: Floats) -> tuple[float, float]:
     for _ in range(15):
         typical = 1 / ((strength + rows) / (strength * typical + sums)).mean(axis=1, keepdims=True)
     terms = gammaln((strength + rows) / 2) - gammaln(strength / 2)
-    terms += (strength * np.log(strength * typical) - (strength + rows) * np.log(strength * typical + sums)) / 2
+    terms += (
+        strength * np.log(strength * typical)
+        - (strength + rows) * np.log(strength * typical + sums)
+    ) / 2
     best = terms.sum(axis=1).argmax()
     return PRIOR_ROWS[best], typical[best, 0]

@@ -75,7 +75,9 @@ def refitted(likelihood: Likelihood, y: Floats, weight: Floats, links: Floats) -
     if not len(start):
         return likelihood
     box = [(own - 5, own + 5) for own in start]
-    found, status = minimize_in_box(both, start, box, gtol=1e-4, ftol=1e-9, max_iter=200, method="the noise's estimate")
+    found, status = minimize_in_box(
+        both, start, box, gtol=1e-4, ftol=1e-9, max_iter=200, method="the noise's estimate"
+    )
     status.note()
     return likelihood.with_parameters(found)
 
@@ -118,7 +120,13 @@ def _minimize(
     start = np.append(prior * kept / (prior[kept].sum() or 1.0), np.zeros(base.shape[1]))
     box = [(0.0, 2.0 * own) for own in kept] + [(-10.0, 10.0)] * base.shape[1]
     found, status = minimize_in_box(
-        objective, start, box, gtol=1e-6, ftol=1e-13, max_iter=1000, method="the search for the blend's shares"
+        objective,
+        start,
+        box,
+        gtol=1e-6,
+        ftol=1e-13,
+        max_iter=1000,
+        method="the search for the blend's shares",
     )
     status.note()
     return found[:count], scale * found[count:]

@@ -83,8 +83,12 @@ def level_covariates(mixed: Mixed) -> list[Covariate]:
         sizes = np.bincount(codes[codes >= 0], minlength=study.n_levels[g])
         if np.ptp(sizes) > 0:
             counts = np.tile(sizes[:, None, None], (1, study.n_outputs, 1)).astype(float)
-            counter = Effects(g, term.basis[:1], 0 * term.prior[:, :1, :1], counts, 0 * counts[..., None])
-            covariates.append(Covariate((counter.predict(study.inputs) - 1).clip(min=0), counter, g))
+            counter = Effects(
+                g, term.basis[:1], 0 * term.prior[:, :1, :1], counts, 0 * counts[..., None]
+            )
+            covariates.append(
+                Covariate((counter.predict(study.inputs) - 1).clip(min=0), counter, g)
+            )
     return covariates
 
 

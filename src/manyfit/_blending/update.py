@@ -33,7 +33,9 @@ def _learn(
                 block = Block(local, len(levels), term.columns(inputs), term.covariance[levels])
                 moving[place] = term, levels, block
     backfit = Backfit(model.row_likelihood(inputs), y, weight, [own[2] for own in moving.values()])
-    backfit.converge(inputs.offset[:, None] + predict_sum(terms, inputs), tol=1e-4, max_iter=10_000).note()
+    backfit.converge(
+        inputs.offset[:, None] + predict_sum(terms, inputs), tol=1e-4, max_iter=10_000
+    ).note()
     learned = list(terms)
     for place, (term, levels, block) in moving.items():
         mean, covariance = term.mean.copy(), term.covariance.copy()

@@ -47,8 +47,9 @@ def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> For
     n_words = np.zeros(is_split.shape, np.int32)
     n_words[is_set] = np.diff(ends)[ends[1:] > 0]
     threshold[is_set] = np.cumsum(n_words[is_set]) - n_words[is_set]
+    value = padded("leaf_value", is_leaf, float) * (scale / max(len(texts), 1))
     return Forest(
         padded("split_feature", is_split, np.int32, -1), threshold, n_words, empty_left, *below,
-        joined("cat_threshold").astype(np.uint32), padded("leaf_value", is_leaf, float) * scale / max(len(texts), 1),
+        joined("cat_threshold").astype(np.uint32), value,
         padded("leaf_weight", is_leaf, np.float32), np.array([output for output, _ in trees], int),
     )  # fmt: skip

@@ -143,4 +143,6 @@ def grow(
         grower.booster.model_to_string(count) if count > 0 else ""
         for grower, count in zip(growers, counts, strict=True)
     ]
-    return Grown(best, trees, lambda: read_forest(texts, likelihood.n_outputs, likelihood.link_scale))
+    return Grown(
+        best, trees, lambda: read_forest(texts, likelihood.n_outputs, likelihood.link_scale)
+    )

@@ -83,7 +83,15 @@ class ManyfitRegressor(RegressorMixin, ManyfitEstimator):
     (2, 2)
     """
 
-    _loss_names = ("auto", "squared", "student_t", "poisson", "negative_binomial", "gamma", "lognormal")
+    _loss_names = (
+        "auto",
+        "squared",
+        "student_t",
+        "poisson",
+        "negative_binomial",
+        "gamma",
+        "lognormal",
+    )
 
     def __init__(
         self,
@@ -189,4 +197,6 @@ class ManyfitClassifier(ClassifierMixin, ManyfitEstimator):
 
     def decision_function(self, X: UserTable) -> Floats:
         """The log odds of ``classes_[1]`` or, past two classes, each class's log probability."""
-        return self._answer("decision_function", X, self.classes_ if len(self.classes_) > 2 else None)
+        return self._answer(
+            "decision_function", X, self.classes_ if len(self.classes_) > 2 else None
+        )

@@ -100,7 +100,9 @@ class ManyfitEstimator(SavedEstimator):
             splits = self._splits(study, prepared, X, y)
             return fit_default(study, splits, self._available_shared(), noise)
         validates = noise == "task" or len(study) <= VALIDATED_ROWS
-        outcome, fit = fit_plain(study, self._splits(study, prepared, X, y) if validates else [], noise)
+        outcome, fit = fit_plain(
+            study, self._splits(study, prepared, X, y) if validates else [], noise
+        )
         notes = reporting.unidentified_notes(prepared.roles, fit.unidentified)
         if notes:
             warnings.warn(" ".join(notes), stacklevel=3)
@@ -112,7 +114,10 @@ class ManyfitEstimator(SavedEstimator):
         table, roles, origin = as_table(X), prepared.roles, prepared.origin
         task = roles.groupings[0].codes(table, range(table.n_columns)) if roles.has_task else None
         splits = [
-            Split(np.isin(origin, train) & ~np.isin(origin, test), np.flatnonzero(np.isin(origin, test)))
+            Split(
+                np.isin(origin, train) & ~np.isin(origin, test),
+                np.flatnonzero(np.isin(origin, test)),
+            )
             for train, test in split_rows(self.cv, X, y, task)
         ]
         return [split for split in splits if len(split.test) and split.train.any()]
@@ -160,7 +165,9 @@ class ManyfitEstimator(SavedEstimator):
         learned._predictor = predictor
         return learned
 
-    def effects(self, of: Key | None = None, coverage: float = 0.9, *, centered: bool = False) -> UserTable:
+    def effects(
+        self, of: Key | None = None, coverage: float = 0.9, *, centered: bool = False
+    ) -> UserTable:
         """How far each task, or each level of a factor, departs from the shared part.
 
         Parameters
@@ -211,7 +218,14 @@ class ManyfitEstimator(SavedEstimator):
         classes = self._fitted().classes
         return self._answer("predict", X, None, float if classes is None else classes.dtype)
 
-    def _answer(self, method: str, X: UserTable, columns: UserTable, dtype: object = float, *arguments: float) -> UserTable:
+    def _answer(
+        self,
+        method: str,
+        X: UserTable,
+        columns: UserTable,
+        dtype: object = float,
+        *arguments: float,
+    ) -> UserTable:
         if not is_dask(X):
             return getattr(self._fitted(), method)(X, *arguments)
         from manyfit._distributed.predict import predict_lazily

@@ -19,7 +19,7 @@ from manyfit._typing import Bools, Ints, UserTable
 def learn(
     predictor: RolePredictor, X: UserTable, y: UserTable, sample_weight: UserTable, forget: bool
 ) -> RolePredictor:
-    """With `forget`, the tasks of X start again from the prior, and no known crossed level moves."""
+    """With `forget`, the tasks of X start again from the prior, and crossed levels stay."""
     table, roles, model = as_table(X), predictor.roles, predictor.model
     if not roles.groupings or (forget and not roles.has_task):
         raise ValueError(
@@ -30,7 +30,9 @@ def learn(
     if sample_weight is not None:
         weight = weight / predictor.weight_unit
     target = Target.read(y, weight > 0, model.loss, classes=predictor.labels)
-    groupings, sources = zip(*(ids.extended(table, places, weight > 0) for ids in roles.groupings), strict=True)
+    groupings, sources = zip(
+        *(ids.extended(table, places, weight > 0) for ids in roles.groupings), strict=True
+    )
     roles = replace(roles, groupings=list(groupings))
     inputs = roles.read(table, places, "ignore")
     moved = [replace(feature, column=places[feature.column]) for feature in roles.features]
@@ -48,7 +50,9 @@ def learn(
         sizes.append(np.where(source < 0, 0, old) + new * free[-1])
     model = model.renumbered(list(sources))
     model = learn_rows(model, inputs, target.y[counted], weight[counted], free)
-    later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:] / sizes[0].clip(min=1)
+    later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:] / sizes[0].clip(
+        min=1
+    )
     model = replace(model, relearned=model.relearned + (1 - model.relearned) * later)
     return replace(predictor, roles=roles, model=model, sizes=sizes)
 

@@ -28,6 +28,18 @@ TITLES = {
     "last": "each task's last value",
     "season": "each task's value a season before",
 }
+COLLINEAR = (
+    "Other columns can stand in for {}, so those weights are not identified; drop one of the "
+    "collinear columns."
+)
+SEPARATED = (
+    "The targets are perfectly separated along {}, so those weights are not identified and have no "
+    "finite estimate; use slopes='auto', which shrinks them."
+)
+CONFOUNDED = (
+    "The variance of {} is not identified, since another term or the noise can stand in for it; "
+    "drop that grouping or some of its slopes."
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,9 @@ class HeldOutRows:
 def summarize(prepared: Prepared, outcome: Outcome, n_rows: int) -> Summary:
     roles, study, model = prepared.roles, prepared.study, outcome.model
     metric, errors = _errors(study, model, outcome.held_out)
-    has_noise = isinstance(model.likelihood, NumericLikelihood) and model.likelihood.noise is not None
+    has_noise = (
+        isinstance(model.likelihood, NumericLikelihood) and model.likelihood.noise is not None
+    )
     return Summary(
         n_rows,
         _roles(roles),
@@ -97,9 +111,9 @@ def results(study: Study, outcome: Outcome) -> dict[str, list[str] | Floats]:
 def unidentified_notes(roles: Roles, found: Unidentified) -> list[str]:
     names, groupings = roles.term_names(), [roles.name(ids.columns) for ids in roles.groupings]
     causes = {
-        "Other columns can stand in for {}, so those weights are not identified; drop one of the collinear columns.": [names[j] for j in found.collinear],
-        "The targets are perfectly separated along {}, so those weights are not identified and have no finite estimate; use slopes='auto', which shrinks them.": [names[j] for j in found.separated],
-        "The variance of {} is not identified, since another term or the noise can stand in for it; drop that grouping or some of its slopes.": [groupings[g] for g in found.variances],
+        COLLINEAR: [names[j] for j in found.collinear],
+        SEPARATED: [names[j] for j in found.separated],
+        CONFOUNDED: [groupings[g] for g in found.variances],
     }
     return [text.format(preview(items)) for text, items in causes.items() if items]
 
@@ -111,13 +125,18 @@ def _errors(study: Study, model: Model, held_out: HeldOut | None) -> tuple[str, 
         known = ~np.isnan(mean[:, 0])
         if known.any():
             rows = held_out.rows[known]
-            metric, errors[name] = measure(model.likelihood, study.y[rows], mean[known], study.weight[rows])
+            metric, errors[name] = measure(
+                model.likelihood, study.y[rows], mean[known], study.weight[rows]
+            )
     return metric, errors
 
 
 def _roles(roles: Roles) -> dict[str, list[str]]:
     name = roles.schema.name
-    plain = sorted((f for f in roles.features if f.part is None and f.column != roles.time), key=lambda f: f.column)
+    plain = sorted(
+        (f for f in roles.features if f.part is None and f.column != roles.time),
+        key=lambda f: f.column,
+    )
     dates = {feature.column for feature in roles.features if feature.part}
     return {
         "task": [roles.name(ids.columns) for ids in roles.groupings if ids.role == "task"],
@@ -140,7 +159,9 @@ def _variance_shares(roles: Roles, study: Study, model: Model) -> dict[str, floa
             name = roles.name(roles.groupings[term.grouping].columns)
             unknown[name] = term.variance(inputs).mean()
         links[name] = links.get(name, 0.0) + term.predict(inputs)
-    variances = {name: link.var(axis=0).mean() + unknown.get(name, 0.0) for name, link in links.items()}
+    variances = {
+        name: link.var(axis=0).mean() + unknown.get(name, 0.0) for name, link in links.items()
+    }
     fitted = sum(links.values()) + inputs.offset[:, None]
     variances["noise"] = model.likelihood.link_noise(study.y[rows, None], fitted)
     total = sum(variances.values()) or 1.0

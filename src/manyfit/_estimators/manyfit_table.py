@@ -49,14 +49,20 @@ def prepare(
 
     origin = np.flatnonzero(counted)
     kept: Ints | slice = slice(None) if counted.all() else origin
-    rows, count = _observations(inputs.take(kept), task[kept], target.y[kept], weight[kept], weights, is_plain)
+    rows, count = _observations(
+        inputs.take(kept), task[kept], target.y[kept], weight[kept], weights, is_plain
+    )
     weight_unit = float(weight[kept].sum() / count.sum())
     if rows is not None:
         if len(rows) < len(origin):
-            notes.append(f"{len(origin) - len(rows):,} rows are copies of others, and count with them as one.")
+            notes.append(
+                f"{len(origin) - len(rows):,} rows repeat others, and were merged with them."
+            )
         kept = origin = origin[rows]
     if assignment.task:
-        warn_if_all_distinct(len(groupings[0].index), len(origin), table.describe(assignment.task[0]))
+        warn_if_all_distinct(
+            len(groupings[0].index), len(origin), table.describe(assignment.task[0])
+        )
     if not is_plain or len(origin) <= VALIDATED_ROWS:
         by_row, by_column = _fixed_order(inputs.take(kept), task[kept], target.y[kept])
         kept = origin = origin[by_row]
@@ -64,11 +70,16 @@ def prepare(
         if not is_plain:
             names = [(table.describe(f.column), f.part or "") for f in features]
             order = sorted(range(len(features)), key=lambda j: (by_column[j], names[j]))
-            features, inputs = [features[j] for j in order], replace(inputs, values=inputs.values[:, order])
+            features, inputs = (
+                [features[j] for j in order],
+                replace(inputs, values=inputs.values[:, order]),
+            )
     inputs = inputs.take(kept)
 
     n_categories = np.array([feature.n_levels for feature in features], int)
-    design = Design.learn(inputs.values, n_categories, count, contrasts=is_plain, clip=not is_linear)
+    design = Design.learn(
+        inputs.values, n_categories, count, contrasts=is_plain, clip=not is_linear
+    )
     inputs = replace(inputs, design=design.matrix(inputs.values))
     groupings = [
         replace(ids, is_nested=bool(assignment.task) and _is_nested(own, inputs.levels[:, 0]))
@@ -100,8 +111,6 @@ def _columns(
         elif len(levels := Levels.find(table.labels(j)[counted])[0]) > MANY_LEVELS:
             found.append(Ids.learn("category", table, [j], counted))
         else:
-            if j not in assignment.categorical:
-                warn_if_numbers(table, j, levels)
             features.append(Feature(j, levels))
     features += number_features(table, numeric, counted, assignment.time)
     features.sort(key=lambda feature: feature.column)
@@ -114,11 +123,18 @@ def without_typos(
     """A mistyped feature becomes an empty cell, and a row with a mistyped target is left out."""
     task = inputs.levels[:, 0] + 1 if inputs.levels.shape[1] else None
     rows, places = find_typos(inputs.values, task)
-    is_number = np.array([not feature.n_levels for feature in features], bool)[places] & counted[rows]
+    is_number = (
+        np.array([not feature.n_levels for feature in features], bool)[places] & counted[rows]
+    )
     rows, places, notes = rows[is_number], places[is_number], []
     if len(rows):
         columns = [table.describe(feature.column) for feature in features]
-        warn_of_typos(inputs.values, (rows, places), columns.__getitem__, "The fit takes such a cell as empty.")
+        warn_of_typos(
+            inputs.values,
+            (rows, places),
+            columns.__getitem__,
+            "The fit takes such a cell as empty.",
+        )
         notes += [
             f"In {columns[j]}, {_some_rows(rows[places == j])} looked mistyped, and counted as empty."
             for j in np.unique(places)
@@ -128,9 +144,17 @@ def without_typos(
     if target.classes is None:
         # A count is large for a reason where its exposure is.
         y = np.where(counted, target.y, np.nan)[:, None]
-        rows = np.intersect1d(find_typos(y, task)[0], find_typos(y / np.exp(inputs.offset[:, None]), task)[0]) if inputs.offset.any() else find_typos(y, task)[0]
+        rows = (
+            np.intersect1d(
+                find_typos(y, task)[0], find_typos(y / np.exp(inputs.offset[:, None]), task)[0]
+            )
+            if inputs.offset.any()
+            else find_typos(y, task)[0]
+        )
         if len(rows):
-            warn_of_typos(y, (rows, 0 * rows), lambda _: target.name, "The fit leaves such a row out.")
+            warn_of_typos(
+                y, (rows, 0 * rows), lambda _: target.name, "The fit leaves such a row out."
+            )
             notes.append(f"In {target.name}, {_some_rows(rows)} looked mistyped, and was left out.")
             counted = counted & ~np.isin(np.arange(len(counted)), rows)
     return inputs, counted, notes
@@ -143,8 +167,12 @@ def _some_rows(rows: Ints) -> str:
 def _observations(
     inputs: Inputs, task: Ints, y: Floats, weight: Floats, meaning: str, is_plain: bool
 ) -> tuple[Ints | None, Floats]:
-    """The rows that are independent observations, and what each counts for. None is all rows."""
-    others = [inputs.levels[:, 1:], inputs.offset[:, None]] if inputs.levels.shape[1] > 1 or inputs.offset.any() else []
+    """The rows that are independent observations, or None for all, and what each counts for."""
+    others = (
+        [inputs.levels[:, 1:], inputs.offset[:, None]]
+        if inputs.levels.shape[1] > 1 or inputs.offset.any()
+        else []
+    )
     if inputs.levels.shape[1] == 1 and not task.any():
         others.append(inputs.levels)
     X = np.hstack([inputs.values, *others]) if others else inputs.values
@@ -174,7 +202,9 @@ def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tupl
     # equal are independent observations by now, so each is moved along by a number of its own.
     first = np.argsort(mixture.round(7), kind="stable")
     sorted_mixture = mixture.round(7)[first]
-    mixture[first] += np.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
+    mixture[first] += (
+        np.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
+    )
     return np.lexsort((np.sin(1000 * mixture).round(6), task)), keys
 
 
@@ -189,7 +219,11 @@ def _slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints 
     if named is None:
         return None
     design, columns = roles.design, []
-    is_own = [roles.features[j].part is None for j in design.source] & (design.level != EMPTY) if len(design.source) else np.zeros(0, bool)
+    is_own = (
+        [roles.features[j].part is None for j in design.source] & (design.level != EMPTY)
+        if len(design.source)
+        else np.zeros(0, bool)
+    )
     for j in named:
         own = np.flatnonzero((roles.term_columns() == j) & is_own) + 1
         if not len(own):
@@ -206,8 +240,14 @@ def _column_notes(roles: Roles, assignment: Assignment) -> list[str]:
     used = {feature.column for feature in roles.features} | {ids.columns[0] for ids in many}
     idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]
     empty = np.unique(roles.term_columns()[roles.design.level == EMPTY]).tolist()
-    notes = [f"{roles.name(ids.columns)!r} has {len(ids.index):,} categories, so it is a factor." for ids in many]
-    for columns, what in ((idle, "are constant, and were not used"), (empty, "have empty cells, which count as a value of their own")):
+    notes = [
+        f"{roles.name(ids.columns)!r} has {len(ids.index):,} categories, so it is a factor."
+        for ids in many
+    ]
+    for columns, what in (
+        (idle, "are constant, and were not used"),
+        (empty, "have empty cells, which count as a value of their own"),
+    ):
         if columns:
             notes.append(f"These columns {what}: {preview(map(roles.schema.name, columns), 10)}.")
     return notes

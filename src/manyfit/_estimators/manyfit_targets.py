@@ -26,7 +26,10 @@ class Target:
         classify: bool = False, classes: Array | None = None,
     ) -> Self:  # fmt: skip
         """After fit, `loss` and `classes` are the model's."""
-        values, title = read_target(given, len(counted), wide=False)[0], getattr(given, "name", None)
+        values, title = (
+            read_target(given, len(counted), wide=False)[0],
+            getattr(given, "name", None),
+        )
         name = f"the target {title!r}" if isinstance(title, str) and title else "the target y"
         if classes is None and not classify:
             target = cls(numeric_target(values), name, loss, None, has_exposure)
@@ -47,7 +50,9 @@ class Target:
     def likelihood(self, y: Floats, task: Ints) -> Likelihood:
         """For the rows that are fitted in the end."""
         if self.classes is None:
-            return _likelihood(choose_loss(y, task, self.has_exposure) if self.loss == "auto" else self.loss)
+            return _likelihood(
+                choose_loss(y, task, self.has_exposure) if self.loss == "auto" else self.loss
+            )
         if self.loss == "ordinal":
             return Ordinal((1.0,) * (len(self.classes) - 2))
         return Logistic() if len(self.classes) == 2 else Multinomial(len(self.classes))

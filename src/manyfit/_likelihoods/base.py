@@ -111,7 +111,9 @@ class Likelihood(Loss):
         if self.link == "logit" or self.n_outputs > 1:
             return np.pi**2 / 3
         variance = 1 / self.information(y, fitted).mean()
-        return float(np.log1p(variance) if self.link == "log" and not self.is_quadratic else variance)
+        return float(
+            np.log1p(variance) if self.link == "log" and not self.is_quadratic else variance
+        )
 
     def link_of_mean(self, mean: Floats) -> Floats | None:
         """A result of `mean` on the link's scale; None if no one link stands for it."""

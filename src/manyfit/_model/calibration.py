@@ -34,7 +34,9 @@ class Calibration:
         order = np.argsort(scores)
         middles = (np.cumsum(weight[order]) - weight[order] / 2) / weight.sum()
         seen = np.interp(levels[kept], (middles * n_rows + 0.5) / (n_rows + 1), scores[order])
-        spread = np.sqrt((n_rows * np.average(scores.clip(-5, 5) ** 2, weights=weight) + 2) / n_rows)
+        spread = np.sqrt(
+            (n_rows * np.average(scores.clip(-5, 5) ** 2, weights=weight) + 2) / n_rows
+        )
         trust = n_rows / (n_rows + NORMAL_ROWS)
         observed = trust * seen + (1 - trust) * spread * GRID[kept]
         return cls(tuple(GRID[kept].tolist()), tuple(observed.tolist()))

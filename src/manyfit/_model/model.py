@@ -104,7 +104,9 @@ class Model:
             replace(member, terms=[term.renumbered(sources) for term in member.terms])
             for member in self.members
         ]
-        ratios = None if self.noise_ratios is None else np.append(self.noise_ratios, 1.0)[sources[0]]
+        ratios = (
+            None if self.noise_ratios is None else np.append(self.noise_ratios, 1.0)[sources[0]]
+        )
         relearned = np.append(self.relearned, 1.0)[sources[0]]
         return replace(self, members=members, relearned=relearned, noise_ratios=ratios)
 

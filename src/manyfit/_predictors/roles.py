@@ -1,6 +1,7 @@
 """What a model of a table with roles answers: predictions, intervals, effects and explanations."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from statistics import NormalDist
 
 import numpy as np
@@ -39,9 +40,15 @@ class RolePredictor(Predictor):
         roles = self.roles
         kinds: dict[int, tuple[Role, object]] = {}
         kinds |= {f.column: ("category", f.levels) for f in roles.features if f.levels is not None}
-        kinds |= {j: (role, None) for role, j in (("time", roles.time), ("exposure", roles.exposure)) if j is not None}  # type: ignore[misc]
+        kinds |= {
+            j: (role, None)
+            for role, j in (("time", roles.time), ("exposure", roles.exposure))
+            if j is not None
+        }  # type: ignore[misc]
         for ids in reversed(roles.groupings):
-            kinds |= {j: (ids.role, own) for j, own in zip(ids.columns, ids.index.levels, strict=True)}
+            kinds |= {
+                j: (ids.role, own) for j, own in zip(ids.columns, ids.index.levels, strict=True)
+            }
         pairs = [kinds.get(j, ("number", None)) for j in range(roles.schema.n_columns)]
         return [
             Column(roles.schema.name(j), role, levels, role not in ("task", "time", "exposure"))  # type: ignore[arg-type]
@@ -64,7 +71,9 @@ class RolePredictor(Predictor):
 
     @property
     def methods(self) -> frozenset[str]:
-        own = ["predict_interval"] if self.labels is None else ["predict_proba", "decision_function"]
+        own = (
+            ["predict_interval"] if self.labels is None else ["predict_proba", "decision_function"]
+        )
         return frozenset([*own, "explain", "effects"])
 
     def read(self, table: Table) -> Inputs:
@@ -129,14 +138,18 @@ class RolePredictor(Predictor):
             raise ValueError(f"label={label!r} is not a class; the classes are {preview(known)}.")
         return known.index(label)
 
-    def effects(self, of: Key | None = None, coverage: float = 0.9, centered: bool = False) -> UserTable:
+    def effects(
+        self, of: Key | None = None, coverage: float = 0.9, centered: bool = False
+    ) -> UserTable:
         g = self._grouping(of)
         term = self._effects_term(g)
         names, matrix = self._in_users_units(term, centered)
         covariance = term.covariance
         if not self.is_plain:
             # What all levels have in common is known only as well as their mean.
-            learned = np.eye(len(term.basis)) - covariance @ np.linalg.pinv(term.prior, hermitian=True)
+            learned = np.eye(len(term.basis)) - covariance @ np.linalg.pinv(
+                term.prior, hermitian=True
+            )
             known = np.einsum("lkqq->k", learned).mean() / len(term.basis)
             covariance = covariance + learned @ term.prior @ learned.mT / max(known, 1.0)
         estimate, variance = term.mean @ matrix, ((covariance @ matrix) * matrix).sum(axis=2)
@@ -160,7 +173,10 @@ class RolePredictor(Predictor):
             if isinstance(term, Linear)
         ) + np.outer(model.intercepts[KNOWN], np.eye(1, width))
         order = self._term_order(np.arange(width))
-        names, matrix = np.array(self.roles.term_names())[order].tolist(), self.roles.design.to_user()[:, order]
+        names, matrix = (
+            np.array(self.roles.term_names())[order].tolist(),
+            self.roles.design.to_user()[:, order],
+        )
         estimate = coef @ matrix
         matrix = np.pad(matrix, [(0, self.covariance.shape[1] - width), (0, 0)])
         if isinstance(likelihood, Ordinal):  # its thresholds take the intercept's place
@@ -168,7 +184,7 @@ class RolePredictor(Predictor):
             labels, count = list(map(as_text, self.labels)), len(likelihood.thresholds)
             steps = np.triu(np.ones((count, count)))[1:] * np.array(likelihood.gaps)[:, None]
             thresholds = np.vstack([np.zeros((width, count)), steps]) - matrix[:, :1]
-            names = [f"{a}|{b}" for a, b in zip(labels, labels[1:], strict=False)] + names[1:]
+            names = [f"{a}|{b}" for a, b in pairwise(labels)] + names[1:]
             estimate = np.hstack([likelihood.thresholds - estimate[:, :1], estimate[:, 1:]])
             matrix = np.hstack([thresholds, matrix[:, 1:]])
         variance = ((self.covariance @ matrix) * matrix).sum(axis=1)
@@ -183,7 +199,9 @@ class RolePredictor(Predictor):
             term = self._effects_term(g)
             matrix = self._in_users_units(term, False)[1]
             covariance = matrix.T @ term.prior @ matrix
-            found[self.roles.key(ids.columns)] = covariance[0] if len(covariance) == 1 else covariance
+            found[self.roles.key(ids.columns)] = (
+                covariance[0] if len(covariance) == 1 else covariance
+            )
         return found
 
     def _grouping(self, of: Key | None) -> int:
@@ -193,7 +211,9 @@ class RolePredictor(Predictor):
         if keys and (key is None or key in keys or key in names):
             return 0 if key is None else (keys if key in keys else names).index(key)  # type: ignore[arg-type]
         offer = f"give one of {preview(keys, 10)}" if keys else "fit it with task= or factors="
-        raise ValueError(f"This model has no effects of {'a task' if of is None else repr(of)}; {offer}.")
+        raise ValueError(
+            f"This model has no effects of {'a task' if of is None else repr(of)}; {offer}."
+        )
 
     def _effects_term(self, grouping: int) -> Effects:
         terms = self.model.anchor_terms
@@ -206,7 +226,9 @@ class RolePredictor(Predictor):
         # The user's own list of slopes keeps its order.
         places = np.abs(term.basis).argmax(axis=1) if self.is_plain else self._term_order(places)
         names = self.roles.term_names()
-        return [names[j] for j in places], term.basis @ self.roles.design.to_user(centered)[:, places]
+        return [names[j] for j in places], term.basis @ self.roles.design.to_user(centered)[
+            :, places
+        ]
 
     def _term_order(self, places: Ints) -> Ints:
         """These columns of the design, in the order of the columns of X."""

@@ -8,7 +8,12 @@ import numpy as np
 from manyfit._inputs.table import Table
 from manyfit._typing import UserTable
 
-COMPATIBLE = [{"time", "slopes"}, {"categorical", "slopes"}, {"task", "categorical"}, {"factors", "categorical"}]
+COMPATIBLE = [
+    {"time", "slopes"},
+    {"categorical", "slopes"},
+    {"task", "categorical"},
+    {"factors", "categorical"},
+]
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,9 @@ class Assignment:
         ids = {j: role for role, columns in reversed(groupings) for j in columns}
         claims = {j: [role] for j, role in ids.items()}
         others = {"exposure": [self.exposure], "time": [self.time]}
-        for role, named in (others | {"categorical": self.categorical, "slopes": self.slopes}).items():
+        for role, named in (
+            others | {"categorical": self.categorical, "slopes": self.slopes}
+        ).items():
             for j in named or []:
                 if j is not None:
                     for earlier in claims.setdefault(j, []):

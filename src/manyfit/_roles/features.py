@@ -24,7 +24,9 @@ def _dates(days: Floats) -> Array:
 
 def _since(days: Floats, unit: str, start: str) -> Floats:
     dates = _dates(days)
-    return (dates.astype(f"datetime64[{unit}]") - dates.astype(f"datetime64[{start}]")).astype(float)
+    return (dates.astype(f"datetime64[{unit}]") - dates.astype(f"datetime64[{start}]")).astype(
+        float
+    )
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,9 @@ def _spells_date(cell: object) -> bool:
     return isinstance(cell, str) and re.match(r"\s*\d{4}-\d\d", cell) is not None
 
 
-def number_features(table: Table, columns: list[int], rows: Bools, time: int | None) -> list[Feature]:
+def number_features(
+    table: Table, columns: list[int], rows: Bools, time: int | None
+) -> list[Feature]:
     """The features of these numeric columns and of the time. A constant column gives none."""
     features = [Feature(j, is_time=True) for j in ([] if time is None else [time])]
     features += map(Feature, columns)
@@ -133,7 +137,9 @@ def read_features(
     features: Sequence[Feature], table: Table, places: Sequence[int], quiet: bool
 ) -> Floats:
     """A column for each feature. `places` says where fit's columns are in this table."""
-    numeric = [j for j, feature in enumerate(features) if feature.levels is None and not feature.is_time]
+    numeric = [
+        j for j, feature in enumerate(features) if feature.levels is None and not feature.is_time
+    ]
     values = read_numbers(table, [places[features[j].column] for j in numeric])
     if len(numeric) == len(features) and not any(feature.part for feature in features):
         return values

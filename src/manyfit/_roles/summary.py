@@ -28,7 +28,7 @@ class Summary:
 
     @property
     def gain_of_trees(self) -> float | None:
-        """The share of the linear model's held-out error that trees took away, if any were grown."""
+        """The share of the linear model's held-out error that trees took away, if any grew."""
         linear = self.errors.get("the linear model")
         return 1 - self.errors["manyfit"] / linear if linear else None
 
@@ -45,7 +45,9 @@ class Summary:
         sections = {
             "Model": model,
             "Blend": _percents(self.blend),
-            "Blend for a new task": _percents(self.new_task_blend) if self.new_task_blend != self.blend else {},
+            "Blend for a new task": _percents(self.new_task_blend)
+            if self.new_task_blend != self.blend
+            else {},
             "Share of the variance": _percents(self.variance_shares),
             f"Held-out {self.metric}": errors,
             "Notes": {f"{number}.": note for number, note in enumerate(self.notes, 1)},
