@@ -136,7 +136,7 @@ def without_typos(
             "The fit takes such a cell as empty.",
         )
         notes += [
-            f"In {columns[j]}, {_some_rows(rows[places == j])} looked mistyped, and counted as empty."
+            f"In {columns[j]}, {_some_rows(rows[places == j])} looked mistyped and was left empty."
             for j in np.unique(places)
         ]
         inputs = replace(inputs, values=inputs.values.copy())
