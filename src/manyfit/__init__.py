@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from manyfit._estimators.subcategories import LatentSubcategoryClassifier
     from manyfit._estimators.tensor_completion import TensorCompletion
     from manyfit._inputs.task_index import UnseenWarning
+    from manyfit._inputs.typos import TypoWarning
     from manyfit._kernels.kernel import Kernel
     from manyfit._loading import load
     from manyfit._model.archive import ModelFileError
@@ -32,6 +33,7 @@ __all__ = [
     "SharedNetworkClassifier",
     "SharedNetworkRegressor",
     "TensorCompletion",
+    "TypoWarning",
     "UnseenWarning",
     "bounds",
     "complete",
@@ -57,6 +59,7 @@ __getattr__ = lazy_names(
         "SharedNetworkClassifier": "_estimators.network",
         "SharedNetworkRegressor": "_estimators.network",
         "TensorCompletion": "_estimators.tensor_completion",
+        "TypoWarning": "_inputs.typos",
         "UnseenWarning": "_inputs.task_index",
         "bounds": "bounds",
         "complete": "_estimators.complete",

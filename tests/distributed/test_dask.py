@@ -124,6 +124,7 @@ def test_many_tasks_start_from_a_sample_and_send_no_more(client, monkeypatch):
 
     monkeypatch.setattr(RemoteData, "_collect", watched)
     monkeypatch.setattr("manyfit._rows.tasks.LEAST_PILOT_TASKS", 50)
+    monkeypatch.setattr("manyfit._estimators.intervals.SAMPLE_ROWS", 3)  # bounded by this alone
     for n_tasks in (30, 1000):
         frame = table("logistic", n_tasks)
         local, remote = (

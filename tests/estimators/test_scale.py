@@ -326,6 +326,7 @@ assert not compilations.buffer
 
 def test_blas_has_one_thread_until_the_last_of_several_fits_ends():
     code = """
+import scipy.linalg
 from concurrent.futures import ThreadPoolExecutor
 from threadpoolctl import threadpool_info, threadpool_limits
 from manyfit._threads import parallel_map, threads
@@ -364,4 +365,4 @@ print(kernels.__file__, kernels.task_sums(np.ones(3), np.array([0, 1, 3])))
 """
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked / "cache"))
     printed = run_python(code, PYTHONPATH=str(tmp_path), **places)
-    assert printed.strip() == f"{package / '_data' / 'kernels.py'} [1. 2.]"
+    assert printed.strip() == f"{package / '_rows' / 'kernels.py'} [1. 2.]"

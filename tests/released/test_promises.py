@@ -12,6 +12,9 @@ import manyfit
 
 PROMISED = json.loads(interface.RECORD.read_text())
 RESULTS = np.load(results.RECORD)
+# The rows that still hold. A new fit gives the last three, of an unseen task, the mean probability
+# over tasks; the release gave that of the median task.
+CORRECTED = {"fitted.classifier.predict_proba": slice(-3)}
 
 
 def test_every_public_name_takes_the_arguments_that_it_took():
@@ -39,7 +42,10 @@ def assert_as_recorded(stage, name, model, tolerance):
     assert keys
     for key in keys:
         value = today[key.removeprefix(f"{stage}.")]
-        np.testing.assert_allclose(value, RESULTS[key], tolerance, tolerance, err_msg=key)
+        rows = CORRECTED.get(key, ...)
+        np.testing.assert_allclose(
+            value[rows], RESULTS[key][rows], tolerance, tolerance, err_msg=key
+        )
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -10,6 +10,7 @@ from distributed import get_client
 
 from manyfit._distributed import is_dask
 from manyfit._distributed.remote import Held, RemoteData
+from manyfit._inputs.cells import ROUNDING
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import as_table
@@ -63,6 +64,18 @@ class RemoteTable:
         self.cuts = _cuts(self.survey, frame.npartitions, sum(self.client.nthreads().values()))
         self.partitions = self._shuffle(frame)
 
+    def count_observations(self, meaning: str) -> tuple[Array, float, bool]:
+        """Each task's observations, the weight of one, and whether rows are equal by chance.
+
+        Partitions hold whole tasks, so copies lie together. The verdict is that of most weight.
+        """
+        found = self.client.gather(self._map(_count_observations, meaning=meaning))
+        weight, number, verdicts = map(np.array, zip(*found, strict=True))
+        is_discrete = bool(2 * weight[verdicts].sum() > weight.sum())
+        agree = verdicts == is_discrete
+        unit = float(weight[agree].sum() / number[agree].sum())
+        return self.survey.task_counts / unit, unit, is_discrete
+
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of each encoded feature, and last of y."""
         mass, means, variances = map(
@@ -70,7 +83,8 @@ class RemoteTable:
         )
         share = mass / mass.sum()
         mean = means[0] + share @ (means - means[0])
-        return mean, share @ (variances + (means - mean) ** 2)
+        is_constant = ~variances.any(axis=0) & (np.ptp(means, axis=0) <= ROUNDING * np.abs(mean))
+        return mean, np.where(is_constant, 0.0, share @ (variances + (means - mean) ** 2))
 
     def build(self, scaling: Scaling, weighting: Weighting) -> RemoteData:
         classes = self.survey.classes
@@ -230,6 +244,14 @@ class _Reader:
         return Rows(X, task, task.max() + 1, y, count, n_classes=len(self.classes))
 
 
+def _count_observations(
+    part: pd.DataFrame, reader: _Reader, meaning: str
+) -> tuple[float, float, bool]:
+    rows = reader.rows(part)
+    found = rows.observations(meaning)
+    return rows.count.sum(), found.count.sum(), found.is_discrete
+
+
 def _moments(part: pd.DataFrame, reader: _Reader) -> tuple[float, Array, Array]:
     rows = reader.rows(part)
     both = moments(rows.X, rows.count), moments(rows.y[:, None], rows.count)
@@ -238,4 +260,7 @@ def _moments(part: pd.DataFrame, reader: _Reader) -> tuple[float, Array, Array]:
 
 
 def _build(part: pd.DataFrame, reader: _Reader, scaling: Scaling, weighting: Weighting) -> Held:
-    return Held(build(reader.rows(part), scaling, weighting)[0].blocks)
+    rows = reader.rows(part)
+    found = rows.observations(weighting.meaning, weighting.is_discrete)
+    rows = rows.independent(replace(found, count=rows.count / weighting.unit))
+    return Held(build(rows, scaling, weighting)[0].blocks)

@@ -1,11 +1,14 @@
-"""Scaling the model of a prediction's error to the errors that a fit made."""
+"""Scaling a linear model's uncertainty to the errors that its fit made."""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
+from manyfit._likelihoods.logistic import mean_sigmoid
 from manyfit._model.intervals import Intervals
+from manyfit._model.spread import Spread
 from manyfit._rows.design import Design
 from manyfit._rows.kernels import per_row, task_sums
 from manyfit._rows.problem import Solution
@@ -16,12 +19,14 @@ from manyfit.sharing._choice import Choice
 
 SAMPLE_ROWS, SAMPLE_CELLS = 8192, 2**20
 TRAINED = 0.8  # the share of a task's rows on which a fold typically trains
+LARGEST_VARIANCE = 100.0  # of log odds over tasks
 LEVELS = np.append(np.linspace(0, 0.98, 99), [0.985, 0.99, 0.995, 0.998, 0.999])
 
 
 def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: int) -> Intervals:
     """From held-out residuals if there were folds; else from the fit's own, enlarged to match."""
-    design, counts, weight, residual, unseen_residual = _sample(choice, fallback, seed)
+    design, counts, weight, y, fitted, shared = _sample(choice, fallback, seed)
+    residual, unseen_residual = y - fitted, y - shared
     share = weight / weight.sum()
     squares = design.squares(share)
     noise = share @ residual**2 + 1e-12 * share @ unseen_residual**2 + 1e-300
@@ -38,7 +43,7 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
     shape = Intervals(
         task_counts, _thinned(signals), scale[:-1], directions, float(scale[-1] ** 2), none, none
     )
-    size = _sizes(shape, design)
+    size = _sizes(shape.size, design)
     if choice.held_out is None:
         variance = shape.posterior_variance(counts)
         residual = (
@@ -59,8 +64,33 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
     return replace(shape, seen=_table(seen, share), unseen=_table(unseen, share))
 
 
-def _sizes(shape: Intervals, design: Design) -> Array:
-    """As `Intervals.sizes`, for rows in solvers' units."""
+def learn_unseen_spread(choice: Choice, fallback: Array, seed: int) -> Spread | None:
+    """How a logistic model's scores vary over tasks, or None if they do not.
+
+    The prior gives the shape. A strength that predicts well need not be a true variance, so the
+    size is that under which the training rows are likeliest as rows of unseen tasks.
+    """
+    design, counts, weight, y, _, shared = _sample(choice, fallback, seed)
+    problem = choice.solutions[0].problem
+    noise = 1 / problem.loss_curvature
+    diagonal, directions = _prior_spread(choice, np.zeros(design.width), noise)
+    spread = Spread(np.sqrt(diagonal[:-1]), directions, float(diagonal[-1])).times(noise)
+    variance, share = _sizes(spread, design), weight / counts  # every task weighs the same
+    if not variance.any() or problem.data.n_tasks == problem.data.n_groups:
+        return None
+
+    def loss(log_factor: float) -> float:
+        right = mean_sigmoid(y * shared, np.exp(log_factor) * variance)
+        prior = log_factor**2 / (2 * len(y))  # decides only where the rows cannot
+        return prior - np.average(np.log(right + 1e-300), weights=share)
+
+    most = np.log(LARGEST_VARIANCE / variance.mean())
+    found = minimize_scalar(loss, bounds=(min(most, 0) - 10, most), options={"xatol": 1e-3})
+    return spread.times(float(np.exp(found.x)))
+
+
+def _sizes(shape: Spread, design: Design) -> Array:
+    """As `Spread.at`, for rows in solvers' units."""
     size = shape.floor + (design.project(shape.directions) ** 2).sum(axis=1)
     if not shape.scale.any():
         return size
@@ -69,7 +99,10 @@ def _sizes(shape: Intervals, design: Design) -> Array:
 
 
 def _sample(choice: Choice, fallback: Array, seed: int) -> tuple[Any, ...]:
-    """Some rows: their design, their tasks' sizes, their weights, and two residuals each."""
+    """Some rows: their design, their tasks' sizes, weights and y, and two predictions each.
+
+    The first is their own task's, and the second an unseen task's.
+    """
     held_out, solutions = choice.held_out, choice.solutions
     data = solutions[0].problem.data if held_out is None else held_out.data
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // (data.n_features + 1)), SAMPLE_ROWS // 8)
@@ -101,8 +134,9 @@ def _sample_block(
     else:
         fitted = held_out[rows]
     counts = per_row(task_sums(block.count, block.starts), design.starts)
-    y = block.y[rows]
-    return [(design, counts, block.count[rows], y - fitted, y - design.project(fallback)[:, 0])]
+    shared = design.project(fallback[[block.group]])[:, 0]
+    design = design.stack([design])  # as one task, so that nothing grows with the tasks
+    return [(design, counts, block.count[rows], block.y[rows], fitted, shared)]
 
 
 def _prior_spread(choice: Choice, squares: Array, noise: float) -> tuple[Array, Array]:

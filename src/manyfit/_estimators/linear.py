@@ -13,10 +13,12 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
-from manyfit._estimators.intervals import learn_intervals
+from manyfit._estimators.intervals import learn_intervals, learn_unseen_spread
 from manyfit._estimators.prepare import Prepared, prepare
 from manyfit._estimators.splitters import check_cv
+from manyfit._inputs.copies import WEIGHT_MEANINGS
 from manyfit._inputs.frames import make_frame
+from manyfit._inputs.rows import Rows
 from manyfit._kernels.feature_map import check_saveable
 from manyfit._kernels.kernel import Kernel
 from manyfit._likelihoods import ConvexLoss, make_loss
@@ -61,7 +63,7 @@ class LinearEstimator(TaskEstimator):
         y : array-like of shape (n_rows,) or, with ``task=None``, (n_rows, n_tasks)
             The target. In a 2-D `y`, NaN marks a cell that was not measured.
         sample_weight : array-like of shape (n_rows,), optional
-            A row of weight k counts as k rows, though validation keeps it in one fold.
+            In the objective a row of weight k counts as k rows. For the rest, see `weights`.
         """
         kinds = self._check_parameters()
         control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
@@ -77,6 +79,9 @@ class LinearEstimator(TaskEstimator):
             intervals = None
             if not is_classifier(self):
                 intervals = learn_intervals(choice, model.fallback, given.task_counts, control.seed)
+            elif hasattr(self, "predict_proba") and self.task is not None:
+                spread = learn_unseen_spread(choice, model.fallback, control.seed)
+                model = replace(model, unseen_spread=spread)
         self._warn_if_short(choice.members, choice.solutions)
         self._model, self._layout = model, given.layout
         self._kernel_map, self._intervals = given.kernel_map, intervals
@@ -92,13 +97,14 @@ class LinearEstimator(TaskEstimator):
 
         Everything shared is held fixed, so none of the training rows is needed and all other tasks
         keep exactly their weights. A task that the model has already is replaced: to update one,
-        pass its old rows with the new.
+        pass its old rows with the new. If it gets fewer rows than it had, there is a warning.
         """
         layout, model = self._fitted_layout(), self._model
         control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
         with threads(self.n_jobs):
             observed = layout.observe(X, y, sample_weight, type(self).__name__)
-            rows = replace(observed.rows, X=self._features(observed.rows.X))
+            rows = self._counted(observed.rows)
+            rows = replace(rows, X=self.__manyfit_predictor__().features(rows.X))
             data, _ = build(rows, model.scaling, model.weighting)
             solutions = []
             for member in model.members:
@@ -112,12 +118,12 @@ class LinearEstimator(TaskEstimator):
                     member.sharing.adapt(problem, member, control, layout.index, model.weights)
                 )
         self._warn_if_short(model.members, solutions)
-        index, source = layout.index.merge(observed.index)
+        merged, source = layout.merged(observed)
         adapted = copy.copy(self)
         adapted._model = model.merged([solution.weights for solution in solutions], source)
         if self._intervals is not None:
             adapted._intervals = self._intervals.merged(rows.task_counts(), source)
-        adapted._layout = replace(layout, index=index)
+        adapted._layout = merged
         return adapted
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -255,12 +261,22 @@ class LinearEstimator(TaskEstimator):
     def _scores(self, X: Any) -> Array:
         return self.__manyfit_predictor__().scores(X)
 
+    def _counted(self, rows: Rows) -> Rows:
+        """Later rows, with their weights in observations."""
+        weighting = self._model.weighting
+        is_estimated = len(self.cv_results_["weight"]) or hasattr(self, "variances_")
+        if weighting.meaning == "repeats" or not is_estimated:
+            return replace(rows, count=rows.count / weighting.unit)
+        found = rows.observations(weighting.meaning, weighting.is_discrete or None)
+        return replace(rows, count=found.count)
+
     def _loss(self) -> ConvexLoss:
         return make_loss(self.loss, getattr(self, "huber_delta", 1.0))
 
     def _check_parameters(self) -> list[Sharing]:
         check_choice("loss", self.loss, self._loss_names)
         check_choice("task_weight", self.task_weight, ("size", "equal"))
+        check_choice("weights", self.weights, WEIGHT_MEANINGS)
         check_choice("unseen", self.unseen, UNSEEN_RULES)
         check_choice("missing", self.missing, ("error", "impute"))
         for name in ("fit_shared", "fit_intercept", "standardize"):

@@ -38,6 +38,11 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         Where the Huber loss turns linear, in the units of y.
     task_weight : {"size", "equal"}, default="size"
         "size" weighs all rows alike, ``a_ti = 1 / N``; "equal" all tasks, ``a_ti = 1 / (T n_t)``.
+    weights : {"auto", "repeats", "relative"}, default="auto"
+        What `sample_weight` means to whatever is tuned or estimated. "repeats": a row stands for
+        that many independent rows. "relative": only ratios matter. "auto": "relative", unless the
+        weights look like counts over discrete features. Except under "repeats", equal rows are one
+        observation, unless the data are so discrete that rows are equal by chance.
     fit_shared : bool, default=True
         Whether there is a w0.
     shared_alpha : float, optional
@@ -103,6 +108,7 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         loss: str = "squared",
         huber_delta: float = 1.0,
         task_weight: str = "size",
+        weights: str = "auto",
         fit_shared: bool = True,
         shared_alpha: float | None = None,
         fit_intercept: bool = True,
@@ -172,6 +178,7 @@ class MultiTaskClassifier(TaskClassifier, LinearEstimator):
         *,
         loss: str = "logistic",
         task_weight: str = "size",
+        weights: str = "auto",
         fit_shared: bool = True,
         shared_alpha: float | None = None,
         fit_intercept: bool = True,
@@ -195,7 +202,7 @@ class MultiTaskClassifier(TaskClassifier, LinearEstimator):
 
         Past two classes, the one-against-the-rest probabilities are scaled to sum to 1. After a
         wide y the result is that of ``classes_[1]``, (n_rows, n_tasks), or past two classes a list
-        with an array a task.
+        with an array a task. An unseen task gets the mean probability over tasks.
         """
         return self._probabilities(X)
 

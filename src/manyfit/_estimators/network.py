@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -95,10 +94,10 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         """
         layout = self._fitted_layout()
         observed = layout.observe(X, y, sample_weight, type(self).__name__)
-        index, source = layout.index.merge(observed.index)
+        merged, source = layout.merged(observed)
         adapted = copy.copy(self)
         adapted._network = self._network.adapted(observed.rows, source)
-        adapted._layout = replace(layout, index=index)
+        adapted._layout = merged
         return adapted
 
     def transform(self, X: Any) -> Array:

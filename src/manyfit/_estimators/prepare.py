@@ -1,5 +1,6 @@
 """From the arguments of `fit` to task data, here or on a Dask cluster."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -12,6 +13,7 @@ from sklearn.base import is_classifier
 from manyfit._distributed import is_dask
 from manyfit._estimators.layout import Layout
 from manyfit._estimators.validation import dealt_search, make_search
+from manyfit._inputs.schema import Schema
 from manyfit._inputs.task_index import warn_if_all_distinct
 from manyfit._kernels.feature_map import KernelMap, learn_map
 from manyfit._rows.build import Weighting, build
@@ -20,7 +22,10 @@ from manyfit._rows.scaling import Scaling, moments
 from manyfit._rows.tasks import TaskData
 from manyfit._tuning.search import Search
 from manyfit._typing import Array
+from manyfit.sharing import Independent, Mean, Pooled
 from manyfit.sharing._base import Sharing
+
+SLOW_LEVELS = 200
 
 
 @dataclass(frozen=True)
@@ -40,14 +45,19 @@ def prepare(
     """`model` is the estimator, which is only read."""
     if is_dask(X):
         _check_distributable(model, kinds)
-        return _on_cluster(model, X, y, sample_weight, control)
+        return _on_cluster(model, kinds, X, y, sample_weight, control)
     layout, observed = Layout.learn(
         X, y, sample_weight, task=model.task, impute=model.missing == "impute",
         classify=is_classifier(model),
     )  # fmt: skip
     for kind in kinds:
         observed = observed.reindexed(kind.extend(observed.index))
-    rows, kernel_map = observed.rows, None
+    _warn_if_slow(layout.schema, kinds)
+    found, kernel_map = observed.rows.observations(model.weights), None
+    if isinstance(model.cv, Integral):
+        rows = observed.rows.independent(found)
+    else:  # the user's folds name the user's rows
+        rows = replace(observed.rows, count=found.count)
     if model.kernel is not None:
         kernel_map = learn_map(
             model.kernel, rows.X, rows.row_counts(), standardize=model.standardize,
@@ -62,11 +72,28 @@ def prepare(
         center = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
         scaling = replace(scaling, y_center=float(center))
     counts = rows.task_counts()
-    weighting = Weighting.of(model.task_weight, counts)
+    weighting = replace(
+        Weighting.of(model.task_weight, counts), meaning=model.weights,
+        unit=float(observed.rows.count[0] / found.count[0]), is_discrete=found.is_discrete,
+    )  # fmt: skip
     data, order = build(rows, scaling, weighting)
     search = make_search(model.cv, X, y, rows, data, order, control)
-    layout = replace(layout, index=observed.index)
+    layout = replace(layout, index=observed.index, task_rows=observed.task_rows)
     return Prepared(layout, kernel_map, scaling, weighting, counts, data, search)
+
+
+def _warn_if_slow(schema: Schema, kinds: Sequence[Sharing]) -> None:
+    """The kinds that learn how tasks differ take time with the square of the features, or more."""
+    sizes = {schema.name(j): len(levels) for j, levels in schema.categories.items()}
+    is_ridge = kinds and all(isinstance(kind, Mean | Pooled | Independent) for kind in kinds)
+    if sum(sizes.values()) > SLOW_LEVELS and not is_ridge:
+        name = max(sizes, key=sizes.__getitem__)
+        warnings.warn(
+            f"This fit will be slow: the column {name!r} has {sizes[name]:,} levels, and every "
+            f"task gets a weight for each. Use ManyfitRegressor or ManyfitClassifier, which take "
+            "such a column as a factor, or sharing=Mean(), or merge its rare levels.",
+            stacklevel=4,
+        )
 
 
 def _centres_y(model: Any) -> bool:
@@ -93,23 +120,28 @@ def _check_distributable(model: Any, kinds: Sequence[Sharing]) -> None:
             )
 
 
-def _on_cluster(model: Any, X: Any, y: Any, sample_weight: Any, control: Control) -> Prepared:
+def _on_cluster(
+    model: Any, kinds: Sequence[Sharing], X: Any, y: Any, sample_weight: Any, control: Control
+) -> Prepared:
     from manyfit._distributed.frames import RemoteTable
 
     table = RemoteTable(
         X, y, sample_weight, model.task, model.missing == "impute", is_classifier(model)
     )
     survey = table.survey
+    _warn_if_slow(survey.schema, kinds)
     warn_if_all_distinct(len(survey.index), int(survey.task_rows.sum()), model.task)
+    counts, unit, is_discrete = table.count_observations(model.weights)
     mean, variance = table.moments()
     scaling = Scaling.identity(len(mean) - 1)
     if model.standardize:
         scaling = Scaling.standard(mean[:-1], variance[:-1], center=model.fit_intercept)
     if _centres_y(model):
         scaling = replace(scaling, y_center=float(mean[-1]))
-    weighting = Weighting.of(model.task_weight, survey.task_counts)
+    weighting = Weighting.of(model.task_weight, counts)
+    weighting = replace(weighting, unit=unit, meaning=model.weights, is_discrete=is_discrete)
     data = table.build(scaling, weighting)
     n_classes = 0 if survey.classes is None else len(survey.classes)
     search = dealt_search(int(model.cv), data, n_classes, control)
-    layout = Layout(survey.schema, survey.index, False, survey.classes)
-    return Prepared(layout, None, scaling, weighting, survey.task_counts, data, search)
+    layout = Layout(survey.schema, survey.index, False, survey.classes, survey.task_rows)
+    return Prepared(layout, None, scaling, weighting, counts, data, search)

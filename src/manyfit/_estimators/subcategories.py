@@ -3,7 +3,6 @@
 import copy
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -199,10 +198,10 @@ class LatentSubcategoryClassifier(TaskClassifier):
                 for label, shared, n_used in groups
             ]
         self._warn_if_short(fits)
-        index, source = layout.index.merge(observed.index)
+        merged, source = layout.merged(observed)
         adapted = copy.copy(self)
         adapted._model = model.merged(examples, fits, source)
-        adapted._layout = replace(layout, index=index)
+        adapted._layout = merged
         return adapted
 
     def predict_subcategory(self, X: Any) -> Array:

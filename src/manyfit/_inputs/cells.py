@@ -1,6 +1,8 @@
 """What the cells of a column hold: nothing, words or numbers."""
 
 import datetime
+from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 
@@ -99,11 +101,14 @@ def as_numbers(values: Array, what: str) -> Floats:
     if kind in "fiub":
         return values.astype(float, copy=False)
     cells = np.where(is_empty(values), np.nan, values.astype(object))
-    try:
-        return cells.astype(float)
-    except (TypeError, ValueError):
-        numbers = [_as_number(cell, place[0], what) for place, cell in np.ndenumerate(cells)]
-        return np.reshape(numbers, cells.shape)
+    if {np.datetime64, np.timedelta64}.isdisjoint(map(type, cells.flat)):  # those cast as ticks
+        with suppress(TypeError, ValueError):
+            return cells.astype(float)
+    numbers: dict[object, float] = {}
+    for place, cell in np.ndenumerate(cells):
+        if not isinstance(cell, Hashable) or cell not in numbers:
+            numbers[cell] = _as_number(cell, place[0], what)
+    return np.reshape([numbers[cell] for cell in cells.flat], cells.shape)
 
 
 class CellTypeError(ValueError, TypeError):

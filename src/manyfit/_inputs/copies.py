@@ -66,6 +66,9 @@ def find_observations(
     _, first, row = np.unique(cells + row_hashes(y[:, None], 2), True, True)
     copies, total = np.bincount(row), np.bincount(row, weight)
     cell, target = (np.unique(key[first], return_inverse=True)[1] for key in (cells, y))
+    if not X.shape[1] and len(first) == cell.max() + 1:
+        # A value a task and no feature: merged, the rows would not show that the values are exact.
+        return Observations(weight if meaning == "repeats" else _in_mean_units(weight, len(weight)))
     merged = row if len(first) < len(row) else None
 
     # How many observations each distinct row would be, if the data were discrete.

@@ -83,10 +83,12 @@ class FrameTable(Table):
         return Coded(np.append(distinct.astype(object), None), codes)  # -1 is the empty cell
 
     def is_categorical(self, position: int) -> bool:
-        series = self._series(position)
-        if series.dtype in (nw.Categorical, nw.Enum):
-            return True
-        return not series.dtype.is_numeric() and holds_text(self.labels(position), parse=False)
+        if self._series(position).dtype.is_numeric():
+            return False
+        return self.is_declared(position) or holds_text(self.labels(position), parse=False)
+
+    def is_declared(self, position: int) -> bool:
+        return self._series(position).dtype in (nw.Categorical, nw.Enum)
 
 
 def _cells(series: nw.Series[UserTable], what: str) -> Array:

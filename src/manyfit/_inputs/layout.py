@@ -1,7 +1,6 @@
 """How a user's X and y map to numbered tasks, encoded features and classes."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -16,9 +15,16 @@ from manyfit._inputs.targets import (
     read_sample_weight,
     read_target,
 )
-from manyfit._inputs.task_index import TaskIndex, report_unseen, warn_if_all_distinct
+from manyfit._inputs.task_index import (
+    TaskIndex,
+    report_unseen,
+    warn_if_all_distinct,
+    warn_if_fewer_rows,
+)
+from manyfit._inputs.typos import find_typos, warn_of_target_typos, warn_of_typos
+from manyfit._model.matrices import Matrix
 from manyfit._model.records import storable
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,10 @@ class Observed:
 
     index: TaskIndex
     rows: Rows
+
+    @property
+    def task_rows(self) -> Array:
+        return np.bincount(self.rows.task, minlength=len(self.index))
 
     def reindexed(self, index: TaskIndex) -> "Observed":
         """The same rows among more tasks."""
@@ -43,11 +53,12 @@ class Layout:
     index: TaskIndex
     wide: bool  # y had one column a task
     classes: Array | None
+    task_rows: Array | None = None  # how many rows each task was fitted on
 
     @classmethod
     def learn(
-        cls, X: Any, y: Any, sample_weight: Any, *, task: Any, impute: bool, classify: bool,
-        allow_wide: bool = True,
+        cls, X: UserTable, y: UserTable, sample_weight: UserTable, *, task: object,
+        impute: bool, classify: bool, allow_wide: bool = True,
     ) -> tuple["Layout", Observed]:  # fmt: skip
         table = as_table(X)
         count = read_sample_weight(sample_weight, table.n_rows)
@@ -61,15 +72,29 @@ class Layout:
         observed = _observe(schema, table, places, target, names, count, classes, quiet=True)
         if task is not None:
             warn_if_all_distinct(len(observed.index), len(observed.rows.y), task)
-        return cls(schema, observed.index, target.ndim == 2, classes), observed
+        _warn_of_typos(schema, observed, target.ndim == 2)
+        layout = cls(schema, observed.index, target.ndim == 2, classes, observed.task_rows)
+        return layout, observed
 
-    def observe(self, X: Any, y: Any, sample_weight: Any, estimator: str) -> Observed:
+    def merged(self, observed: Observed) -> tuple["Layout", Array]:
+        """With the tasks of these rows added or replaced, and `TaskIndex.merge`'s numbers."""
+        index, source = self.index.merge(observed.index)
+        if self.task_rows is None:
+            return replace(self, index=index), source
+        had = np.append(self.task_rows, 0)[self.index.lookup(observed.index.columns())]
+        warn_if_fewer_rows(observed.index.labels, had, observed.task_rows)
+        task_rows = np.append(self.task_rows, observed.task_rows)[source]
+        return replace(self, index=index, task_rows=task_rows), source
+
+    def observe(
+        self, X: UserTable, y: UserTable, sample_weight: UserTable, estimator: str
+    ) -> Observed:
         """Read labelled rows after fit. Only tasks that have rows here are in the result."""
         table = as_table(X)
         places = self.schema.align(table, estimator)
         count = read_sample_weight(sample_weight, table.n_rows)
         target, names = read_target(y, table.n_rows, self.wide)
-        labels: Any = names
+        labels: list[str] | Array | None = names
         if self.wide and names is None:
             known, columns = self.index.labels, target.shape[1] if target.ndim == 2 else 0
             if columns < len(known) or (columns > len(known) and known.dtype.kind != "i"):
@@ -83,7 +108,7 @@ class Layout:
             self.schema, table, places, target, labels, count, self.classes, quiet=False
         )
 
-    def queries(self, X: Any, estimator: str, unseen: str) -> tuple[Any, Array | None]:
+    def queries(self, X: UserTable, estimator: str, unseen: str) -> tuple[Matrix, Array | None]:
         """The features, and each row's task: -1 if unseen. None if every row is for all tasks."""
         table = as_table(X)
         places = self.schema.align(table, estimator)
@@ -96,12 +121,25 @@ class Layout:
         return features, task
 
 
+def _warn_of_typos(schema: Schema, observed: Observed, is_wide: bool) -> None:
+    """Rows of no weight take no part."""
+    rows, names = observed.rows, schema.feature_names
+    source = np.arange(len(rows.y)) if rows.source is None else rows.source
+    used = np.unique(source) if is_wide else source
+    X = rows.X if len(used) == rows.X.shape[0] else rows.X[used]
+    found, features = find_typos(X, None if is_wide else rows.task)
+    warn_of_typos(rows.X, (used[found], features), lambda j: f"column {names()[j]!r}")
+    if not rows.n_classes:
+        columns = observed.index.labels.tolist() if is_wide else None
+        warn_of_target_typos(rows.y, source, rows.task, columns)
+
+
 def _observe(
     schema: Schema,
     table: Table,
     places: list[int],
     target: Array,
-    labels: Any,
+    labels: list[str] | Array | None,
     count: Array,
     classes: Array | None,
     quiet: bool,

@@ -123,6 +123,8 @@ def _plain(value: object) -> Any:
     """One type for each kind of value."""
     if isinstance(value, bool | np.bool_):
         return bool(value)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return np.timedelta64(value).astype("timedelta64[us]")
     if isinstance(value, Integral):
         return int(value)
     if isinstance(value, Real | Decimal):
@@ -148,7 +150,7 @@ def _common_type(values: Array) -> Array:
         return values.astype(np.int64)
     if kind == "i" or (kind == "u" and values.max(initial=0) < 2**63):
         return values.astype(np.int64, copy=False)
-    if kind in "bfMU":
+    if kind in "bfMmU":
         return values
     plain = [_plain(value) for value in values]
     kinds = set(map(type, plain))

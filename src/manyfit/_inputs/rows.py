@@ -1,9 +1,10 @@
 """Labelled rows as numbers, which is how every released method takes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from manyfit._inputs.copies import Observations, find_observations
 from manyfit._model.matrices import Matrix
 from manyfit._typing import Array
 
@@ -32,3 +33,17 @@ class Rows:
         if self.source is None:
             return self.count
         return np.bincount(self.source, self.count, self.X.shape[0])
+
+    def observations(self, meaning: str, is_discrete: bool | None = None) -> Observations:
+        return find_observations(
+            self.X, self.task, self.y, self.count, meaning, source=self.source,
+            is_discrete=is_discrete,
+        )  # fmt: skip
+
+    def independent(self, found: Observations) -> "Rows":
+        """With copies merged and counts spelled out. X stays whole."""
+        kept, count = found.rows()
+        if kept is None:
+            return replace(self, count=count)
+        source = kept if self.source is None else self.source[kept]
+        return replace(self, task=self.task[kept], y=self.y[kept], count=count, source=source)

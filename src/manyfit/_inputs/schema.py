@@ -13,7 +13,7 @@ import numpy as np
 from manyfit._checks import preview, suggestion
 from manyfit._inputs.cells import CellTypeError, Coded, as_numbers, is_empty
 from manyfit._inputs.levels import Levels, as_text
-from manyfit._inputs.spelling import YES_NO
+from manyfit._inputs.spelling import YES_NO, spell_quantities
 from manyfit._inputs.table import Table
 from manyfit._inputs.task_index import UnseenWarning, read_ids
 from manyfit._model.matrices import Matrix, is_sparse, sparse
@@ -54,6 +54,7 @@ class Schema:
                         f"The {table.describe(position)} has {len(levels):,} different values, "
                         f"over the limit of {MAX_LEVELS:,} for a category; drop it if it is an id."
                     )
+                warn_if_numbers(table, position, levels)
         schema = cls(table.n_columns, table.names, table.library, task_columns, categories)
         if impute:
             return replace(schema, fill=_column_means(table.numbers(schema.numeric_columns), count))
@@ -181,6 +182,18 @@ class Schema:
         X = X.copy()
         (X.data if is_sparse(X) else X)[bad] = self.fill[columns]
         return X
+
+
+def warn_if_numbers(table: Table, position: int, levels: Levels) -> None:
+    """Question a column of text that became categories although its `levels` are numbers."""
+    sample = levels.labels[:: len(levels) // 1000 + 1]
+    if not table.is_declared(position) and spell_quantities([as_text(label) for label in sample]):
+        warnings.warn(
+            f"The {table.describe(position)} holds numbers as text ({preview(levels.labels, 3)}), "
+            f"so each of its {len(levels):,} values is a category of its own. Convert it to "
+            "numbers or, if they are codes, give it a categorical type.",
+            stacklevel=6,
+        )
 
 
 def _pieces(values: Array) -> list[Array]:

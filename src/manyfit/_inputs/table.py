@@ -36,6 +36,10 @@ class Table(ABC):
     @abstractmethod
     def is_categorical(self, position: int) -> bool: ...
 
+    def is_declared(self, position: int) -> bool:
+        """Whether the column's type says that it is categorical, whatever it holds."""
+        return False
+
     def numbers(self, positions: Sequence[int]) -> Matrix:
         """Numeric columns as an array or a CSR matrix, which may share memory with the source."""
         columns = [self.column(position) for position in positions]
@@ -151,7 +155,10 @@ class _Columns(Table):
         return self.source[position][0]
 
     def is_categorical(self, position: int) -> bool:
-        return self.source[position][1] or holds_text(self.column(position), parse=False)
+        return self.is_declared(position) or holds_text(self.column(position), parse=False)
+
+    def is_declared(self, position: int) -> bool:
+        return self.source[position][1]
 
 
 def _by_column(rows: Sequence[Mapping[object, object]]) -> dict[object, list[object]]:

@@ -148,6 +148,19 @@ def warn_if_all_distinct(n_tasks: int, n_rows: int, task: object) -> None:
         )
 
 
+def warn_if_fewer_rows(labels: Array, had: Array, has: Array) -> None:
+    """`adapt` forgets a known task's old rows, which is seldom meant where the new are fewer."""
+    if len(fewer := np.flatnonzero(has < had)):
+        first = fewer[0]
+        warnings.warn(
+            f"adapt forgets the old rows of a known task, and gives fewer rows than fit did to "
+            f"{preview(labels[fewer])}: the first had {had[first]:,} and now has {has[first]:,}. "
+            "Pass the old rows with the new, or use update of ManyfitRegressor or "
+            "ManyfitClassifier.",
+            stacklevel=4,
+        )
+
+
 def report_unseen(rule: str, columns: Sequence[Array | Coded], unseen: Array, outcome: str) -> None:
     """Apply the `unseen` rule to the rows of the id columns that are marked."""
     if rule == "ignore" or not unseen.any():

@@ -7,6 +7,7 @@ distances estimate (Hill's estimator). A typo stands beyond a ratio that is too 
 
 import warnings
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -47,18 +48,34 @@ def warn_of_typos(
     values: Matrix, typos: tuple[Ints, Ints], describe: Callable[[int], str], outcome: str = ""
 ) -> None:
     """`describe` names a column of `values`, and `outcome` says what the fit does about them."""
-    rows, columns = typos
-    if not len(rows):
+    _warn([(values[i, j], describe(j), i) for i, j in zip(*typos, strict=True)], outcome)
+
+
+def warn_of_target_typos(
+    y: Floats, rows: Ints, task: Ints | None, columns: list[object] | None = None
+) -> None:
+    """`rows` is where each target stands in the user's y; `columns` are a wide y's, one a task."""
+    if columns is None or task is None:
+        _warn([(y[i], "the target y", rows[i]) for i in find_typos(y[:, None], task)[0]])
         return
-    first = zip(rows[:NAMED], columns[:NAMED], strict=True)
-    cells = "; ".join(f"{values[i, j]:.10g} in {describe(j)}, row {i}" for i, j in first)
-    more = f"; and {len(rows) - NAMED:,} more" if len(rows) > NAMED else ""
+    # Each column may have units of its own. The targets come column after column.
+    starts = np.searchsorted(task, np.arange(len(columns) + 1))
+    chance = FALSE_ALARMS / max(len(columns), 10)
+    found = [start + _beyond_the_tail(y[start:end], chance) for start, end in pairwise(starts)]
+    _warn([(y[i], f"y's column {columns[task[i]]!r}", rows[i]) for i in np.concatenate(found)])
+
+
+def _warn(cells: list[tuple[float, str, int]], outcome: str = "") -> None:
+    if not cells:
+        return
+    named = "; ".join(f"{value:.10g} in {where}, row {row}" for value, where, row in cells[:NAMED])
+    more = f"; and {len(cells) - NAMED:,} more" if len(cells) > NAMED else ""
     outcome = outcome or "One such value can spoil every task's model."
     warnings.warn(
-        f"Possibly mistyped, being far beyond all the other values: {cells}{more} (rows count "
+        f"Possibly mistyped, being far beyond all the other values: {named}{more} (rows count "
         f"from 0). {outcome} Correct it or drop the row, or, if it is right, take logarithms.",
         TypoWarning,
-        stacklevel=5,
+        stacklevel=7,
     )
 
 
@@ -85,6 +102,8 @@ def _sparse_suspects(values: Matrix) -> Ints:
 
 
 def _beyond_the_tail(column: Floats, chance: float) -> Ints:
+    if len(column) <= 2 * LEAST_TAIL:
+        return np.empty(0, int)
     distance = np.abs(column - np.median(column[~np.isnan(column)]))
     apart = distance[distance > 0]  # where most cells are 0, the others are judged among themselves
     most = max(2, int(MOST_SHARE * len(apart)))

@@ -13,9 +13,8 @@ from statistics import NormalDist
 
 import numpy as np
 
-from manyfit._model.matrices import Matrix, is_sparse, row_chunks, squared_norms
 from manyfit._model.records import storable
-from manyfit._model.scaling import Scaling
+from manyfit._model.spread import Spread
 from manyfit._typing import Array
 
 
@@ -26,7 +25,7 @@ class Intervals:
 
     task_counts: Array
     signals: Array  # rows of the prior's variances, over the noise's, and how often each occurs
-    scale: Array  # size(x) = |scale * x|^2 + |directions x|^2 + floor
+    scale: Array  # this and the next two are the fields of `size`
     directions: Array
     floor: float
     seen: Array  # rows of levels and their quantiles
@@ -45,17 +44,9 @@ class Intervals:
             variance = (signals / (1 + np.outer(grid / (1 + variance), signals))) @ repeats
         return grid, variance
 
-    def sizes(self, X: Matrix, scaling: Scaling) -> Array:
-        """size(x) for features in the user's units."""
-        scale, directions = self.scale * scaling.factor, self.directions * scaling.factor
-        center = scaling.center
-        if is_sparse(X):  # centring would fill it in
-            own = (X * X) @ scale**2 - 2 * (X @ (scale**2 * center)) + scale**2 @ center**2
-            along = X @ directions.T - directions @ center
-            return self.floor + own.clip(min=0) + squared_norms(along)
-        chunks = (X[rows] - center for rows in row_chunks(*X.shape))
-        sizes = [squared_norms(x * scale) + squared_norms(x @ directions.T) for x in chunks]
-        return self.floor + np.concatenate(sizes)
+    @property
+    def size(self) -> Spread:
+        return Spread(self.scale, self.directions, self.floor)
 
     def half_widths(self, size: Array, task: Array, coverage: float) -> Array:
         """For rows of these sizes and tasks, which broadcast; -1 is an unseen task."""

@@ -14,6 +14,7 @@ import numpy as np
 from manyfit._model.matrices import Matrix
 from manyfit._model.records import FOR_FITTING, storable
 from manyfit._model.scaling import Scaling
+from manyfit._model.spread import Spread
 from manyfit._model.weights import Weights, average, join
 from manyfit._typing import Array
 
@@ -29,12 +30,20 @@ class Weighting:
     """The rule for a_ti and s_t, with the totals of the training rows, which new tasks reuse."""
 
     rule: str  # "size" or "equal"
-    n_rows: float
+    n_rows: float  # independent observations
     n_tasks: int  # those with rows
+    unit: float = 1.0  # the sample weight of one observation
+    meaning: str = "repeats"  # what the weights of later rows mean, if anything was estimated
+    is_discrete: bool = False  # rows were equal by chance
 
     @classmethod
     def of(cls, rule: str, task_counts: Array) -> "Weighting":
         return cls(rule, float(task_counts.sum()), int(np.count_nonzero(task_counts)))
+
+    @property
+    def total_weight(self) -> float:
+        """The sum of the sample weights of fit: with none, the number of rows."""
+        return float(f"{self.n_rows * self.unit:.12g}")
 
     def task_scale(self, task_counts: Array) -> Array:
         if self.rule == "size":
@@ -93,6 +102,7 @@ class LinearModel:
     fallback: Array  # (n_groups, n_features + 1): the model for an unseen task, in solvers' units
     scaling: Scaling
     weighting: Weighting
+    unseen_spread: Spread | None = None  # of a classifier's scores over tasks, around `fallback`
 
     @property
     def n_groups(self) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from manyfit._checks import check_share
 from manyfit._likelihoods import ConvexLoss, Likelihood, make_loss
+from manyfit._likelihoods.logistic import mean_sigmoid
 from manyfit._model.intervals import Intervals
 from manyfit._model.kernel_map import KernelMap
 from manyfit._model.matrices import Matrix
@@ -58,13 +59,23 @@ class LinearPredictor(TaskPredictor):
     def scores(self, X: UserTable) -> Floats:
         return self.model.scores(*self.queries(X))
 
+    def log_odds(self, X: UserTable) -> Floats:
+        """An unseen task has the mean probability over tasks, not that of the median task."""
+        features, task = self.queries(X)
+        scores, spread = self.model.scores(features, task), self.model.unseen_spread
+        if task is not None and spread is not None and len(unseen := np.flatnonzero(task < 0)):
+            variance = spread.at(features[unseen], self.model.scaling)[:, None]
+            yes, no = (mean_sigmoid(sign * scores[unseen], variance) for sign in (1, -1))
+            scores[unseen] = np.log(yes) - np.log(no)
+        return scores
+
     def predict_interval(self, X: UserTable, coverage: float = 0.9) -> Floats:
         if self.intervals is None:
             raise self._lacks("intervals")
         check_share("coverage", coverage)
         features, task = self.queries(X)
         center = self.model.scores(features, task)
-        size = self.intervals.sizes(features, self.model.scaling)
+        size = self.intervals.size.at(features, self.model.scaling)
         if task is None:
             size, task = size[:, None], np.arange(center.shape[1])
         return center + self.intervals.half_widths(size, task, coverage)[..., None] * [-1, 1]

@@ -21,6 +21,10 @@ class TaskPredictor(Predictor):
     def scores(self, X: UserTable) -> Floats:
         """Raw predictions: (n_rows, n_groups), or (n_rows, n_tasks, n_groups) after a wide y."""
 
+    def log_odds(self, X: UserTable) -> Floats:
+        """Of each class against the rest; shaped as `scores`."""
+        return self.scores(X)
+
     @property
     def columns(self) -> list[Column]:
         return schema_columns(self.layout.schema, self.layout.index.levels)
@@ -55,7 +59,7 @@ class TaskPredictor(Predictor):
     def predict_proba(self, X: UserTable) -> Floats | list[Floats]:
         if "predict_proba" not in self.methods:
             raise self._lacks("probabilities")
-        scores = self.scores(X)
+        scores = self.log_odds(X)
         if scores.shape[-1] == 1:
             return sigmoid(scores[..., 0] if self.is_wide else scores * [-1, 1])
         logs = -softplus(-scores)

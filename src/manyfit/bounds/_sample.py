@@ -103,7 +103,7 @@ def predictions(model: Any, X: Any, sample: Sample) -> Array:
 def are_training_rows(model: Any, sample: Sample) -> bool:
     """Whether the count and the means that the model kept give these rows away. It can miss."""
     rows = sample.rows
-    if not isinstance(model, LinearEstimator) or model._model.weighting.n_rows != len(rows.y):
+    if not isinstance(model, LinearEstimator) or model._model.weighting.total_weight != len(rows.y):
         return False
     scaling, X = model._model.scaling, sample.by_task[0]
     if rows.n_classes:
