@@ -14,6 +14,8 @@ Array: TypeAlias = NDArray[Any]
 UserTable: TypeAlias = Any
 """A frame, column, array or matrix as the user gives it or gets it back, in any library."""
 
-RandomState: TypeAlias = int | np.random.RandomState | np.random.Generator | None
+RandomState: TypeAlias = "int | np.random.RandomState | np.random.Generator | None"
+"""In quotes, since a model that only predicts should not wait for `numpy.random`."""
+
 Splitter: TypeAlias = Any
 """A number of folds, one of scikit-learn's splitters, which have no types, or pairs of rows."""
