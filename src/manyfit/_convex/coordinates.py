@@ -8,7 +8,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit._likelihoods import Squared
 from manyfit._numerics.compiled import jit
 from manyfit._rows.problem import Control, Prior, Problem, Solution, split_weights
 from manyfit._rows.shared_design import Grid
@@ -28,7 +27,7 @@ class _State:
 
 def suitable_grid(problem: Problem) -> Grid | None:
     """The problem's tables, if `descend_by_features` is the solver for it."""
-    if not isinstance(problem.loss, Squared) or problem.fit_shared:
+    if not problem.loss.is_quadratic or problem.fit_shared:
         return None
     grid = Grid.of(problem.data) if problem.fit_shared_intercept else None
     if grid is None or grid.weight.mean() < LEAST_FILLED * grid.weight.max(axis=1).mean():

@@ -4,13 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from manyfit._convex.per_task import BlockFit, prior_features
-from manyfit._convex.tall_tasks import TallTasks, is_tall
+from manyfit._convex.per_task import BlockFit, task_regressions
 from manyfit._likelihoods import ConvexLoss
 from manyfit._numerics.linalg import pseudo_inverse, thin_svd
 from manyfit._rows.kernels import per_row
 from manyfit._rows.problem import Prior, Problem
-from manyfit._rows.ridge import unexplained
 from manyfit._rows.tasks import Block, PerBlock, TaskData, in_group, take_tasks
 from manyfit._typing import Array
 
@@ -105,17 +103,10 @@ def _block_curvature(
     weight = block.weight * loss.curvature(block.y, fitted)
     if probes is None and precision == np.inf and prior.scale is None and not len(prior.basis):
         inside = design.gram(weight)  # the tasks have nothing of their own
-    elif probes is not None and is_tall(design, prior):
-        tasks, targets = TallTasks(block, prior, precision), design.project(probes).T
-        rests = [tasks.regress(weight, target, np.zeros(len(weight))) for target in targets]
-        inside = targets @ np.transpose(rests)
     else:
-        features = prior_features(design, prior, np.zeros(design.width))
-        targets = np.ascontiguousarray(design.dense() if probes is None else design.project(probes))
-        inside = targets.T @ unexplained(
-            features, features.shape[1] - 1, design.ones, weight, block.starts,
-            prior.task_ridge(block), float(precision), targets,
-        )  # fmt: skip
+        tasks = task_regressions(block, prior, precision, np.zeros(design.width))[0]
+        targets = design.dense() if probes is None else design.project(probes)
+        inside = targets.T @ tasks.unexplained(weight, targets)
     sums = ((inside + inside.T) / 2, design.squares(weight))
     return in_group(block, n_groups, factor * sums[0]), in_group(block, n_groups, factor * sums[1])
 

@@ -8,37 +8,49 @@ Whatever is unpenalised turns its term into an equality constraint, and a norm t
 an inequality. The slopes are first moved onto the equalities, then scaled into the inequalities.
 """
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy import sparse
 
 from manyfit._convex.penalties.base import Penalty
 from manyfit._likelihoods import ConvexLoss
+from manyfit._numerics.conjugate_gradients import conjugate_gradients
 from manyfit._numerics.linalg import pseudo_inverse
 from manyfit._rows.design import Design
 from manyfit._rows.gradients import DENSE_EIGEN_LIMIT, Gradients, SummedGradients, has_small_gram
 from manyfit._rows.kernels import per_row, task_sums
 from manyfit._rows.problem import Problem
 from manyfit._rows.tasks import Block, PerBlock, in_group
-from manyfit._typing import Array
+from manyfit._typing import Array, Bools, Floats, Ints
 
 
-def lower_bound(problem: Problem, penalty: Penalty, slopes: PerBlock) -> tuple[float, Gradients]:
-    """The dual objective, and the gradients at which it was taken."""
+def lower_bound(
+    problem: Problem, penalties: Sequence[Penalty], slopes: PerBlock[Floats]
+) -> tuple[float, list[Gradients]]:
+    """The dual objective with a penalty on each part of V, and the gradients that each saw."""
     data, loss = problem.data, problem.loss
-    slopes, feasible = _balance(problem, slopes, penalty.free_sets)
-    scaled, summed = penalty.uses_task_scale, penalty.uses_spectrum and has_small_gram(data)
-    parts, (shared, intercepts, steepest, wrong_sign, gram) = data.map_and_total(
+    sets = [labels for penalty in penalties if (labels := penalty.free_sets) is not None]
+    slopes, feasible = _balance(problem, slopes, sets)
+    scaled = penalties[0].uses_task_scale
+    summed = all(penalty.uses_spectrum for penalty in penalties) and has_small_gram(data)
+    parts, (shared, intercepts, steepest, outside, gram) = data.map_and_total(
         _collapse, slopes, loss, scaled, data.n_groups, summed
     )
-    gradients = Gradients(data, parts)
+    first = Gradients(data, parts)
     if summed:
-        gradients = SummedGradients(data, gram, partial(data.map, _gradients, slopes, scaled))
-    if wrong_sign or not feasible:
+        first = SummedGradients(data, gram, partial(data.map, task_gradients, slopes, scaled))
+    gradients = [
+        first if p.uses_task_scale == scaled
+        else Gradients(data, data.map(task_gradients, slopes, not scaled))
+        for p in penalties
+    ]  # fmt: skip
+    if outside or not feasible:
         return 0.0, gradients  # no objective here is negative
-    limit, linear, quadratic = penalty.conjugate(gradients)
+    terms = np.array([p.conjugate(own) for p, own in zip(penalties, gradients, strict=True)])
+    limit, (linear, quadratic) = terms[:, 0].min(), terms[:, 1:].sum(axis=0)
     if problem.fit_shared and problem.shared_alpha:
         quadratic += (shared[:, :-1] ** 2 / problem.shared_ridge[:-1]).sum() / 2
     if problem.intercept_precision > 0:
@@ -48,7 +60,8 @@ def lower_bound(problem: Problem, penalty: Penalty, slopes: PerBlock) -> tuple[f
     return max(float(value), 0.0), gradients
 
 
-def _gradients(block: Block, slopes: Array, scaled: bool) -> Design:
+def task_gradients(block: Block, slopes: Floats, scaled: bool) -> Design:
+    """The gradient in each task's weights, or in those times its scale."""
     values = block.weight * slopes
     return block.design.collapse(
         values / per_row(block.task_scale, block.starts) if scaled else values
@@ -56,37 +69,40 @@ def _gradients(block: Block, slopes: Array, scaled: bool) -> Design:
 
 
 def _collapse(
-    block: Block, slopes: Array, loss: ConvexLoss, scaled: bool, n_groups: int, summed: bool
-) -> tuple[Design | None, tuple[Any, ...]]:
+    block: Block, slopes: Floats, loss: ConvexLoss, scaled: bool, n_groups: int, summed: bool
+) -> tuple[Design | None, tuple[Floats, float, list[float], int, Floats | float]]:
     scale = block.task_scale if scaled else np.ones(len(block.task_scale))
-    part = _gradients(block, slopes, scaled)
+    part = task_gradients(block, slopes, scaled)
     shared = in_group(block, n_groups, part.back_project(scale[:, None])[0])
     used = slopes * (block.weight > 0)
-    wrong_sign = loss.is_margin and (used * block.y > 1e-11).any()
+    outside = (loss.room(block.y, used) < -1e-11).any()
     steepest = [float(np.abs(used).max(initial=0.0))]  # lists add by joining
     intercepts = float(((part.ones * scale) ** 2).sum())
     gram = part.gram(np.ones(part.n_rows))[:-1, :-1] if summed else 0.0
-    return None if summed else part, (shared, intercepts, steepest, int(wrong_sign), gram)
+    return None if summed else part, (shared, intercepts, steepest, int(outside), gram)
 
 
-def _conjugate(block: Block, slopes: Array, loss: ConvexLoss, scale: float) -> float:
-    terms = loss.conjugate(block.y, scale * slopes)
-    return float(
-        block.weight @ (terms - scale * slopes * (0 if block.offset is None else block.offset))
-    )
+def _conjugate(block: Block, slopes: Floats, loss: ConvexLoss, scale: float) -> float:
+    slopes = scale * slopes
+    value = block.weight @ loss.conjugate(block.y, slopes)
+    return float(value if block.offset is None else value - block.weight @ (slopes * block.offset))
 
 
-def _balance(problem: Problem, slopes: PerBlock, sets: Array | None) -> tuple[PerBlock, bool]:
+def _balance(
+    problem: Problem, slopes: PerBlock[Floats], sets: list[Ints]
+) -> tuple[PerBlock[Floats], bool]:
     """Make the slopes orthogonal to every unpenalised direction, by a weighted projection."""
     data = problem.data
     by_task = problem.intercept_precision == 0
     free = problem.shared_mask & (problem.shared_ridge == 0)
-    if not (by_task or free.any() or sets is not None):
+    free[:-1] |= bool(sets)  # a group is a union of sets, and often a single one
+    sets = [labels for labels in sets if labels.max() >= data.n_groups]
+    if not (by_task or free.any()):
         return slopes, True
-    room = data.map(_room, slopes, problem.loss.is_margin)
+    room = data.map(_room, slopes, problem.loss)
     if by_task:
         slopes = data.map(_balance_tasks, slopes, room)
-    if sets is not None or free.sum() > DENSE_EIGEN_LIMIT:
+    if sets or free.sum() > DENSE_EIGEN_LIMIT:
         return _balance_iteratively(problem, slopes, room, free, sets)
     if free.any():
         index = np.flatnonzero(free)
@@ -100,9 +116,9 @@ def _balance(problem: Problem, slopes: PerBlock, sets: Array | None) -> tuple[Pe
     return slopes, True
 
 
-def _room(block: Block, slopes: Array, is_margin: bool) -> Array:
-    """Moves in proportion to a slope's size keep its sign, as a margin loss requires."""
-    return np.abs(slopes) if is_margin else np.ones(len(slopes))
+def _room(block: Block, slopes: Floats, loss: ConvexLoss) -> Floats:
+    """Moves in proportion to the room keep a slope among those that the loss can take."""
+    return np.abs(loss.room(block.y, slopes))
 
 
 def _balance_tasks(block: Block, slopes: Array, room: Array) -> Array:
@@ -149,34 +165,36 @@ def _free_sums(block: Block, slopes: Array, by_set: bool, n_groups: int) -> tupl
 
 
 def _balance_iteratively(
-    problem: Problem, slopes: PerBlock, room: PerBlock, free: Array, sets: Array | None
-) -> tuple[PerBlock, bool]:
+    problem: Problem,
+    slopes: PerBlock[Floats],
+    room: PerBlock[Floats],
+    free: Bools,
+    sets: list[Ints],
+) -> tuple[PerBlock[Floats], bool]:
     """The same projection by conjugate gradients, when there are too many free directions."""
     data = problem.data
     by_task = problem.intercept_precision == 0
-    n_shared = data.n_groups * len(free)
+    n_shared, tasks = data.n_groups * len(free), np.arange(data.n_tasks)
+    members = [sparse.csr_array((np.ones(len(tasks)), (labels, tasks))) for labels in sets]
+    by_set = sparse.vstack(members) if sets else None
 
-    def sums(values: PerBlock) -> Array:
-        parts, shared = data.map_and_total(_free_sums, values, sets is not None, data.n_groups)
-        if sets is None:
-            return (shared * free).ravel()
-        by_set = np.zeros((sets.max() + 1, data.n_features))
-        np.add.at(by_set, sets, np.vstack(data.gather(parts)))
-        return np.append(shared * free, by_set)
+    def sums(values: PerBlock[Floats]) -> Floats:
+        parts, shared = data.map_and_total(_free_sums, values, bool(sets), data.n_groups)
+        own = () if by_set is None else by_set @ np.vstack(data.gather(parts))
+        return np.append(shared * free, own)
 
-    def moved(values: PerBlock, step: Array) -> PerBlock:
-        shared = step[:n_shared].reshape(data.n_groups, -1) * free
-        own = None
-        if sets is not None:
-            own = data.split_tasks(step[n_shared:].reshape(-1, data.n_features)[sets])
+    def moved(values: PerBlock[Floats], step: Floats) -> PerBlock[Floats]:
+        shared, own = step[:n_shared].reshape(data.n_groups, -1) * free, None
+        if by_set is not None:
+            own = data.split_tasks(by_set.T @ step[n_shared:].reshape(by_set.shape[0], -1))
         return data.map(_move, values, room, shared, own, by_task)
 
     zeros = data.map(lambda block: np.zeros(len(block.y)))
-    excess = sums(slopes)
     size = data.total(lambda block, values: block.weight @ values**2, slopes)
     rounding = 1e-13 * np.sqrt(size * (1 + data.mean_squares.sum())) + 1e-300
-    shape = (len(excess), len(excess))
-    operator = LinearOperator(shape, lambda step: -sums(moved(zeros, step)), dtype=float)
-    step, _ = cg(operator, excess, rtol=0.0, atol=rounding, maxiter=1000)
+    step, status = conjugate_gradients(
+        lambda step: -sums(moved(zeros, step)), sums(slopes), rtol=0.0, atol=rounding
+    )
     slopes = moved(slopes, step)
-    return slopes, bool(np.linalg.norm(sums(slopes)) <= 100 * rounding)
+    # Slopes that are still off give no bound, so the solver goes on, or warns of its gap.
+    return slopes, status.converged or bool(np.linalg.norm(sums(slopes)) <= 100 * rounding)

@@ -52,8 +52,8 @@ def eliminate(
     descent: Lbfgs[_Point] | None = None
     n_iter, stuck, bound = 0, 0, 0.0
     while True:
-        lower, gradients = lower_bound(
-            problem, shape.penalty, problem.data.map(_slopes, point.fits)
+        lower, [gradients] = lower_bound(
+            problem, [shape.penalty], problem.data.map(_slopes, point.fits)
         )
         bound = max(bound, lower)
         gap = problem.relative_gap(point.value, bound)

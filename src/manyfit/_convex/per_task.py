@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from manyfit._convex.tall_tasks import TallTasks, is_tall
+from manyfit._convex.tall_tasks import TallRegressions, is_tall
 from manyfit._likelihoods import ConvexLoss
+from manyfit._model.task_linear import Prior
 from manyfit._rows.design import DenseDesign, Design, SparseDesign
 from manyfit._rows.kernels import per_row
-from manyfit._rows.problem import Prior, intercept_penalty
-from manyfit._rows.ridge import solve_tasks
+from manyfit._rows.ridge import DirectRegressions, TaskRegressions
 from manyfit._rows.sparse_rows import SparseRows
 from manyfit._rows.tasks import Block
 from manyfit._rows.weights import Weights
-from manyfit._typing import Array
+from manyfit._typing import Array, Floats
 
 SPARSE_WEIGHTS_FROM = 10_000  # features; with more sparse ones, V is never formed
 
@@ -50,41 +50,36 @@ def prior_features(design: Design, prior: Prior, shared: Array) -> Array:
     return np.ascontiguousarray(np.hstack([projected[:, :-1], own, projected[:, -1:]]))
 
 
+def task_regressions(
+    block: Block, prior: Prior, precision: float, shared: Floats
+) -> tuple[TaskRegressions, Floats]:
+    """The tasks' own regressions in this prior, and the shared model's predictions."""
+    design = block.design
+    if is_tall(design, prior):
+        return TallRegressions.of(block, prior, precision), design.project(shared[None])[:, 0]
+    features, ridge = prior_features(design, prior, shared), prior.task_ridge(block)
+    r = features.shape[1] - 1
+    return DirectRegressions(design.ones, block.starts, ridge, precision, features, r), features[
+        :, r
+    ]
+
+
 def fit_block(
     block: Block,
     loss: ConvexLoss,
     prior: Prior,
     precision: float,
-    shared: Array,
+    shared: Floats,
     previous: BlockFit | None = None,
 ) -> BlockFit:
     """For the losses that have a Newton solve. `previous` only makes it faster."""
-    if is_tall(block.design, prior):
-        return _fit_tall(block, loss, TallTasks(block, prior, precision), shared, previous)
-    features = prior_features(block.design, prior, shared[block.group])
-    offset = features[:, -1] + (0.0 if block.offset is None else block.offset)
-    ridge = prior.task_ridge(block)
-    coef, fitted = solve_tasks(
-        features, features.shape[1] - 1, block.design.ones, offset, block.y, block.weight,
-        block.starts, ridge, float(precision), loss.is_margin,
-        offset if previous is None else previous.fitted,
-    )  # fmt: skip
-    codes, intercepts = coef[:, :-1], coef[:, -1]
-    value = block.weight @ loss.value(block.y, fitted)
-    value += ridge @ np.einsum("ij,ij->i", codes, codes) / 2
-    value += intercept_penalty(precision, intercepts)
-    return BlockFit(codes, intercepts, fitted, loss.gradient(block.y, fitted), float(value))
-
-
-def _fit_tall(
-    block: Block, loss: ConvexLoss, tasks: TallTasks, shared: Array, previous: BlockFit | None
-) -> BlockFit:
-    offset = block.design.project(shared[[block.group]])[:, 0]
-    offset += 0.0 if block.offset is None else block.offset
-    guess = None if previous is None else previous.duals
-    duals, intercepts, fitted, value = tasks.fit(loss, offset, guess)
+    tasks, offset = task_regressions(block, prior, precision, shared[block.group])
+    guess = (None, None) if previous is None else (previous.fitted, previous.duals)
+    fits = tasks.fit(loss, block.y, block.weight, block.shifted(offset), *guess)
+    fitted = block.shifted(offset) + fits.own
+    value = float(block.weight @ loss.value(block.y, fitted) + tasks.cost(fits).sum())
     slopes = loss.gradient(block.y, fitted)
-    return BlockFit(tasks.codes(duals), intercepts, fitted, slopes, value, duals)
+    return BlockFit(fits.coef[:, :-1], fits.coef[:, -1], fitted, slopes, value, fits.duals)
 
 
 def block_weights(block: Block, fit: BlockFit, prior: Prior, shared: Array) -> Weights:
@@ -123,13 +118,13 @@ def _sparse_weights(
 
 
 def in_basis(block: Block, basis: Array, shared: Array) -> Block:
-    """The same rows with their coordinates in `basis` as features, and `shared` as the offset."""
+    """The same rows with their coordinates in `basis` as features, and `shared` in the offset."""
     projected = prior_features(block.design, Prior(basis), shared[block.group])
-    offset = projected[:, -1].copy()
+    offset = block.shifted(projected[:, -1].copy())
     projected[:, -1] = block.design.ones
     return replace(block, design=DenseDesign(projected, block.starts), offset=offset)
 
 
 def with_offset(block: Block, shared: Array) -> Block:
-    """The same rows with `shared` as the offset."""
-    return replace(block, offset=block.design.project(shared[[block.group]])[:, 0])
+    """The same rows with `shared` in the offset."""
+    return replace(block, offset=block.shifted(block.design.project(shared[[block.group]])[:, 0]))

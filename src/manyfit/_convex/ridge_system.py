@@ -1,6 +1,6 @@
 """The linear step of splitting: a ridge regression of all tasks at once, for many right-hand sides.
 
-    minimise  rho/2 sum a (f - target)^2 + sigma/2 |SV - anchor|^2 + the ridges on w0 and b_t
+    minimise  rho/2 sum a (f - target)^2 + sum sigma_t/2 |v_t - anchor_t|^2 + the other ridges
 
 One thin SVD a task serves every rho and sigma. The shared model comes from the Schur complement.
 """
@@ -8,22 +8,21 @@ One thin SVD a task serves every rho and sigma. The shared model comes from the 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
 
+from manyfit._numerics.conjugate_gradients import conjugate_gradients
 from manyfit._numerics.linalg import by_size, pseudo_inverse
 from manyfit._rows.design import DenseDesign
 from manyfit._rows.gradients import DENSE_EIGEN_LIMIT
 from manyfit._rows.kernels import per_row, task_products, task_row_sums, task_sums
 from manyfit._rows.problem import Problem
 from manyfit._rows.tasks import Block, PerBlock, TaskData, in_group
-from manyfit._typing import Array
+from manyfit._typing import Array, Floats
 
 
 @dataclass(frozen=True)
-class _Spectrum:
+class Spectrum:
     root: Array  # of the rows' weights
-    scale: Array  # s_t
-    left: Array  # each task's left singular vectors of root * X / s_t, in its own rows
+    left: Array  # each task's left singular vectors of root * X, in its own rows
     squares: Array  # (n_tasks, k): its squared singular values
 
 
@@ -31,8 +30,9 @@ class _Spectrum:
 class _Filter:
     """Takes a block's weighted residuals to the multipliers left once each task has fitted them."""
 
-    spectrum: _Spectrum
+    spectrum: Spectrum
     rho: float
+    sigma: Floats  # (n_tasks, 1)
     explained: Array  # the share of each singular direction that the task takes
     ones: Array  # the filtered intercept column
     gain: Array  # a task's intercept is this times its residuals' product with `ones`
@@ -43,15 +43,17 @@ class _Filter:
         return self.rho * rest - self.ones * per_row(intercepts, starts), intercepts
 
 
-def decompose(data: TaskData, scaled: bool, own_weights: bool = True) -> PerBlock:
-    return data.map(_decompose, scaled, own_weights)
+def decompose(data: TaskData, own_weights: bool = True) -> PerBlock:
+    return data.map(_decompose, own_weights)
 
 
 class RidgeSystem:
-    def __init__(self, problem: Problem, spectra: PerBlock, rho: float, sigma: float) -> None:
-        self.problem, self.sigma = problem, sigma
-        data = problem.data
-        self.filters = data.map(_make_filter, spectra, rho, sigma, problem.intercept_precision)
+    def __init__(
+        self, problem: Problem, spectra: PerBlock, rho: float, sigma: Floats | float
+    ) -> None:
+        self.problem, data = problem, problem.data
+        sigmas = data.split_tasks(np.broadcast_to(sigma, data.n_tasks)[:, None])
+        self.filters = data.map(_make_filter, spectra, rho, sigmas, problem.intercept_precision)
         self.index = np.flatnonzero(problem.shared_mask)
         self.shared = problem.no_shared()
         self.inverses = None
@@ -65,7 +67,7 @@ class RidgeSystem:
             ]
 
     def solve(self, target: Array, anchor: Array | None) -> tuple[Array, Array, Array, Array]:
-        """Return the slopes rho (f - target), SV, the shared models and the tasks' intercepts."""
+        """Return the slopes rho (f - target), V, the shared models and the tasks' intercepts."""
         data = self.problem.data
         anchors = None if anchor is None else data.split_tasks(anchor)
         residuals = data.map(_residual, self.filters, data.split_rows(target), anchors)
@@ -73,7 +75,7 @@ class RidgeSystem:
             self.shared = self._solve_shared(
                 data.total(_pull, self.filters, residuals, data.n_groups)
             )
-        parts = data.map(_finish, self.filters, residuals, self.shared, self.sigma)
+        parts = data.map(_finish, self.filters, residuals, self.shared)
         slopes, coef, intercepts = map(np.concatenate, zip(*parts, strict=True))
         return slopes, coef if anchor is None else coef + anchor, self.shared, intercepts
 
@@ -91,24 +93,24 @@ class RidgeSystem:
             back = data.total(_pull, self.filters, images, data.n_groups)
             return ((back + problem.shared_ridge * shared) * problem.shared_mask).ravel()
 
-        operator = LinearOperator((pull.size, pull.size), apply, dtype=float)
-        side = (pull * problem.shared_mask).ravel()
-        return cg(operator, side, self.shared.ravel(), rtol=1e-9, maxiter=200)[0].reshape(
-            pull.shape
-        )
+        solution, status = conjugate_gradients(
+            apply, (pull * problem.shared_mask).ravel(), self.shared.ravel(), max_iter=1000,
+            method="conjugate gradients for the shared weights",
+        )  # fmt: skip
+        status.note()
+        return solution.reshape(pull.shape)
 
 
-def _decompose(block: Block, scaled: bool, own_weights: bool) -> _Spectrum:
+def _decompose(block: Block, own_weights: bool) -> Spectrum:
     design, root = block.design, np.sqrt(block.weight)
-    scale = block.task_scale if scaled else np.ones(design.n_tasks)
     features = design.plain_factor if own_weights else np.empty((design.n_rows, 0))
-    features = features * (root / per_row(scale, block.starts))[:, None]
+    features = features * root[:, None]
     most = min(features.shape[1], design.largest_task)
     left, squares = np.zeros((design.n_rows, most)), np.zeros((design.n_tasks, most))
     for tasks, rows in by_size(block.starts):
         vectors, values, _ = np.linalg.svd(features[rows], full_matrices=False)
         left[rows, : values.shape[1]], squares[tasks, : values.shape[1]] = vectors, values**2
-    return _Spectrum(root, scale, left, squares)
+    return Spectrum(root, left, squares)
 
 
 def _shrink(left: Array, starts: Array, explained: Array, values: Array) -> Array:
@@ -116,13 +118,13 @@ def _shrink(left: Array, starts: Array, explained: Array, values: Array) -> Arra
 
 
 def _make_filter(
-    block: Block, spectrum: _Spectrum, rho: float, sigma: float, precision: float
+    block: Block, spectrum: Spectrum, rho: float, sigma: Floats, precision: float
 ) -> _Filter:
     explained = rho * spectrum.squares / (sigma + rho * spectrum.squares)
     ones = spectrum.root * block.design.ones
     filtered = rho * _shrink(spectrum.left, block.starts, explained, ones)
     mass = task_sums(ones * filtered, block.starts) + precision
-    return _Filter(spectrum, rho, explained, filtered, 1 / np.where(mass > 0, mass, np.inf))
+    return _Filter(spectrum, rho, sigma, explained, filtered, 1 / np.where(mass > 0, mass, np.inf))
 
 
 def _schur(block: Block, filter_: _Filter, features: bool, n_groups: int) -> tuple[Array, Array]:
@@ -141,7 +143,7 @@ def _residual(block: Block, filter_: _Filter, target: Array, anchor: Array | Non
     if block.offset is not None:
         target = target - block.offset
     if anchor is not None:
-        target = target - block.design.predict(anchor / filter_.spectrum.scale[:, None])
+        target = target - block.design.predict(anchor)
     return filter_.spectrum.root * target
 
 
@@ -155,13 +157,13 @@ def _pull(block: Block, filter_: _Filter, residual: Array, n_groups: int) -> Arr
 
 
 def _finish(
-    block: Block, filter_: _Filter, residual: Array, shared: Array, sigma: float
+    block: Block, filter_: _Filter, residual: Array, shared: Array
 ) -> tuple[Array, Array, Array]:
-    root, scale = filter_.spectrum.root, filter_.spectrum.scale
+    root, sigma = filter_.spectrum.root, filter_.sigma
     if shared.any():
         residual = residual - _shared_image(block, filter_, shared)
     multipliers, intercepts = filter_.apply(residual, block.starts)
-    coef = np.empty((len(scale), 0))
-    if sigma < np.inf:
-        coef = block.design.collapse(root * multipliers).dense()[:, :-1] / (sigma * scale[:, None])
+    coef = np.empty((len(sigma), 0))
+    if sigma[0] < np.inf:
+        coef = block.design.collapse(root * multipliers).dense()[:, :-1] / sigma
     return -multipliers / np.where(root > 0, root, np.inf), coef, intercepts

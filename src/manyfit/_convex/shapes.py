@@ -19,7 +19,7 @@ import scipy.linalg
 
 from manyfit._convex.curvature import Curvature
 from manyfit._convex.penalties.base import Penalty
-from manyfit._convex.penalties.joint import JointSparsity
+from manyfit._convex.penalties.groups import FeatureNorms
 from manyfit._convex.penalties.ridge import Ridge
 from manyfit._convex.penalties.trace import TracePenalty
 from manyfit._numerics.linalg import thin_svd
@@ -28,7 +28,7 @@ from manyfit._rows.gradients import Gradients
 from manyfit._rows.problem import Prior
 from manyfit._typing import Array
 
-RIVALS = 32
+CANDIDATES = 32  # directions outside the basis that the preconditioner allows for
 DYING = 0.999  # a direction that is pulled less than this may be on its way out
 
 
@@ -111,7 +111,7 @@ class Subspace(Shape):
         if not len(self.size):
             return lambda gradient: gradient
         rank, n_features = self.size.shape
-        width = n_features if curvature.full else rank + RIVALS
+        width = n_features if curvature.full else rank + CANDIDATES
         # The systems by direction must cost no more than a few passes over the rows.
         if width**3 > 2 * gradients.data.n_rows * n_features or rank * width**2 > 2**22:
             return self._kronecker_solver(curvature, sums, gradients)
@@ -122,11 +122,11 @@ class Subspace(Shape):
     ) -> Callable[[Array], Array]:
         """One system for each singular direction of the basis, inside the curvature's frame."""
         rotation, lengths, span = thin_svd(self.size)
-        frame, bend = curvature.frame, curvature.inside
+        frame, hessian = curvature.frame, curvature.inside
         if not curvature.full:
-            frame, bend = _with_rivals(curvature, gradients, span)
+            frame, hessian = _with_candidates(curvature, gradients, span)
         pulls = gradients.gram_in(frame) / self.strength**2
-        systems = _direction_systems(lengths**2, span @ frame.T, pulls, bend / self.strength)
+        systems = _direction_systems(lengths**2, span @ frame.T, pulls, hessian / self.strength)
         inverses = np.linalg.inv(systems) / self.strength
         beyond = (
             None if curvature.full else lengths[:, None] ** 2 * curvature.diagonal + self.strength
@@ -206,7 +206,7 @@ class Columns(Shape):
 
     @property
     def penalty(self) -> Penalty:
-        return JointSparsity(self.strength)
+        return FeatureNorms(self.strength)
 
     @property
     def prior(self) -> Prior:
@@ -245,7 +245,7 @@ class Columns(Shape):
             yield replace(self, size=size)
 
 
-def _direction_systems(squares: Array, span: Array, pulls: Array, bend: Array) -> Array:
+def _direction_systems(squares: Array, span: Array, pulls: Array, hessian: Array) -> Array:
     """The Hessian, over the strength, for each row u of `span`, which has the squared length s.
 
     With the gradients' Gram matrix P and the mean curvature H it is about
@@ -258,22 +258,24 @@ def _direction_systems(squares: Array, span: Array, pulls: Array, bend: Array) -
     values, vectors = np.linalg.eigh(pulls)
     pulls = (vectors * np.clip(values, 0.0, 1.0)) @ vectors.T
     slack = (vectors * np.clip(np.abs(1 - values), 1e-4, 1.0)) @ vectors.T
-    pulled, bent = span @ pulls, squares[:, None] * (span @ bend)
-    usage, fit = squares * (pulled * span).sum(axis=1), np.maximum((bent * span).sum(axis=1), 0.0)
-    cross = bent[:, :, None] * pulled[:, None, :]
-    systems = slack + fit[:, None, None] * pulls + usage[:, None, None] * bend
+    pulled, curved = span @ pulls, squares[:, None] * (span @ hessian)
+    usage, fit = squares * (pulled * span).sum(axis=1), np.maximum((curved * span).sum(axis=1), 0.0)
+    cross = curved[:, :, None] * pulled[:, None, :]
+    systems = slack + fit[:, None, None] * pulls + usage[:, None, None] * hessian
     systems += cross + cross.transpose(0, 2, 1)
     # Either of two directions can make a turn between them; the stronger does it more linearly.
     systems[1:] += np.cumsum(span[:-1, :, None] * span[:-1, None, :], axis=0)
     return systems
 
 
-def _with_rivals(curvature: Curvature, gradients: Gradients, span: Array) -> tuple[Array, Array]:
+def _with_candidates(
+    curvature: Curvature, gradients: Gradients, span: Array
+) -> tuple[Array, Array]:
     """The curvature's frame with the hardest-pulled directions outside it, and the curvature."""
-    norms, rivals = gradients.leading(RIVALS, outside=curvature.frame)
-    rivals = rivals[norms > 0.1 * gradients.norms_along(span).max()]
-    own = (rivals * curvature.diagonal) @ rivals.T
-    return np.vstack([curvature.frame, rivals]), scipy.linalg.block_diag(curvature.inside, own)
+    norms, candidates = gradients.leading(CANDIDATES, outside=curvature.frame)
+    candidates = candidates[norms > 0.1 * gradients.norms_along(span).max()]
+    own = (candidates * curvature.diagonal) @ candidates.T
+    return np.vstack([curvature.frame, candidates]), scipy.linalg.block_diag(curvature.inside, own)
 
 
 def _damping(fit: Array, pulls: Array) -> Array:

@@ -4,47 +4,62 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyfit._convex.coordinates import descend_by_features, suitable_grid
+from manyfit._convex.duality import task_gradients
 from manyfit._convex.elimination import eliminate
-from manyfit._convex.penalties.ridge import Ridge, ScaledRidge
+from manyfit._convex.penalties.base import Penalty
+from manyfit._convex.penalties.groups import FeatureNorms
+from manyfit._convex.penalties.ridge import Ridge, Springs
+from manyfit._convex.penalties.trace import TracePenalty
 from manyfit._convex.per_task import block_weights, fit_block, in_basis
-from manyfit._convex.shapes import FixedRidge
+from manyfit._convex.shapes import Columns, FixedRidge, Subspace
 from manyfit._convex.splitting import split
-from manyfit._likelihoods import ConvexLoss
-from manyfit._rows.design import Design
+from manyfit._likelihoods import Loss
+from manyfit._model.task_linear import Prior
+from manyfit._model.weights import Weights
 from manyfit._rows.gradients import Gradients
-from manyfit._rows.kernels import per_row
-from manyfit._rows.problem import Control, Prior, Problem, Solution
-from manyfit._rows.tasks import Block, PerBlock
-from manyfit._rows.weights import Weights
-from manyfit._typing import Array
+from manyfit._rows.problem import Control, Problem, Solution, split_weights
+from manyfit._rows.tasks import Block
+from manyfit._typing import Floats
+
+
+def minimise(
+    problem: Problem, penalty: Penalty, control: Control, start: Solution | None = None
+) -> Solution:
+    """By the fastest solver that takes this loss and this penalty."""
+    if isinstance(penalty, FeatureNorms) and (grid := suitable_grid(problem)) is not None:
+        return descend_by_features(problem, grid, penalty.strength, control, start)
+    if problem.loss.has_newton_solve and isinstance(penalty, Ridge | TracePenalty | FeatureNorms):
+        shape = {Ridge: FixedRidge, TracePenalty: Subspace, FeatureNorms: Columns}[type(penalty)]
+        first = shape.empty(penalty.strength, problem.data.n_features)
+        return eliminate(problem, first, control, start)
+    solution, [(coef, prior)] = split(problem, [penalty], control, start)
+    if prior is None or prior.scale is not None or solution.weights.basis is not None:
+        return replace(solution, prior=prior)
+    codes = coef @ prior.basis.T / (prior.basis**2).sum(axis=1)  # the rows are orthogonal
+    factors = replace(solution.weights, codes=codes, basis=prior.basis)
+    return replace(solution, parts=split_weights(problem.data, factors), prior=prior)
 
 
 def solve_ridge(
     problem: Problem, strength: float, control: Control, start: Solution | None = None
 ) -> Solution:
     """The penalty strength/2 |V|^2; an infinite strength pools the tasks' weights."""
-    n_features = problem.data.n_features
-    if problem.loss.has_newton_solve:
-        return eliminate(problem, FixedRidge.empty(strength, n_features), control, start)
-    solution = split(problem, Ridge(strength), control, start)
-    return replace(solution, prior=Prior.ridge(n_features, strength))
+    return minimise(problem, Ridge(strength), control, start)
 
 
 def pooled_gradients(problem: Problem, control: Control, scaled: bool) -> Gradients:
     """The gradients at V = 0, whose size says how strong a norm must be to keep V there."""
     data = problem.data
-    fitted = solve_ridge(problem, np.inf, control).predictions()
-    return Gradients(data, data.map(_gradients, fitted, problem.loss, scaled))
+    slopes = data.map(_slopes, solve_ridge(problem, np.inf, control).predictions(), problem.loss)
+    return Gradients(data, data.map(task_gradients, slopes, scaled))
 
 
-def _gradients(block: Block, fitted: Array, loss: ConvexLoss, scaled: bool) -> Design:
-    values = block.weight * loss.gradient(block.y, fitted)
-    return block.design.collapse(
-        values / per_row(block.task_scale, block.starts) if scaled else values
-    )
+def _slopes(block: Block, fitted: Floats, loss: Loss) -> Floats:
+    return loss.gradient(block.y, fitted)
 
 
-def solve_in_prior(problem: Problem, prior: Prior, shared: Array, control: Control) -> Solution:
+def solve_in_prior(problem: Problem, prior: Prior, shared: Floats, control: Control) -> Solution:
     """Fit each task by itself around fixed shared models. `problem` gives the intercepts' ridge."""
     data, precision = problem.data, problem.intercept_precision
     if problem.loss.has_newton_solve:
@@ -55,12 +70,10 @@ def solve_in_prior(problem: Problem, prior: Prior, shared: Array, control: Contr
     if prior.scale is not None:
         basis = np.vstack([basis, np.diag(prior.scale)[prior.scale != 0]])
     projected = replace(data.transform(in_basis, basis, shared), n_features=len(basis))
-    penalty = (ScaledRidge if prior.uses_task_scale else Ridge)(1.0)
-    solution = split(problem.tasks_alone(projected), penalty, control)
-    parts = PerBlock(
-        Weights(shared, part.codes, basis, part.intercepts)
-        if prior.scale is None
-        else Weights(shared, part.codes @ basis, None, part.intercepts)
-        for part in solution.parts
-    )
-    return replace(solution, problem=problem, parts=parts, prior=prior)
+    ridge = np.concatenate(data.map(prior.task_ridge))
+    penalty = Springs(ridge, np.zeros((data.n_tasks, len(basis))))
+    solution, [(codes, _)] = split(problem.tasks_alone(projected), [penalty], control)
+    weights = Weights(shared, codes, basis, solution.weights.intercepts)
+    if prior.scale is not None:
+        weights = replace(weights, codes=codes @ basis, basis=None)
+    return replace(solution, problem=problem, parts=split_weights(data, weights), prior=prior)

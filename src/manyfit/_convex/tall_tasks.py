@@ -4,17 +4,20 @@ A direct solve is cubic in the smaller of the two counts. Here a task's weights 
 of its rows, whose coefficients are called duals, and only products with the rows are needed.
 """
 
-import numpy as np
-from scipy.sparse.linalg import LinearOperator, cg
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
 
-from manyfit._likelihoods import ConvexLoss, Squared
+import numpy as np
+
+from manyfit._model.task_linear import Prior
+from manyfit._numerics.conjugate_gradients import conjugate_gradients
 from manyfit._rows.design import Design, SparseDesign
 from manyfit._rows.gradients import DENSE_EIGEN_LIMIT
 from manyfit._rows.kernels import per_row, task_products, task_row_sums, task_sums
-from manyfit._rows.problem import Prior, intercept_penalty
-from manyfit._rows.ridge import LEAST_CURVATURE
+from manyfit._rows.ridge import TaskFits, TaskRegressions
 from manyfit._rows.tasks import Block
-from manyfit._typing import Array
+from manyfit._typing import Floats
 
 DIRECT_LIMIT = 256  # rows of a task, or features in use
 
@@ -26,80 +29,67 @@ def is_tall(design: Design, prior: Prior) -> bool:
     return design.width > DENSE_EIGEN_LIMIT + 1 and size > DIRECT_LIMIT
 
 
-class TallTasks:
-    def __init__(self, block: Block, prior: Prior, precision: float) -> None:
-        assert isinstance(block.design, SparseDesign) and prior.scale is not None
-        self.block, self.starts, self.precision = block, block.starts, precision
-        self.ones, self.ridge = block.design.ones, prior.task_ridge(block)
-        self._own = block.design.task_kernel(prior.scale)
-        self._projected = np.ascontiguousarray(block.design.project(prior.basis))
+@dataclass(frozen=True)
+class TallRegressions(TaskRegressions):
+    """The codes are those of the prior's basis alone."""
 
-    def codes(self, duals: Array) -> Array:
-        """The weights of the prior's basis."""
-        return task_row_sums(self._projected, self.starts, duals) / self.ridge[:, None]
+    kernel: Callable[[Floats], Floats]  # of the prior's diagonal
+    projected: Floats
 
-    def predict(self, duals: Array) -> Array:
-        own = self._own(duals) / per_row(self.ridge, self.starts)
-        return own + task_products(self._projected, self.starts, self.codes(duals))
+    @classmethod
+    def of(cls, block: Block, prior: Prior, precision: float) -> Self:
+        design = block.design
+        assert isinstance(design, SparseDesign) and prior.scale is not None
+        return cls(
+            design.ones, block.starts, prior.task_ridge(block), precision,
+            design.task_kernel(prior.scale), np.ascontiguousarray(design.project(prior.basis)),
+        )  # fmt: skip
 
-    def regress(self, weight: Array, target: Array, guess: Array) -> Array:
-        """The duals of each task's weighted ridge regression; they equal its weighted residuals."""
-        root = np.sqrt(weight)
+    def regress(self, weight: Floats, target: Floats, near: Floats | None = None) -> TaskFits:
+        duals = self._duals(weight, target, near)
+        own = self._predict(duals)
+        mass = task_sums(weight * self.ones**2, self.starts) + self.precision
+        sums = task_sums(weight * self.ones * (target - own), self.starts)
+        intercepts = sums / np.where(mass > 0, mass, np.inf)
+        own += self.ones * per_row(intercepts, self.starts)
+        return TaskFits(np.column_stack([self._codes(duals), intercepts]), own, duals)
+
+    def ridge_cost(self, fits: TaskFits) -> Floats:
+        assert fits.duals is not None
+        own = fits.own - self.ones * per_row(fits.coef[:, -1], self.starts)
+        return task_sums(fits.duals * own, self.starts) / 2
+
+    def unexplained(self, weight: Floats, targets: Floats) -> Floats:
+        return np.transpose([self._duals(weight, target, None) for target in targets.T])
+
+    def _codes(self, duals: Floats) -> Floats:
+        return task_row_sums(self.projected, self.starts, duals) / self.ridge[:, None]
+
+    def _predict(self, duals: Floats) -> Floats:
+        own = self.kernel(duals) / per_row(self.ridge, self.starts)
+        return own + task_products(self.projected, self.starts, self._codes(duals))
+
+    def _duals(self, weight: Floats, target: Floats, near: Floats | None) -> Floats:
+        """They equal the weighted residuals."""
+        root, starts = np.sqrt(weight), self.starts
         ones = root * self.ones
-        mass = task_sums(ones**2, self.starts)
+        mass = task_sums(ones**2, starts)
         # The intercept takes its share of any residual; `deflate` is the root of what it leaves.
         left = np.sqrt(1 - mass / np.where(mass > 0, mass + self.precision, 1.0))
         gain = (1 - left) / np.where(mass > 0, mass, 1.0)
 
-        def deflate(values: Array) -> Array:
-            return values - ones * per_row(
-                gain * task_sums(ones * values, self.starts), self.starts
-            )
+        def deflate(values: Floats, gain: Floats = gain) -> Floats:
+            return values - ones * per_row(gain * task_sums(ones * values, starts), starts)
 
-        def apply(values: Array) -> Array:
-            return values + deflate(root * self.predict(root * deflate(values)))
+        def apply(values: Floats) -> Floats:
+            return values + deflate(root * self._predict(root * deflate(values)))
 
-        start = guess / np.where(root > 0, root, np.inf)
-        along = task_sums(ones * start, self.starts) * gain / np.where(left > 0, left, np.inf)
-        start += ones * per_row(along, self.starts)  # undoes `deflate`
-        operator = LinearOperator((len(root), len(root)), apply, dtype=float)
-        return root * deflate(cg(operator, deflate(root * target), start, rtol=1e-9)[0])
-
-    def fit(
-        self, loss: ConvexLoss, offset: Array, duals: Array | None
-    ) -> tuple[Array, Array, Array, float]:
-        """Damped Newton steps. Returns the duals, intercepts, predictions and objective."""
-        y, weight = self.block.y, self.block.weight
-        guess = np.zeros(len(y)) if duals is None else duals
-        point = (np.zeros(len(y)), np.zeros(len(self.ridge)), np.zeros(len(y)))
-        value, fitted = self._objective(loss, offset, *point)
-        for _ in range(100):
-            bend = np.maximum(loss.curvature(y, fitted), LEAST_CURVATURE)
-            target = fitted - offset - loss.gradient(y, fitted) / bend
-            guess = self.regress(weight * bend, target, guess)
-            own = self.predict(guess)
-            proposed = (guess, self._intercepts(weight * bend, target - own), own)
-            for step in 0.5 ** np.arange(30):
-                new = tuple(a + step * (b - a) for a, b in zip(point, proposed, strict=True))
-                new_value, new_fitted = self._objective(loss, offset, *new)
-                if new_value <= value:
-                    break
-            else:
-                break
-            done = isinstance(loss, Squared) or value - new_value <= 1e-10 * value
-            point, value, fitted = (new[0], new[1], new[2]), new_value, new_fitted
-            if done:
-                break
-        return point[0], point[1], fitted, value
-
-    def _intercepts(self, weight: Array, residual: Array) -> Array:
-        mass = task_sums(weight * self.ones**2, self.starts) + self.precision
-        sums = task_sums(weight * self.ones * residual, self.starts)
-        return sums / np.where(mass > 0, mass, np.inf)
-
-    def _objective(
-        self, loss: ConvexLoss, offset: Array, duals: Array, intercepts: Array, own: Array
-    ) -> tuple[float, Array]:
-        fitted = offset + own + self.ones * per_row(intercepts, self.starts)
-        value = self.block.weight @ loss.value(self.block.y, fitted) + duals @ own / 2
-        return float(value) + intercept_penalty(self.precision, intercepts), fitted
+        if near is not None:  # the negative gain undoes `deflate`
+            undone = -gain / np.where(left > 0, left, np.inf)
+            near = deflate(near / np.where(root > 0, root, np.inf), undone)
+        solution, status = conjugate_gradients(
+            apply, deflate(root * target), near, max_iter=10 * len(root),
+            method="conjugate gradients for the tasks' own weights",
+        )  # fmt: skip
+        status.note()
+        return root * deflate(solution)

@@ -24,7 +24,7 @@ from manyfit._kernels.kernel import Kernel
 from manyfit._likelihoods import ConvexLoss, make_loss
 from manyfit._model.intervals import Intervals
 from manyfit._model.kernel_map import KernelMap, LandmarkMap
-from manyfit._model.task_linear import LinearModel, Member
+from manyfit._model.task_linear import BY_TASK, LinearModel, Member
 from manyfit._model.weights import average
 from manyfit._predictors.linear import LinearPredictor
 from manyfit._progress import progress
@@ -120,7 +120,8 @@ class LinearEstimator(TaskEstimator):
         self._warn_if_short(model.members, solutions)
         merged, source = layout.merged(observed)
         adapted = copy.copy(self)
-        adapted._model = model.merged([solution.weights for solution in solutions], source)
+        by_task = [solution.details.get(BY_TASK) for solution in solutions]
+        adapted._model = model.merged([solution.weights for solution in solutions], by_task, source)
         if self._intervals is not None:
             adapted._intervals = self._intervals.merged(rows.task_counts(), source)
         adapted._layout = merged
@@ -246,6 +247,9 @@ class LinearEstimator(TaskEstimator):
         model, attributes = self._fitted_model(), {}
         for member in reversed(model.members):
             attributes.update(member.sharing.attributes(member, model.weights, model.scaling))
+        if (scores := attributes.get("outlier_scores_")) is not None:
+            ranked = np.argsort(-scores, kind="stable")[: np.count_nonzero(scores)]
+            attributes["outlier_tasks_"] = self.tasks_[ranked]
         return attributes
 
     def _fitted_model(self) -> LinearModel:

@@ -39,7 +39,7 @@ class Edges:
                 "weight; give weights of 0 or more."
             )
         tasks = [edge[side] for side in (0, 1) for edge in edges]
-        return cls(_columns(tasks, n_task_columns), weights)
+        return cls(task_columns(tasks, n_task_columns, "Graph's edges"), weights)
 
     def adjacency(self, index: TaskIndex) -> sparse.csr_array:
         """Symmetric weights between the tasks of an index that has them all."""
@@ -58,12 +58,13 @@ class Edges:
         return upper + upper.T
 
 
-def _columns(tasks: list[Any], count: int) -> list[Array]:
+def task_columns(tasks: list[Any], count: int, where: str) -> list[Array]:
+    """Tasks that the user names, as one array for each task column."""
     for task in tasks:
         is_tuple = isinstance(task, tuple | list | np.ndarray)
         if (len(task) if is_tuple else 1) != count or (is_tuple and count == 1):
             raise ValueError(
-                f"Graph's edges name the task {task!r}, but a task here has {count} id(s); give "
+                f"The task {task!r} is in {where}, but a task here has {count} id(s); give "
                 "one id for one task column, and a tuple for several."
             )
     columns = (
@@ -72,5 +73,5 @@ def _columns(tasks: list[Any], count: int) -> list[Array]:
         else [np.fromiter((task[j] for task in tasks), object) for j in range(count)]
     )
     for column in columns:
-        check_ids(column, "A task in Graph's edges")
+        check_ids(column, f"A task in {where}")
     return columns

@@ -18,7 +18,7 @@ class Loss(ABC):
     is_quadratic: ClassVar[bool] = False  # one Newton step is exact
     is_convex: ClassVar[bool] = True  # in the prediction
     is_margin: ClassVar[bool] = False  # y is -1 or +1, and the loss falls as y * fitted grows
-    has_newton_solve: ClassVar[bool] = False  # the compiled per-task solve takes it
+    has_newton_solve: ClassVar[bool] = False  # it has a curvature that never vanishes
     requirement: ClassVar[str] = "a finite number"  # of y, for messages
 
     @abstractmethod
@@ -43,6 +43,10 @@ class ConvexLoss(Loss):
     @property
     def largest_gradient(self) -> float:
         return 1.0
+
+    def room(self, y: Floats, gradient: Floats) -> Floats:
+        """How far a gradient lies inside any one-sided limit on gradients; 1 if there is none."""
+        return -y * gradient if self.is_margin else np.ones(gradient.shape)
 
     @abstractmethod
     def conjugate(self, y: Floats, gradient: Floats) -> Floats:

@@ -19,7 +19,7 @@ class NegativeBinomial(Counts):
     @property
     def noise(self) -> float:
         """The coefficient of variation of a large count."""
-        return float(self.size**-0.5)
+        return self.size**-0.5
 
     def value(self, y: Floats, fitted: Floats) -> Floats:
         return (y + self.size) * softplus(fitted - np.log(self.size)) - y * fitted

@@ -18,6 +18,9 @@ from manyfit._model.spread import Spread
 from manyfit._model.weights import Weights, average, join
 from manyfit._typing import Array
 
+BY_TASK = "by_task"
+"""The key, in a member's details, of an array that has a row for each task as the weights do."""
+
 
 class TaskScales(Protocol):
     @property
@@ -157,7 +160,9 @@ class LinearModel:
             out[unseen] = X[unseen] @ self.unseen[:, :-1].T + self.unseen[:, -1]
         return out
 
-    def merged(self, parts: Sequence[Weights], source: Array) -> "LinearModel":
+    def merged(
+        self, parts: Sequence[Weights], by_task: Sequence[Array | None], source: Array
+    ) -> "LinearModel":
         """With the members' weights for some tasks. `source` numbers old tasks, then those."""
         new = average(parts, [member.share for member in self.members])
         n_old, n_new = (len(w.codes) // self.n_groups for w in (self.weights, new))
@@ -167,4 +172,10 @@ class LinearModel:
             )
             for g in range(self.n_groups)
         ]
-        return replace(self, weights=join([self.weights, new]).take(np.concatenate(rows)))
+        order, members = np.concatenate(rows), []
+        for member, own in zip(self.members, by_task, strict=True):
+            kept = (
+                {} if own is None else {BY_TASK: np.vstack([member.details[BY_TASK], own])[order]}
+            )
+            members.append(replace(member, details=member.details | kept))
+        return replace(self, members=members, weights=join([self.weights, new]).take(order))

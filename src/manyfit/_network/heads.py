@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit._dictionary.code_sets import BlockBall, CodeSet, Vertices
 from manyfit._likelihoods import ConvexLoss
 from manyfit._rows.kernels import per_row, task_sums
-from manyfit._rows.ridge import solve_tasks
+from manyfit._rows.ridge import DirectRegressions
 from manyfit._typing import Array
 
 TOL, MAX_ITER = 1e-7, 5000
@@ -38,10 +38,12 @@ class HeadRows:
 
     def solve(self, features: Array, offset: Array, precision: float) -> tuple[Array, Array]:
         """Heads at the cost |code|^2 / 2 + precision * intercept^2 / 2, and their predictions."""
-        return solve_tasks(
-            np.ascontiguousarray(features), features.shape[1], np.ones(len(self.y)), offset, self.y,
-            self.weight, self.starts, np.ones(self.n_tasks), precision, self.loss.is_margin, offset,
+        tasks = DirectRegressions(
+            np.ones(len(self.y)), self.starts, np.ones(self.n_tasks), precision,
+            np.ascontiguousarray(features), features.shape[1],
         )  # fmt: skip
+        coef, own, _ = tasks.fit(self.loss, self.y, self.weight, offset)
+        return coef, offset + own
 
 
 def fit_heads(rows: HeadRows, spread: Array, code_set: CodeSet | None) -> Array:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, eigsh
 
 from manyfit._numerics.linalg import top_eigenpairs
-from manyfit._rows.design import Design
+from manyfit._rows.design import DenseDesign, Design
 from manyfit._rows.tasks import Block, PerBlock, TaskData
 from manyfit._typing import Array
 
@@ -32,6 +32,14 @@ class Gradients:
     @cached_property
     def operator_norm(self) -> float:
         return float(self.leading(1)[0].max(initial=0.0))
+
+    def noise(self) -> "Gradients":
+        """Gradients of the same size with no structure. They depend on nothing but that size."""
+        data = self.data
+        draws = np.random.default_rng(0).standard_normal((data.n_tasks, data.n_features + 1))
+        draws *= np.sqrt(self.column_squares.sum() / max(draws[:, :-1].size, 1))
+        parts = (DenseDesign(own, np.array([0, len(own)])) for own in data.split_tasks(draws))
+        return Gradients(data, PerBlock(parts))
 
     def norms_along(self, directions: Array) -> Array:
         """|G q| for each row q."""

@@ -5,8 +5,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from manyfit._likelihoods import ConvexLoss, Squared
+from manyfit._inputs.task_index import TaskIndex
+from manyfit._likelihoods import ConvexLoss
 from manyfit._model.task_linear import Prior
 from manyfit._rows.gradients import Gradients
 from manyfit._rows.tasks import Block, PerBlock, TaskData
@@ -24,9 +26,16 @@ class Problem:
     shared_alpha: float | None = None
     fit_intercept: bool = False
     intercept_alpha: float | None = None  # infinity holds every b_t at 0
-    index: Any = None  # the TaskIndex, for kinds of sharing that need the tasks' labels
+    index: TaskIndex | None = None  # for kinds of sharing that need the tasks' labels
     fit_shared_intercept: bool = True  # false when new tasks are fitted around a fixed b0
     has_kernel: bool = False
+    shared_is_mean: bool = False  # the user asked for no free w0, so it stands for a part of V
+    laplacians: dict[int, csr_array] = field(default_factory=dict)  # by the id of their edges
+
+    @property
+    def tasks(self) -> TaskIndex:
+        assert self.index is not None
+        return self.index
 
     def with_free_mean(self) -> "Problem":
         """For a penalty that ignores the tasks' mean: solvers fit that as an unpenalised w0.
@@ -37,11 +46,12 @@ class Problem:
         few_rows = self.data.n_rows <= 2 * self.data.n_features * self.data.n_groups
         if self.fit_shared and (self.has_kernel or (few_rows and self.shared_alpha is None)):
             return self
-        return replace(self, fit_shared=True, shared_alpha=0.0)
+        is_mean = self.shared_is_mean or bool(self.shared_alpha) or not self.fit_shared
+        return replace(self, fit_shared=True, shared_alpha=0.0, shared_is_mean=is_mean)
 
     def condensed(self) -> "Problem":
         """The same objective on as few rows as possible."""
-        return replace(self, data=self.data.condensed) if isinstance(self.loss, Squared) else self
+        return replace(self, data=self.data.condensed) if self.loss.is_quadratic else self
 
     def tasks_alone(self, data: TaskData) -> "Problem":
         """The same problem on rows whose offsets hold everything shared."""
@@ -98,7 +108,7 @@ def intercept_penalty(precision: float, intercepts: Array) -> float:
 
 
 def _null_loss(block: Block, loss: ConvexLoss) -> float:
-    return float(block.weight @ loss.value(block.y, np.zeros(len(block.y))))
+    return float(block.weight @ loss.value(block.y, block.shifted(np.zeros(len(block.y)))))
 
 
 def _target_size(block: Block) -> tuple[float, float]:

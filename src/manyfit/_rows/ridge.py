@@ -1,20 +1,155 @@
-"""The compiled per-task solve: one small ridge or logistic regression a task.
+"""One small ridge regression a task, under any loss that has a curvature.
 
 Task t minimises  sum_i weight_i loss(y_i, offset_i + <c, z_i> + b ones_i) + ridge_t/2 |c|^2
 + precision/2 b^2.  A precision of 0 leaves the intercept b free, and infinity removes it.
 """
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
 import numpy as np
 
+from manyfit._likelihoods import Loss
 from manyfit._numerics.compiled import jit
-from manyfit._typing import Array
+from manyfit._numerics.newton import newton
+from manyfit._rows.kernels import per_row, task_row_sums, task_sums
+from manyfit._typing import Floats, Ints
 
 BLAS_FROM = 3000  # multiplications; below this a call to BLAS costs more than it saves
 LEAST_CURVATURE = 1e-12
+LONGEST_STEP = 1e6  # of one prediction: halving must be able to bring it back
+
+
+class TaskFits(NamedTuple):
+    coef: Floats  # [c, b] for each task
+    own: Floats  # what those add to each row's prediction
+    duals: Floats | None = None  # for solvers that write c as a combination of the task's rows
+
+
+@dataclass(frozen=True)
+class TaskRegressions(ABC):
+    """Newton's method for all tasks at once. Task t owns rows starts[t] to starts[t + 1]."""
+
+    ones: Floats
+    starts: Ints
+    ridge: Floats
+    precision: float
+
+    @abstractmethod
+    def regress(self, weight: Floats, target: Floats, near: Floats | None = None) -> TaskFits:
+        """By weighted least squares. `near` are the duals of a similar fit."""
+
+    @abstractmethod
+    def unexplained(self, weight: Floats, targets: Floats) -> Floats:
+        """The weighted residuals of each column of `targets` after `regress`."""
+
+    @abstractmethod
+    def ridge_cost(self, fits: TaskFits) -> Floats: ...
+
+    def cost(self, fits: TaskFits) -> Floats:
+        """Each task's penalty."""
+        precision = self.precision if self.precision < np.inf else 0.0
+        return self.ridge_cost(fits) + precision / 2 * fits.coef[:, -1] ** 2
+
+    def fit(
+        self, loss: Loss, y: Floats, weight: Floats, offset: Floats,
+        guess: Floats | None = None, near: Floats | None = None,
+    ) -> TaskFits:  # fmt: skip
+        """A `guess` of the predictions only makes it faster."""
+        if loss.is_quadratic:
+            return self.regress(weight * loss.curvature(y, offset), y - offset, near)
+
+        def expanded(fitted: Floats) -> tuple[Floats, Floats]:
+            slopes = loss.gradient(y, fitted)
+            least = np.abs(slopes) / LONGEST_STEP + LEAST_CURVATURE
+            curvature = np.maximum(loss.curvature(y, fitted), least)
+            return weight * curvature, fitted - offset - slopes / curvature
+
+        def objective(fits: TaskFits) -> Floats:
+            losses = task_sums(weight * loss.value(y, offset + fits.own), self.starts)
+            return losses + self.cost(fits)
+
+        def step(fits: TaskFits) -> tuple[TaskFits, Floats]:
+            curvature, target = expanded(offset + fits.own)
+            aim = self.regress(curvature * per_row(is_open, self.starts), target, fits.duals)
+            change = self._moved(self._moved(aim, fits, -1.0 * is_open), aim, is_open - 1.0)
+            decrement = task_sums(curvature * change.own**2, self.starts) + 2 * self.cost(change)
+            is_open[decrement <= tol] = False
+            return change, decrement
+
+        # The guess may lie outside what these features can predict, so the first step is blind.
+        first = self.regress(*expanded(offset if guess is None else guess), near)
+        at_zero, at_first = task_sums(weight * loss.value(y, offset), self.starts), objective(first)
+        if not (at_first <= at_zero).all():
+            first = self._moved(first, first, -1.0 * (at_first > at_zero))
+        size = task_sums(weight * np.maximum(np.abs(y), 1.0), self.starts)
+        tol, is_open = 1e-13 * size + 1e-10 * np.minimum(at_zero, at_first), size > 0
+        fits, status = newton(
+            objective, step, first, tol=tol, max_iter=200, move=self._moved,
+            method="the tasks' own Newton steps",
+        )  # fmt: skip
+        status.note()
+        return fits
+
+    def _moved(self, fits: TaskFits, change: TaskFits, length: Floats) -> TaskFits:
+        by_row = per_row(length, self.starts)
+        coef, own = fits.coef + length[:, None] * change.coef, fits.own + by_row * change.own
+        if fits.duals is None or change.duals is None:
+            return TaskFits(coef, own)
+        return TaskFits(coef, own, fits.duals + by_row * change.duals)
+
+
+@dataclass(frozen=True)
+class DirectRegressions(TaskRegressions):
+    """By a Cholesky factor a task."""
+
+    features: Floats
+    r: int  # the z are this many leading columns of `features`
+
+    def regress(self, weight: Floats, target: Floats, near: Floats | None = None) -> TaskFits:
+        arrays = self.features, self.ones, target, weight, self.starts, self.ridge
+        return TaskFits(*_regress(*arrays, float(self.precision), self.r))
+
+    def ridge_cost(self, fits: TaskFits) -> Floats:
+        return self.ridge / 2 * np.einsum("ij,ij->i", fits.coef[:, :-1], fits.coef[:, :-1])
+
+    def unexplained(self, weight: Floats, targets: Floats) -> Floats:
+        root, sizes = np.sqrt(weight)[:, None], np.diff(self.starts)
+        features = np.zeros((len(root) + 1, self.r))
+        rest = np.zeros((len(root) + 1, targets.shape[1] + 1))
+        np.multiply(self.features[:, : self.r], root, out=features[:-1])
+        np.multiply(targets, root, out=rest[:-1, :-1])
+        ones = rest[:-1, -1] = self.ones * root[:, 0]
+        # Tasks of about one size go to LAPACK together, padded with the last row, of zeros.
+        for low, high in pairwise([0, *4 << np.arange(int(sizes.max(initial=0)).bit_length())]):
+            tasks = np.flatnonzero((low < sizes) & (sizes <= high))
+            if len(tasks) and self.r:
+                place = np.arange(sizes[tasks].max())
+                rows = np.where(place < sizes[tasks, None], self.starts[tasks, None] + place, -1)
+                rest[rows] = _ridge_residuals(features[rows], self.ridge[tasks], rest[rows])
+        rest = rest[:-1]
+        if self.precision < np.inf:
+            sums = task_row_sums(rest, self.starts, ones)
+            mass = sums[:, -1:] + self.precision
+            rest -= rest[:, -1:] * per_row(sums / np.where(mass > 0, mass, np.inf), self.starts)
+        return rest[:, :-1] * root
+
+
+def _ridge_residuals(features: Floats, ridge: Floats, targets: Floats) -> Floats:
+    """For a stack of regressions, by the smaller of the systems in rows and in columns."""
+    by_rows = features.shape[1] < features.shape[2]
+    gram = features @ features.mT if by_rows else features.mT @ features
+    diagonal = np.einsum("tii->ti", gram)
+    diagonal += ridge[:, None] + 1e-14 * diagonal
+    if by_rows:
+        return ridge[:, None, None] * np.linalg.inv(gram) @ targets
+    return targets - features @ (np.linalg.inv(gram) @ (features.mT @ targets))
 
 
 @jit
-def cholesky(matrix: Array, size: int) -> None:
+def cholesky(matrix: Floats, size: int) -> None:
     """Factor the leading block's lower triangle in place, keeping reciprocals on the diagonal.
 
     A pivot lost to rounding gets the reciprocal 0, which drops that unknown from the system.
@@ -32,7 +167,7 @@ def cholesky(matrix: Array, size: int) -> None:
 
 
 @jit
-def cholesky_solve(factor: Array, size: int, sides: Array, row: int) -> None:
+def cholesky_solve(factor: Floats, size: int, sides: Floats, row: int) -> None:
     """Overwrite one row of `sides` with its solution."""
     for i in range(size):
         total = 0.0
@@ -47,282 +182,84 @@ def cholesky_solve(factor: Array, size: int, sides: Array, row: int) -> None:
 
 
 @jit
-def _column_gram(work: Array, n: int, r: int, ridge: float, precision: float, gram: Array) -> None:
-    """Factor the normal equations of the first n rows of [features, ones, any target]."""
-    width = work.shape[1]
-    if n * width * width >= BLAS_FROM:
-        np.dot(work[:n].T, work[:n], gram)
-    else:
-        for j in range(0, width, 2):  # four sums at a time keep the processor busy
-            j1 = min(j + 1, width - 1)
-            for k in range(0, j + 1, 2):
-                k1, a, b, c, d = min(k + 1, width - 1), 0.0, 0.0, 0.0, 0.0
-                for i in range(n):
-                    a, b = a + work[i, j] * work[i, k], b + work[i, j] * work[i, k1]
-                    c, d = c + work[i, j1] * work[i, k], d + work[i, j1] * work[i, k1]
-                gram[j, k], gram[j, k1], gram[j1, k], gram[j1, k1] = a, b, c, d
-    for j in range(r):
-        gram[j, j] += ridge
-    gram[r, r] = gram[r, r] + precision if precision < np.inf else 0.0
-    cholesky(gram, r + 1)
+def _regress(
+    features: Floats, ones: Floats, target: Floats, weight: Floats, starts: Ints, ridge: Floats,
+    precision: float, r: int,
+) -> tuple[Floats, Floats]:  # fmt: skip
+    """One function, since calls cost as much as a small task does, and compile slowly.
 
-
-@jit
-def _row_gram(work: Array, n: int, r: int, ridge: float, gram: Array) -> bool:
-    """Factor the n x n system of a task with fewer rows than codes, if that is the better way.
-
-    Unlike the system by columns it suffers from codes of very different sizes, so with few codes it
-    is taken only if the ridge keeps it well conditioned.
+    The intercept's column and the target are two last rows of the matrix that is factored, which
+    solves the first of their two triangular systems.
     """
-    if not 0 < n < r:
-        return False
-    if n * n * r >= BLAS_FROM:
-        features = np.empty((n, r))
-        for i in range(n):
-            for j in range(r):
-                features[i, j] = work[i, j]
-        products = np.dot(features, features.T)
-        for i in range(n):
-            for k in range(i + 1):
-                gram[i, k] = products[i, k]
-    else:
-        for i in range(n):
-            for k in range(i + 1):
-                total = 0.0
-                for j in range(r):
-                    total += work[i, j] * work[k, j]
-                gram[i, k] = total
-    for i in range(n):
-        if r <= 12 and gram[i, i] > 1e4 * ridge:
-            return False
-        gram[i, i] += ridge
-    cholesky(gram, n)
-    return True
-
-
-@jit
-def _solve(work: Array, n: int, r: int, ridge: float, precision: float, out: Array) -> None:
-    """Least squares on the first n rows of [features, ones, target], into out[r + 1]."""
-    if not _row_gram(work, n, r, ridge, out):
-        _column_gram(work, n, r, ridge, precision, out)
-        cholesky_solve(out, r + 1, out, r + 1)
-        return
-    for i in range(n):
-        out[n, i], out[n + 1, i] = work[i, r], work[i, r + 1]
-    cholesky_solve(out, n, out, n + 1)
-    intercept = 0.0
-    if precision < np.inf:
-        cholesky_solve(out, n, out, n)
-        above, below = 0.0, precision / ridge
-        for i in range(n):
-            above += work[i, r] * out[n + 1, i]
-            below += work[i, r] * out[n, i]
-        intercept = above / below if below > 0 else 0.0
-    for j in range(r):
-        out[r + 1, j] = 0.0
-    for i in range(n):
-        dual = out[n + 1, i] - intercept * out[n, i]
-        for j in range(r):
-            out[r + 1, j] += dual * work[i, j]
-    out[r + 1, r] = intercept
-
-
-@jit
-def _largest(starts: Array) -> int:
     largest = 0
-    for t in range(len(starts) - 1):
+    for t in range(len(ridge)):
         largest = max(largest, starts[t + 1] - starts[t])
-    return largest
-
-
-@jit
-def solve_tasks(
-    features: Array,
-    r: int,
-    ones: Array,
-    offset: Array,
-    y: Array,
-    weight: Array,
-    starts: Array,
-    ridge: Array,
-    precision: float,
-    logistic: bool,
-    guess: Array,
-) -> tuple[Array, Array]:
-    """Return [codes, intercept] a task, and a prediction a row, from the first r features.
-
-    The logistic loss takes damped Newton steps, the first from the predictions in `guess`.
-    """
-    n_tasks = len(starts) - 1
-    coef, fitted = np.zeros((n_tasks, r + 1)), offset.copy()
-    work, out = np.empty((_largest(starts), r + 2)), np.empty((r + 2, r + 2))
-    around, proposed = guess.copy(), np.empty(len(y))
-    curvature = np.ones(len(y))
-    for t in range(n_tasks):
-        first, last = starts[t], starts[t + 1]
-        for attempt in range(200):
-            n = 0
-            for i in range(first, last):
-                if weight[i] > 0:
-                    target = y[i]
-                    if logistic:
-                        wrong = 1 / (1 + np.exp(y[i] * around[i]))
-                        curvature[i] = max(wrong * (1 - wrong), LEAST_CURVATURE)
-                        target = around[i] + y[i] * wrong / curvature[i]
-                    root = np.sqrt(weight[i] * curvature[i])
-                    for j in range(r):
-                        work[n, j] = root * features[i, j]
-                    work[n, r] = root * ones[i]
-                    work[n, r + 1] = root * (target - offset[i])
-                    n += 1
-            _solve(work, n, r, ridge[t], precision, out)
-            moved, change, mass = 0.0, 0.0, 0.0
-            for i in range(first, last):
-                value = offset[i] + out[r + 1, r] * ones[i]
+    coef, own = np.zeros((len(ridge), r + 1)), np.empty(len(target))
+    work, room = np.empty((largest + 2, r + 2)), np.empty((r + 2, r + 2))
+    for t in range(len(ridge)):
+        n, loudest = 0, 0.0
+        for i in range(starts[t], starts[t + 1]):
+            if weight[i] > 0:
+                root, square = np.sqrt(weight[i]), 0.0
                 for j in range(r):
-                    value += features[i, j] * out[r + 1, j]
-                proposed[i] = value
-                if logistic and weight[i] > 0:
-                    moved = max(moved, abs(value - around[i]))
-                    change += weight[i] * curvature[i] * (value - around[i]) ** 2
-                    mass += weight[i]
-            # The curvature changes by at most e^moved, so a short Newton step always descends.
-            step = 1.0
-            if moved > 1:
-                step = _damping(
-                    y[first:last], weight[first:last], fitted[first:last], proposed[first:last],
-                    coef[t], out[r + 1], ridge[t], precision,
-                )  # fmt: skip
-            for j in range(r + 1):
-                coef[t, j] += step * (out[r + 1, j] - coef[t, j])
-            for i in range(first, last):
-                fitted[i] += step * (proposed[i] - fitted[i])
-                around[i] = fitted[i]
-            if (step == 1 and change <= 1e-13 * mass) or (step == 0 and attempt > 0):
-                break
-    return coef, fitted
-
-
-@jit
-def _damping(
-    y: Array,
-    weight: Array,
-    fitted: Array,
-    proposed: Array,
-    old: Array,
-    new: Array,
-    ridge: float,
-    precision: float,
-) -> float:
-    """The longest of the steps 1, 1/2, 1/4, ... that lowers one task's logistic objective, or 0."""
-    r = len(old) - 1
-    step, start = 0.0, 0.0
-    for halvings in range(50):
-        value = 0.0
-        for i in range(len(y)):
-            margin = y[i] * (fitted[i] + step * (proposed[i] - fitted[i]))
-            value += weight[i] * (max(-margin, 0.0) + np.log1p(np.exp(-abs(margin))))
-        for j in range(r):
-            value += ridge / 2 * (old[j] + step * (new[j] - old[j])) ** 2
-        if precision < np.inf:
-            value += precision / 2 * (old[r] + step * (new[r] - old[r])) ** 2
-        if halvings == 0:
-            start = value
-        elif value < start:
-            return step
-        step = 0.5**halvings
-    return 0.0
-
-
-@jit
-def unexplained(
-    features: Array,
-    r: int,
-    ones: Array,
-    weight: Array,
-    starts: Array,
-    ridge: Array,
-    precision: float,
-    targets: Array,
-) -> Array:
-    """The weighted residuals of each column of `targets` after each task's ridge regression."""
-    p, largest = targets.shape[1], _largest(starts)
-    result = np.empty((len(targets), p))
-    work, gram = np.empty((largest, r + 1)), np.empty((r + 1, r + 1))
-    sides, roots = np.empty((r + 1, p + 1)), np.sqrt(weight)
-    for t in range(len(starts) - 1):
-        first, n = starts[t], starts[t + 1] - starts[t]
-        for i in range(n):
+                    value = work[n, j] = root * features[i, j]
+                    square += value * value
+                work[n, r], work[n, r + 1] = root * ones[i], root * target[i]
+                n, loudest = n + 1, max(loudest, square)
+        # The system by rows is the smaller then. It suffers from codes of very different sizes, so
+        # with few codes it is taken only if the ridge keeps it well conditioned.
+        by_rows = n == 0 or (n < r and (r > 12 or loudest <= 1e4 * ridge[t]))
+        size, gram = n if by_rows else r, room
+        if by_rows:
+            for i in range(n):
+                room[n, i], room[n + 1, i] = work[i, r], work[i, r + 1]
+                work[i, r] = work[i, r + 1] = 0.0
+            if n * n * r >= BLAS_FROM:
+                gram = np.dot(work[: n + 2], work[: n + 2].T)
+                for i in range(n):
+                    gram[n, i], gram[n + 1, i] = room[n, i], room[n + 1, i]
+            else:
+                for i in range(n):
+                    for k in range(i + 1):
+                        value = 0.0
+                        for j in range(r):
+                            value += work[i, j] * work[k, j]
+                        gram[i, k] = value
+        elif n * (r + 2) * (r + 2) >= BLAS_FROM:
+            np.dot(work[:n].T, work[:n], gram)
+        else:
+            for j in range(0, r + 2, 2):  # four sums at a time keep the processor busy
+                j1 = min(j + 1, r + 1)
+                for k in range(0, j + 1, 2):
+                    k1, a, b, c, d = min(k + 1, r + 1), 0.0, 0.0, 0.0, 0.0
+                    for i in range(n):
+                        a, b = a + work[i, j] * work[i, k], b + work[i, j] * work[i, k1]
+                        c, d = c + work[i, j1] * work[i, k], d + work[i, j1] * work[i, k1]
+                    gram[j, k], gram[j, k1], gram[j1, k], gram[j1, k1] = a, b, c, d
+        for j in range(size):
+            gram[j, j] += ridge[t]
+        above, below, total = 0.0, precision / ridge[t], 0.0
+        if not by_rows:
+            above, below = gram[r + 1, r], gram[r, r] + precision
+            total = below
+        cholesky(gram, size + 2)
+        sign = 1.0 if by_rows else -1.0
+        for j in range(size):
+            above += sign * gram[size, j] * gram[size + 1, j]
+            below += sign * gram[size, j] * gram[size, j]
+        intercept = coef[t, r] = above / below if below > 1e-15 * total else 0.0
+        for j in range(size - 1, -1, -1):
+            value = (gram[size + 1, j] - intercept * gram[size, j]) * gram[j, j]
+            for k in range(j):
+                gram[size + 1, k] -= gram[j, k] * value
+            if by_rows:
+                for k in range(r):
+                    coef[t, k] += value * work[j, k]
+            else:
+                coef[t, j] = value
+        for i in range(starts[t], starts[t + 1]):
+            value = intercept * ones[i]
             for j in range(r):
-                work[i, j] = roots[first + i] * features[first + i, j]
-            work[i, r] = roots[first + i] * ones[first + i]
-        rest = result[first : first + n]
-        for i in range(n):
-            root = roots[first + i]
-            for j in range(p):
-                rest[i, j] = root * targets[first + i, j]
-        if _row_gram(work, n, r, ridge[t], gram):
-            _rest_by_rows(work, gram, ridge[t], precision, rest, sides)
-        elif n:
-            _column_gram(work, n, r, ridge[t], precision, gram)
-            _rest_by_columns(work, gram, rest)
-        for i in range(n):
-            root = roots[first + i]
-            for j in range(p):
-                rest[i, j] *= root
-    return result
-
-
-@jit
-def _solve_columns(factor: Array, size: int, sides: Array) -> None:
-    """Overwrite each column of the first `size` rows of `sides` with its solution."""
-    for i in range(size):
-        for k in range(i):
-            value = factor[i, k]
-            for j in range(sides.shape[1]):
-                sides[i, j] -= value * sides[k, j]
-        value = factor[i, i]
-        for j in range(sides.shape[1]):
-            sides[i, j] *= value
-    for i in range(size - 1, -1, -1):
-        for k in range(i + 1, size):
-            value = factor[k, i]
-            for j in range(sides.shape[1]):
-                sides[i, j] -= value * sides[k, j]
-        value = factor[i, i]
-        for j in range(sides.shape[1]):
-            sides[i, j] *= value
-
-
-@jit
-def _rest_by_columns(work: Array, factor: Array, rest: Array) -> None:
-    rows = work[: len(rest)]
-    coef = np.dot(rows.T, rest)
-    _solve_columns(factor, len(coef), coef)
-    explained = np.dot(rows, coef)
-    for i in range(len(rest)):
-        for j in range(rest.shape[1]):
-            rest[i, j] -= explained[i, j]
-
-
-@jit
-def _rest_by_rows(
-    work: Array, factor: Array, ridge: float, precision: float, rest: Array, sides: Array
-) -> None:
-    (n, p), last = rest.shape, work.shape[1] - 1
-    for i in range(n):
-        for j in range(p):
-            sides[i, j] = rest[i, j]
-        sides[i, p] = work[i, last]
-    _solve_columns(factor, n, sides)
-    for j in range(p + 1):
-        sides[n, j] = 0.0
-    for i in range(n):
-        value = work[i, last]
-        for j in range(p + 1):
-            sides[n, j] += value * sides[i, j]
-    below = sides[n, p] + precision / ridge
-    for i in range(n):
-        value = sides[i, p] / below if below > 0 else 0.0
-        for j in range(p):
-            rest[i, j] = ridge * (sides[i, j] - value * sides[n, j])
+                value += features[i, j] * coef[t, j]
+            own[i] = value
+    return coef, own

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,10 +17,12 @@ from manyfit._numerics.linalg import by_size
 from manyfit._rows.design import DenseDesign, Design
 from manyfit._rows.kernels import per_row
 from manyfit._threads import parallel_stream
-from manyfit._typing import Array
+from manyfit._typing import Array, Floats
 
 PILOT_SHARE, LEAST_PILOT_TASKS, MOST_PILOT_TASKS = 16, 1000, 50_000
 LEAST_RUNS, LONGEST_RUN = 64, 16
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,12 @@ class Block:
     def starts(self) -> Array:
         return self.design.starts
 
+    def shifted(self, values: Floats) -> Floats:
+        """Add the offset."""
+        return values if self.offset is None else values + self.offset
 
-class PerBlock(list[Any]):
+
+class PerBlock(list[Value]):
     """One value for each block, kept where the block is. A mapped function gets its own."""
 
 

@@ -20,7 +20,7 @@ def predict_block(block: Block, weights: Weights) -> Array:
     else:
         codes = per_row(weights.codes, block.starts)
         out += np.einsum("ij,ij->i", design.project(weights.basis), codes)
-    return out if block.offset is None else out + block.offset
+    return block.shifted(out)
 
 
 def main_directions(weights: Weights) -> Array:

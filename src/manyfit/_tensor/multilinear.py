@@ -35,7 +35,7 @@ def has_intercept_slice(problem: Problem) -> bool:
 def tensor_shape(problem: Problem) -> tuple[int, ...]:
     data = problem.data
     classes = (data.n_groups,) if data.n_groups > 1 else ()
-    return (*classes, *problem.index.shape, data.n_features + has_intercept_slice(problem))
+    return (*classes, *problem.tasks.shape, data.n_features + has_intercept_slice(problem))
 
 
 class TensorRows:
@@ -57,7 +57,7 @@ class TensorRows:
 
     @cached_property
     def spectra(self) -> PerBlock:
-        return decompose(self.data, scaled=False)
+        return decompose(self.data)
 
     @cached_property
     def squares(self) -> Array:
@@ -163,7 +163,7 @@ class ConvexTasks(_Term):
 
     def lower_bound(self, conjugate: Callable[[Array], Conjugate]) -> float:
         slopes = self.problem.data.split_rows(self.slopes)
-        return lower_bound(self.problem, _OnlyConjugate(conjugate, self.shape), slopes)[0]
+        return lower_bound(self.problem, [_OnlyConjugate(conjugate, self.shape)], slopes)[0]
 
     def relative_gap(self, objective: float, lower_bound: float) -> float:
         return self.problem.relative_gap(objective, lower_bound)

@@ -234,7 +234,7 @@ class _Path:
     def _setting(self, position: tuple[int, ...]) -> tuple[Any, Problem]:
         values = {axis.name: axis.values[i] for axis, i in zip(self.axes, position, strict=True)}
         shared = {name: values.pop(name) for name in SHARED_STRENGTHS if name in values}
-        return copy(self.sharing).set_params(**values), replace(self.problem, **shared)
+        return self.sharing.with_values(values), replace(self.problem, **shared)
 
     def _try(
         self, position: tuple[int, ...], starts: Sequence[Solution | None]

@@ -15,8 +15,12 @@ if TYPE_CHECKING:
     from manyfit.sharing._joint_sparse import JointSparse
     from manyfit.sharing._mean import Mean
     from manyfit.sharing._multilinear import Multilinear
+    from manyfit.sharing._ordered import Ordered
+    from manyfit.sharing._outlier_tasks import OutlierTasks
     from manyfit.sharing._pooled import Pooled
     from manyfit.sharing._random_effects import RandomEffects
+    from manyfit.sharing._sparse import Sparse
+    from manyfit.sharing._sum import Sum
     from manyfit.sharing._trace_norm import TraceNorm
 
 __all__ = [
@@ -26,8 +30,12 @@ __all__ = [
     "JointSparse",
     "Mean",
     "Multilinear",
+    "Ordered",
+    "OutlierTasks",
     "Pooled",
     "RandomEffects",
+    "Sparse",
+    "Sum",
     "TraceNorm",
 ]
 
@@ -40,8 +48,12 @@ __getattr__ = lazy_names(
         "JointSparse": "_joint_sparse",
         "Mean": "_mean",
         "Multilinear": "_multilinear",
+        "Ordered": "_ordered",
+        "OutlierTasks": "_outlier_tasks",
         "Pooled": "_pooled",
         "RandomEffects": "_random_effects",
+        "Sparse": "_sparse",
+        "Sum": "_sum",
         "TraceNorm": "_trace_norm",
     },
 )

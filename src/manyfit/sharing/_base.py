@@ -1,11 +1,12 @@
 """What an estimator asks of a kind of sharing."""
 
-from typing import Any
+from collections.abc import Mapping
+from copy import copy
+from typing import Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from manyfit._checks import check_number
 from manyfit._convex.solve import solve_in_prior
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._model.task_linear import Member
@@ -29,15 +30,13 @@ class Sharing(BaseEstimator):
     @property
     def runs_on_cluster(self) -> bool:
         """Whether, under a smooth loss, its solver reaches the rows by sums over blocks alone."""
-        return self.label() in ("Mean", "JointSparse", "Pooled") or (
-            self.label() == "Independent" and self.radius is None
-        )
+        return False
 
     def label(self) -> str:
         """A short name for tables of results."""
         return type(self).__name__
 
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> dict[str, object]:
         """The parameters that are plain values, for tables of results."""
         params = self.get_params(deep=False).items()
         return {name: value for name, value in params if np.isscalar(value) or name == "ranks"}
@@ -58,6 +57,10 @@ class Sharing(BaseEstimator):
         """The same for `shared_alpha` and `intercept_alpha`."""
         return shared_axes(problem)
 
+    def with_values(self, values: Mapping[str, float]) -> Self:
+        """A copy at one point of the axes."""
+        return copy(self).set_params(**values)
+
     def tune(self, problem: Problem, search: Search, validate: bool) -> Candidate:
         """Choose what is left at None; `validate` asks for a held-out loss even if nothing is."""
         return tune(self, self.configure(problem), search, validate)
@@ -76,17 +79,6 @@ class Sharing(BaseEstimator):
         assert member.prior is not None
         return solve_in_prior(problem, member.prior, member.shared, control)
 
-    def attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
+    def attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, object]:
         """Fitted attributes that this kind gives the estimator, in the user's units."""
         return {}
-
-
-def check_alpha_or_radius(kind: Any) -> None:
-    name = type(kind).__name__
-    check_number(f"{name}'s alpha", kind.alpha, optional=True)
-    check_number(f"{name}'s radius", kind.radius, optional=True)
-    if kind.alpha is not None and kind.radius is not None:
-        raise ValueError(
-            f"{name} got both alpha={kind.alpha} and radius={kind.radius}; give alpha for a "
-            "penalty or radius for a constraint, not both."
-        )

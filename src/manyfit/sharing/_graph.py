@@ -1,36 +1,24 @@
 """Tasks close to their neighbours in a known graph."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from manyfit._checks import check_number, preview
-from manyfit._convex.penalties.graph import GraphPenalty
-from manyfit._convex.penalties.ridge import ScaledRidge
-from manyfit._convex.splitting import split
+from manyfit._convex.penalties.graph import GraphPenalty, laplacian_of
+from manyfit._convex.penalties.ridge import Springs
 from manyfit._inputs.edges import Edges
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._model.records import storable
-from manyfit._rows.kernels import task_sums
-from manyfit._rows.problem import Control, Problem, Solution, split_weights
-from manyfit._rows.tasks import Block
-from manyfit._rows.weights import Weights
+from manyfit._rows.problem import Control, Problem
 from manyfit._tuning.search import Axis, task_ridge_axis
-from manyfit._typing import Array
-from manyfit.sharing._base import Member, Sharing
-
-
-@dataclass(frozen=True)
-class _Network:
-    """Takes the place of the problem's index, so that the edges are read once."""
-
-    laplacian: sparse.csr_array
+from manyfit._typing import UserTable
+from manyfit.sharing._penalised import Known, Penalised
 
 
 @storable("graph")
-class Graph(Sharing):
+class Graph(Penalised):
     """Pull neighbours together. The penalty is ::
 
         alpha / (2 T) * sum over edges of weight * |v_s - v_t|^2 + ridge / (2 T) * sum_t |v_t|^2
@@ -50,13 +38,21 @@ class Graph(Sharing):
         The pull towards the shared model, which may be 0; tuned if None.
     """
 
-    def __init__(self, edges: Any, alpha: float | None = None, ridge: float | None = None) -> None:
+    is_quadratic = True
+
+    def __init__(
+        self, edges: UserTable, alpha: float | None = None, ridge: float | None = None
+    ) -> None:
         self.edges = edges
         self.alpha = alpha
         self.ridge = ridge
 
+    @property
+    def ignores_mean(self) -> bool:
+        return self.ridge == 0
+
     def check(self) -> None:
-        check_number("Graph's alpha", self.alpha, optional=True)
+        super().check()
         check_number("Graph's ridge", self.ridge, zero=True, optional=True)
 
     def extend(self, index: TaskIndex) -> TaskIndex:
@@ -74,70 +70,39 @@ class Graph(Sharing):
     def _adjacency(self, index: TaskIndex) -> sparse.csr_array:
         return Edges.read(self.edges, len(index.levels)).adjacency(index)
 
-    def configure(self, problem: Problem) -> Problem:
-        adjacency = self._adjacency(problem.index)
-        laplacian = sparse.diags_array(adjacency.sum(axis=1)) - adjacency
-        classes = sparse.eye_array(problem.data.n_groups)
-        problem = replace(problem, index=_Network(sparse.kron(classes, laplacian, format="csr")))
-        return problem.with_free_mean() if self.ridge == 0 else problem
+    def _laplacian(self, problem: Problem) -> sparse.csr_array:
+        """Kept in the problem, so that the edges are read once a fit."""
+        if id(self.edges) not in problem.laplacians:
+            classes = sparse.eye_array(problem.data.n_groups)
+            laplacian = laplacian_of(self._adjacency(problem.tasks))
+            problem.laplacians[id(self.edges)] = sparse.kron(classes, laplacian, format="csr")
+        return problem.laplacians[id(self.edges)]
 
-    def axes(self, problem: Problem, control: Control) -> list[Axis]:
-        axes = []
-        if self.alpha is None:
-            axis, degree = (
-                task_ridge_axis("alpha", problem),
-                problem.index.laplacian.diagonal().mean(),
-            )
-            axes.append(
-                replace(axis, values=[value / float(degree or 1.0) for value in axis.values])
-            )
+    def axes(self, problem: Problem, control: Control, from_noise: bool = False) -> list[Axis]:
+        degree = float(self._laplacian(problem).diagonal().mean() or 1.0)
+        axes = [
+            replace(axis, values=[value / degree for value in axis.values])
+            for axis in super().axes(problem, control)
+        ]
         if self.ridge is None:
             axis = task_ridge_axis("ridge", problem)
             axes.append(replace(axis, start=axis.start + 2))
         return axes
 
-    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
-        assert self.alpha is not None and self.ridge is not None
-        data = problem.data
-        alpha, ridge = self.alpha / data.n_tasks, self.ridge / data.n_tasks
-        penalty = GraphPenalty(problem.index.laplacian, alpha, ridge)
-        solution = split(problem, penalty, control, start)
-        weights = solution.weights
-        empty = np.concatenate(data.map(lambda block: task_sums(block.weight, block.starts) == 0))
-        if self.ridge == 0:  # any vector can move between w0 and V; put the tasks' mean in w0
-            own = (weights.groups == np.arange(data.n_groups)[:, None]) & ~empty
-            mean = own @ weights.codes / np.maximum(own.sum(axis=1, keepdims=True), 1)
-            shared = weights.shared + np.column_stack([mean, np.zeros(len(mean))])
-            weights = replace(weights, shared=shared, codes=weights.codes - mean[weights.groups])
-        weights = replace(weights, codes=penalty.fill(weights.codes, empty))
-        return replace(solution, parts=split_weights(data, weights))
+    def penalty(self, problem: Problem, n_tasks: int) -> GraphPenalty:
+        assert self.ridge is not None
+        return GraphPenalty(self._laplacian(problem), self.strength / n_tasks, self.ridge / n_tasks)
 
-    def adapt(
-        self, problem: Problem, member: Member, control: Control, index: TaskIndex, fitted: Weights
-    ) -> Solution:
-        assert self.alpha is not None and self.ridge is not None
-        data, groups = problem.data, problem.data.n_groups
-        adjacency, place = self._adjacency(index), index.lookup(problem.index.columns())
-        links, known = self.alpha * adjacency[place.clip(min=0)], place >= 0
-        typical = self.alpha * (adjacency.sum() / len(index) or 1.0)
-        strength = np.where(known, links.sum(axis=1), typical) + self.ridge
+    def new_task_penalty(self, problem: Problem, known: Known) -> Springs:
+        index, groups = known.tasks, problem.data.n_groups
+        adjacency, place = self._adjacency(index), index.lookup(problem.tasks.columns())
+        links, is_known = self.strength * adjacency[place.clip(min=0)], place >= 0
+        typical = self.strength * (adjacency.sum() / len(index) or 1.0)
+        strength = np.where(is_known, links.sum(axis=1), typical) + self.ridge
         strength = np.maximum(strength, 1e-9 * typical)
-        pulls = [
-            np.where(known[:, None], links @ coef, typical * coef.mean(axis=0))
-            for coef in np.split(fitted.codes, groups)
+        anchors = [
+            np.where(is_known[:, None], links @ coef, typical * coef.mean(axis=0))
+            / strength[:, None]
+            for coef in np.split(known.coef, groups)
         ]
-        anchors = np.vstack([pull / strength[:, None] for pull in pulls])
-        scale = np.tile(np.sqrt(strength / member.n_tasks), groups)
-        around = data.transform(
-            _around, member.shared, data.split_tasks(anchors), data.split_tasks(scale)
-        )
-        solution = split(problem.tasks_alone(around), ScaledRidge(1.0), control)
-        weights = replace(
-            solution.weights, shared=member.shared, codes=anchors + solution.weights.codes
-        )
-        return replace(solution, problem=problem, parts=split_weights(data, weights))
-
-
-def _around(block: Block, shared: Array, anchors: Array, scale: Array) -> Block:
-    offset = block.design.project(shared[[block.group]])[:, 0] + block.design.predict(anchors)
-    return replace(block, offset=offset, task_scale=scale)
+        return Springs(np.tile(strength / known.n_tasks, groups), np.vstack(anchors))

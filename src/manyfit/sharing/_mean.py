@@ -1,15 +1,13 @@
 """Tasks close to their mean."""
 
-from manyfit._checks import check_number
-from manyfit._convex.solve import solve_ridge
+from manyfit._convex.penalties.ridge import Ridge
 from manyfit._model.records import storable
-from manyfit._rows.problem import Control, Problem, Solution
-from manyfit._tuning.search import Axis, task_ridge_axis
-from manyfit.sharing._base import Sharing
+from manyfit._rows.problem import Problem
+from manyfit.sharing._penalised import Penalised
 
 
 @storable("mean")
-class Mean(Sharing):
+class Mean(Penalised):
     """Pull every task towards the mean task: ``alpha / (2 T) * sum_t |v_t - mean v|^2``.
 
     The mean itself costs nothing, so ``shared_alpha`` has no effect on predictions. The exceptions
@@ -26,18 +24,10 @@ class Mean(Sharing):
     Evgeniou and Pontil, "Regularized multi-task learning" (2004).
     """
 
+    ignores_mean = is_quadratic = runs_on_cluster = True
+
     def __init__(self, alpha: float | None = None) -> None:
         self.alpha = alpha
 
-    def check(self) -> None:
-        check_number("Mean's alpha", self.alpha, optional=True)
-
-    def configure(self, problem: Problem) -> Problem:
-        return problem.with_free_mean()
-
-    def axes(self, problem: Problem, control: Control) -> list[Axis]:
-        return [task_ridge_axis("alpha", problem)] if self.alpha is None else []
-
-    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
-        assert self.alpha is not None
-        return solve_ridge(problem, self.alpha / problem.data.n_tasks, control, start)
+    def penalty(self, problem: Problem, n_tasks: int) -> Ridge:
+        return Ridge(self.strength / n_tasks)

@@ -141,7 +141,7 @@ class Multilinear(Sharing):
         return problem
 
     def _ranks(self, problem: Problem) -> tuple[int, ...]:
-        shape, n_modes = tensor_shape(problem), len(problem.index.shape) + 1
+        shape, n_modes = tensor_shape(problem), len(problem.tasks.shape) + 1
         modes = "one for each task column and then the features"
         own = listed_ranks(1 if self.ranks is None else self.ranks, n_modes, modes)
         return Tucker.ranks_for((*shape[:-n_modes], *own), shape)

@@ -62,7 +62,7 @@ def adapt_to_tensor(
     directions, so all of its tasks learn from each other's rows.
     """
     data, tensor, pull = problem.data, details["tensor"], details["pull"]
-    columns = zip(details["levels"], problem.index.columns(), strict=True)
+    columns = zip(details["levels"], problem.tasks.columns(), strict=True)
     cells = np.column_stack([level.lookup(column) for level, column in columns])
     n_each, steps = len(cells), []
     groups = np.arange(data.n_groups).repeat(n_each)
@@ -74,7 +74,7 @@ def adapt_to_tensor(
         moves = [
             _fibres(each, own) * (cells[:, [mode]] < 0) for each in np.moveaxis(slices, mode, 0)
         ]
-        units = np.tile(problem.index.cells[:, mode - 1], data.n_groups)
+        units = np.tile(problem.tasks.cells[:, mode - 1], data.n_groups)
         models, step = _move(replace(problem, fit_intercept=False), models, moves, units, control)
         steps.append(step)
     directions = _directions(tensor.reshape(-1, tensor.shape[-1]), pull)

@@ -18,6 +18,8 @@ class Pooled(Sharing):
     the estimator's ``shared_alpha``.
     """
 
+    runs_on_cluster = True
+
     def configure(self, problem: Problem) -> Problem:
         return replace(problem, fit_shared=True, intercept_alpha=np.inf)
 

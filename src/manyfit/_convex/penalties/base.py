@@ -5,12 +5,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from manyfit._model.task_linear import Prior
 from manyfit._rows.gradients import Gradients
-from manyfit._typing import Array
+from manyfit._typing import Bools, Floats, Ints
 
 
 class Conjugate(NamedTuple):
-    """At s times the gradients: s * linear + s^2 * quadratic up to s = limit, then infinite."""
+    """At -s times the gradients: s * linear + s^2 * quadratic up to s = limit, then infinite."""
 
     limit: float = np.inf
     linear: float = 0.0
@@ -25,19 +26,27 @@ class Penalty(ABC):
     """If true, `conjugate` needs only the singular values of the gradients."""
 
     @abstractmethod
-    def value(self, coef: Array) -> float:
+    def value(self, coef: Floats) -> float:
         """The penalty at a point that `prox` returned, so 0 for a constraint."""
 
     @abstractmethod
-    def prox(self, coef: Array, step: float) -> Array:
+    def prox(self, coef: Floats, step: float) -> Floats:
         """The minimiser of step * penalty + |V - coef|^2 / 2."""
 
     @abstractmethod
     def conjugate(self, gradients: Gradients) -> Conjugate: ...
 
     @property
-    def free_sets(self) -> Array | None:
+    def free_sets(self) -> Ints | None:
         """A label a task, if adding one vector to all tasks with the same label costs nothing."""
+        return None
+
+    def fill(self, coef: Floats, empty: Bools) -> Floats:
+        """Give the marked tasks, which have no rows, the weights that are best beside the rest."""
+        return coef
+
+    def prior(self, coef: Floats, gradients: Gradients) -> Prior | None:
+        """The ridge that the penalty amounts to for one more task, at this optimum, if any."""
         return None
 
 

@@ -10,7 +10,7 @@ from scipy.sparse.linalg import splu
 
 from manyfit._convex.penalties.base import Conjugate, Penalty
 from manyfit._rows.gradients import Gradients
-from manyfit._typing import Array
+from manyfit._typing import Array, Ints
 
 
 class GraphPenalty(Penalty):
@@ -40,7 +40,6 @@ class GraphPenalty(Penalty):
         return self.components if self.ridge == 0 else None
 
     def fill(self, coef: Array, empty: Array) -> Array:
-        """Give the marked tasks the weights that are best beside the others'."""
         reached = np.isin(self.components, self.components[~empty])
         coef, index = np.where(empty[:, None], 0.0, coef), np.flatnonzero(empty & reached)
         if len(index):
@@ -56,6 +55,17 @@ class GraphPenalty(Penalty):
         ties = np.zeros(len(self.components))
         ties[np.unique(self.components, return_index=True)[1]] = self.matrix.max() or 1.0
         return _factor(self.matrix + sparse.diags_array(ties))
+
+
+def laplacian_of(adjacency: sparse.csr_array) -> sparse.csr_array:
+    return sparse.diags_array(adjacency.sum(axis=1), format="csr") - adjacency
+
+
+def chain(sequences: Ints) -> sparse.csr_array:
+    """The Laplacian of the graph that joins each task to the next in its row of `sequences`."""
+    ends = sequences[:, :-1].ravel(), sequences[:, 1:].ravel()
+    links = sparse.csr_array((np.ones(len(ends[0])), ends), (sequences.size, sequences.size))
+    return laplacian_of(links + links.T)
 
 
 def _factor(matrix: sparse.csr_array) -> Callable[[Array], Array]:

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._convex.penalties.base import Conjugate, Penalty
+from manyfit._model.task_linear import Prior
+from manyfit._numerics.linalg import thin_svd
 from manyfit._rows.gradients import Gradients
-from manyfit._typing import Array
+from manyfit._typing import Floats
 
 
 @dataclass(frozen=True)
@@ -15,19 +17,63 @@ class Ridge(Penalty):
 
     strength: float
 
-    def value(self, coef: Array) -> float:
+    def value(self, coef: Floats) -> float:
         return self.strength / 2 * float(np.vdot(coef, coef)) if coef.any() else 0.0
 
-    def prox(self, coef: Array, step: float) -> Array:
+    def prox(self, coef: Floats, step: float) -> Floats:
         return coef / (1 + step * self.strength)
 
     def conjugate(self, gradients: Gradients) -> Conjugate:
         return Conjugate(quadratic=gradients.column_squares.sum() / (2 * self.strength))
 
+    def prior(self, coef: Floats, gradients: Gradients) -> Prior:
+        return Prior.ridge(gradients.data.n_features, self.strength)
 
-class ScaledRidge(Ridge):
-    """The same penalty on SV."""
 
+@dataclass(frozen=True)
+class Springs(Penalty):
+    """Task t pays strength[t]/2 times its squared distance from anchors[t]."""
+
+    strength: Floats
+    anchors: Floats
+
+    def value(self, coef: Floats) -> float:
+        return float(self.strength @ ((coef - self.anchors) ** 2).sum(axis=1)) / 2
+
+    def prox(self, coef: Floats, step: float) -> Floats:
+        return self.anchors + (coef - self.anchors) / (1 + step * self.strength[:, None])
+
+    def conjugate(self, gradients: Gradients) -> Conjugate:
+        values = gradients.dense()
+        quadratic = (values**2).sum(axis=1) @ (0.5 / self.strength)
+        return Conjugate(linear=-float(np.vdot(values, self.anchors)), quadratic=quadratic)
+
+
+class PriorCost(Penalty):
+    """Each task pays the cost of a prior that has a basis or a diagonal, but not both."""
+
+    def __init__(self, prior: Prior) -> None:
+        self.axes, self.spread = None, prior.scale
+        if prior.scale is None:
+            _, self.spread, self.axes = thin_svd(prior.basis)
+
+    def _along(self, coef: Floats) -> Floats:
+        return coef if self.axes is None else coef @ self.axes.T
+
+    def value(self, coef: Floats) -> float:
+        codes = self._along(coef) / np.where(self.spread > 0, self.spread, np.inf)
+        return float(np.vdot(codes, codes)) / 2
+
+    def prox(self, coef: Floats, step: float) -> Floats:
+        kept = self._along(coef) * (self.spread**2 / (self.spread**2 + step))
+        return kept if self.axes is None else kept @ self.axes
+
+    def conjugate(self, gradients: Gradients) -> Conjugate:
+        pulls = self._along(gradients.dense()) * self.spread
+        return Conjugate(quadratic=float(np.vdot(pulls, pulls)) / 2)
+
+
+class ScaledPriorCost(PriorCost):
     uses_task_scale = True
 
 
@@ -37,10 +83,10 @@ class TaskBalls(Penalty):
 
     radius: float
 
-    def value(self, coef: Array) -> float:
+    def value(self, coef: Floats) -> float:
         return 0.0
 
-    def prox(self, coef: Array, step: float) -> Array:
+    def prox(self, coef: Floats, step: float) -> Floats:
         norms = np.linalg.norm(coef, axis=1, keepdims=True)
         return coef * (self.radius / np.maximum(norms, self.radius))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._convex.penalties.base import Conjugate, Penalty, norm_conjugate
+from manyfit._model.task_linear import Prior
 from manyfit._numerics.linalg import project_l1, thin_svd
 from manyfit._rows.gradients import Gradients
 from manyfit._typing import Array
@@ -25,10 +26,14 @@ class TracePenalty(Penalty):
     def conjugate(self, gradients: Gradients) -> Conjugate:
         return norm_conjugate(self.strength, gradients.operator_norm)
 
+    def prior(self, coef: Array, gradients: Gradients) -> Prior:
+        return _subspace(coef, self.strength, 0.0)
+
 
 @dataclass(frozen=True)
 class TraceBall(Penalty):
     radius: float
+    faint: float  # a constraint that does not bind has no multiplier; new tasks get this ridge
     uses_task_scale = uses_spectrum = True
 
     def value(self, coef: Array) -> float:
@@ -40,3 +45,14 @@ class TraceBall(Penalty):
 
     def conjugate(self, gradients: Gradients) -> Conjugate:
         return Conjugate(linear=self.radius * gradients.operator_norm)
+
+    def prior(self, coef: Array, gradients: Gradients) -> Prior:
+        return _subspace(coef, gradients.operator_norm, self.faint)
+
+
+def _subspace(coef: Array, strength: float, faint: float) -> Prior:
+    """The basis in which the penalty, or the constraint's multiplier, acts as a ridge."""
+    _, values, right = thin_svd(coef)
+    kept = values > 1e-12 * values.max(initial=0.0)
+    lengths = np.sqrt(values[kept] / np.maximum(strength, faint * values[kept]))
+    return Prior(lengths[:, None] * right[kept], uses_task_scale=True)
