@@ -17,6 +17,7 @@ from sklearn.preprocessing import FunctionTransformer
 import manyfit
 from manyfit import Kernel, MultiTaskClassifier, MultiTaskRegressor, sharing
 from manyfit._app.reproduce.excess_risk import NOISE, exact_excess
+from manyfit._predictors import predictor_of
 from manyfit.bounds import certify, certify_excess, held_out_bound
 from manyfit.bounds._spaces import fixed_kernel
 from manyfit.datasets import make_half_space_tasks
@@ -53,7 +54,7 @@ def test_ten_thousand_held_out_rows_come_within_two_points(kind):
 
 def test_sphere_from_training_rows_with_everything_fitted():
     X, y, _ = make_half_space_tasks(500, 1000, 20)
-    certificate = certify(MultiTaskClassifier(0, **FIXED).fit(X, y), X, y, held_out=False)
+    certificate = certify(MultiTaskClassifier(0, tol=1e-2, **FIXED).fit(X, y), X, y, held_out=False)
     assert certificate.bound <= 0.47
     assert certificate.bound == pytest.approx(sum(certificate.terms.values()))
 
@@ -106,8 +107,8 @@ def test_the_fixed_kernels_space_holds_the_fitted_one(name, intercept):
     X = X * [1, 0.1, 3, 20] + [0, 1, -7, 0]
     kernel = Kernel(name, n_components=2 if name == "linear" else None)
     model = MultiTaskClassifier(0, kernel=kernel, fit_intercept=intercept, **FIXED).fit(X, y)
-    fixed, inputs, growth, _ = fixed_kernel(model._kernel_map, X[:, 1:])
-    own = model._features(X[:, 1:])
+    fixed, inputs, growth, _ = fixed_kernel(predictor_of(model).kernel_map, X[:, 1:])
+    own = predictor_of(model).features(X[:, 1:])
     gram = pairwise_kernels(inputs, metric=fixed.name, filter_params=True, **fixed.get_params())
     # Aronszajn's criterion for one kernel's unit ball to lie in a ball of another.
     assert np.linalg.eigvalsh(growth**2 * gram - own @ own.T)[0] > -1e-9 * gram.max()
@@ -151,14 +152,6 @@ def test_absent_and_unseen_tasks_change_the_claim(fitted, held_out):
     assert "did not see" in str(certificate)
     with pytest.warns(manyfit.UnseenWarning):
         assert certificate.empirical == pytest.approx(1 - model.score(X, y[:400]))
-
-
-def test_training_rows_passed_as_held_out_are_recognised():
-    X, y, _ = make_half_space_tasks(10, 10, 30, flip=0.5)
-    model = MultiTaskClassifier(0, sharing.Independent(alpha=1e-5)).fit(X, y)
-    certificate = certify(model, X, y)
-    assert not certificate.held_out
-    assert certificate.bound >= 0.5
 
 
 def test_many_classes_need_held_out_rows_and_a_new_one_is_an_error(fitted):
@@ -298,3 +291,49 @@ def test_a_loaded_model_gets_the_same_certificate(fitted, tmp_path):
     model, X, y = fitted
     model.save(tmp_path / "model")
     assert certify(manyfit.load(tmp_path / "model"), X, y, False) == certify(model, X, y, False)
+
+
+def test_a_search_over_kernels_is_paid_for_even_if_it_ends_on_none():
+    X, y, _ = make_half_space_tasks(3, 2000, 3)
+    kernels = [None, Kernel("rbf", 1.0, 2), Kernel("laplacian", 1.0, 2)]
+    grid = {"kernel": kernels, "shared_alpha": [0.01, 0.02]}
+    split = [(range(0, 6000, 20), range(1, 6000, 20))]
+    search = GridSearchCV(MultiTaskClassifier(0, **FIXED), grid, cv=split).fit(X, y)
+    best = search.best_estimator_
+    assert best.kernel is None
+    paid, unpaid = certify(search, X, y, False), certify(best, X, y, False)
+    assert unpaid.bound < paid.bound == certify(best, X, y, False, 0.05 / 3).bound
+    assert "3 choices of kernel" in str(paid)
+    assert "whether there is a kernel" in str(unpaid)
+
+
+def test_a_bound_that_a_constant_meets_is_vacuous(fitted):
+    model, X, y = fitted
+    assert not certify(model, X, y).vacuous
+    rare = np.where(X[:, 1] > 0.85, 1, -1)
+    certificate = certify(
+        MultiTaskClassifier(0, **FIXED).fit(X[::2], rare[::2]), X[1::2], rare[1::2]
+    )
+    assert certificate.baseline == pytest.approx(np.mean(rare[1::2] == 1))
+    assert certificate.vacuous
+    assert certificate.bound < 0.1
+    assert "says nothing, since a constant" in str(certificate)
+    X, y, _ = regression(3, 2000)
+    model = MultiTaskRegressor(0, **FIXED).fit(X[::2], y[::2])
+    narrow, wide = (certify(model, X[1::2], y[1::2], y_range=(-r, r)) for r in (1, 10))
+    assert wide.baseline == pytest.approx(y[1::2].var())
+    assert (narrow.vacuous, wide.vacuous, wide.bound < 10) == (False, True, True)
+
+
+def test_groups_need_sizes_that_say_nothing_of_the_loss(fitted):
+    assert "a group's size" in str(certify(*fitted, groups=np.arange(500) // 2))
+    rng, by_rows, by_groups, unrelated = np.random.default_rng(0), [], [], []
+    for _ in range(100):
+        is_large = rng.random(100) < 0.01
+        group = np.arange(100).repeat(np.where(is_large, 100, 1))
+        by_rows.append(held_out_bound(is_large[group], groups=group).value)
+        by_groups.append(held_out_bound(is_large).value)
+        unrelated.append(held_out_bound((rng.random(100) < 0.3)[group], groups=group).value)
+    assert np.mean(np.less(by_rows, 0.5)) > 0.2  # the stated assumption is needed
+    assert np.mean(np.less(by_groups, 0.01)) <= 0.05
+    assert np.mean(np.less(unrelated, 0.3)) <= 0.05

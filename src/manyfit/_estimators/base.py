@@ -31,7 +31,7 @@ class SavedEstimator(BaseEstimator):
 
     @classmethod
     def __manyfit_state__(cls) -> tuple[str, ...]:
-        return (*cls._saved, "_origin")
+        return (*cls._saved, "_origin", "_fitted_rows")
 
     def __manyfit_predictor__(self) -> Predictor:
         """What `predictor_of` returns: unless this is overridden, the attribute `_predictor`."""

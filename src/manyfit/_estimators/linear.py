@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
+from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.intervals import learn_intervals, learn_unseen_spread
 from manyfit._estimators.prepare import Prepared, prepare
 from manyfit._estimators.splitters import check_cv
@@ -90,7 +91,7 @@ class LinearEstimator(TaskEstimator):
         self.objective_ = choice.solutions[0].objective if len(choice.solutions) == 1 else np.nan
         self.n_iter_ = max(solution.n_iter for solution in choice.solutions)
         self.cv_results_, self._origin = choice.results, {}
-        return self
+        return remember_rows(self, X, y, sample_weight)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new estimator in which the tasks of X are fitted on these rows alone.
@@ -125,7 +126,7 @@ class LinearEstimator(TaskEstimator):
         if self._intervals is not None:
             adapted._intervals = self._intervals.merged(rows.task_counts(), source)
         adapted._layout = merged
-        return adapted
+        return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fitted model to a file that `manyfit.load` reads.

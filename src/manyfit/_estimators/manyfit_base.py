@@ -19,6 +19,7 @@ from manyfit._boosting.grow import load_lightgbm
 from manyfit._checks import check_choice, draw_seed
 from manyfit._estimators import manyfit_report as reporting
 from manyfit._estimators.base import SavedEstimator
+from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.manyfit_learning import learn
 from manyfit._estimators.manyfit_table import Prepared, prepare
 from manyfit._estimators.manyfit_targets import Target
@@ -85,7 +86,7 @@ class ManyfitEstimator(SavedEstimator):
         self.cv_results_ = reporting.results(study, outcome)
         self.held_out_ = reporting.HeldOutRows.of(outcome.held_out, prepared.origin)
         self._origin = {}
-        return self
+        return remember_rows(self, X, y, sample_weight)
 
     def _fit_study(
         self, study: Study, prepared: Prepared, X: UserTable, y: UserTable, is_plain: bool
@@ -163,7 +164,7 @@ class ManyfitEstimator(SavedEstimator):
             predictor = learn(self._fitted(), X, y, sample_weight, forget)
         learned = copy.copy(self)
         learned._predictor = predictor
-        return learned
+        return remember_rows(learned, X, y, sample_weight, earlier=self)
 
     def effects(
         self, of: Key | None = None, coverage: float = 0.9, *, centered: bool = False

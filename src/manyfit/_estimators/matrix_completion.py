@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
+from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.task_index import check_ids, report_unseen
 from manyfit._matrix.entries import Entries
@@ -154,7 +155,7 @@ class MatrixCompletion(CellEstimator):
         self.alpha_, self.radius_, self.weight_power_ = fit.alpha, fit.radius, fit.power
         self.refit_, self.objective_, self.gap_ = fit.refit, fit.objective, fit.gap
         self.n_iter_, self.cv_results_ = fit.n_iter, fit.trials
-        return self
+        return remember_rows(self, X, y, sample_weight)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new estimator with the rows of X, such as new users, folded in.
@@ -175,7 +176,7 @@ class MatrixCompletion(CellEstimator):
         with threads(self.n_jobs):
             adapted._model = self._model.folded_in(entries, places)
         adapted._grid, adapted._seen = wider, self._seen.updated(entries, places)
-        return adapted
+        return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def recommend(self, rows: Any, n: int = 10) -> Any:
         """The `n` columns with the highest predictions among those that a row has not observed.

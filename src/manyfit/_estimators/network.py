@@ -19,6 +19,7 @@ from manyfit._checks import (
     draw_seed,
 )
 from manyfit._estimators.base import UNSEEN_RULES, TaskClassifier, TaskEstimator, TaskRegressor
+from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.layout import Layout
 from manyfit._model.records import storable
 from manyfit._network.layers import ACTIVATIONS
@@ -84,7 +85,7 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         self._network, self._layout = trained.network, layout
         self._origin = {}
         self.n_iter_, self.loss_curve_ = len(trained.losses), trained.losses
-        return self
+        return remember_rows(self, X, y, sample_weight)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new estimator in which the tasks of X have heads fitted on these rows alone.
@@ -98,7 +99,7 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         adapted = copy.copy(self)
         adapted._network = self._network.adapted(observed.rows, source)
         adapted._layout = merged
-        return adapted
+        return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def transform(self, X: Any) -> Array:
         """The learned features, (n_rows, hidden[-1]). They do not depend on a row's task."""

@@ -10,6 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import UNSEEN_RULES, TaskClassifier
+from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.layout import Layout
 from manyfit._model.records import storable
 from manyfit._progress import part, progress
@@ -172,7 +173,7 @@ class LatentSubcategoryClassifier(TaskClassifier):
         self.objective_path_ = np.sum(paths, axis=0)
         self.objective_ = float(self.objective_path_[-1])
         self.gap_ = float(max(fit.gap for fit in fits))
-        return self
+        return remember_rows(self, X, y, sample_weight)
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Return a new estimator in which the data sets of X have offsets fitted on these rows.
@@ -202,7 +203,7 @@ class LatentSubcategoryClassifier(TaskClassifier):
         adapted = copy.copy(self)
         adapted._model = model.merged(examples, fits, source)
         adapted._layout = merged
-        return adapted
+        return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def predict_subcategory(self, X: Any) -> Array:
         """The number, from 0, of the subcategory that scores each row highest: (n_rows,).

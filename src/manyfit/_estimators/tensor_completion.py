@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
+from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._matrix.offsets import fit_offsets
 from manyfit._model.records import storable
 from manyfit._progress import Report, progress
@@ -172,7 +173,7 @@ class TensorCompletion(CellEstimator):
             **{name: [getattr(setting, name) for setting, _ in losses] for name in names},
             "mean_test_loss": np.array([loss for _, loss in losses]),
         }
-        return self
+        return remember_rows(self, X, y, sample_weight)
 
     def _fit_cells(
         self, cells: Cells, methods: Sequence[str], ranks: Any, control: Control, report: Report

@@ -1,12 +1,13 @@
 """The description of a kernel."""
 
-from typing import Any
+from collections.abc import Callable
 
 from sklearn.base import BaseEstimator, clone
 
 from manyfit._checks import check_choice, check_count, check_number
 from manyfit._model.kernel_formulas import FORMULAS, formula_of
 from manyfit._model.records import storable
+from manyfit._typing import Array
 
 
 @storable("kernel")
@@ -49,7 +50,7 @@ class Kernel(BaseEstimator):
 
     def __init__(
         self,
-        name: Any = "rbf",
+        name: str | Callable[[Array, Array], Array] = "rbf",
         gamma: float | None = None,
         n_components: int | None = None,
         *,
@@ -75,7 +76,10 @@ class Kernel(BaseEstimator):
             )
 
 
-def as_kernel(kernel: Any) -> Kernel:
+KernelLike = Kernel | str | Callable[[Array, Array], Array]
+
+
+def as_kernel(kernel: KernelLike) -> Kernel:
     """A checked copy of an estimator's `kernel` argument."""
     own = clone(kernel) if isinstance(kernel, Kernel) else Kernel(kernel)
     own._check()

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._rows.hashes import row_hashes
+from manyfit._model.hashes import row_hashes
 from manyfit._typing import Array
 
 EXACT_ROWS = 1000

@@ -1,11 +1,12 @@
 """Risk bounds: certificates for fitted models, and the theorems' closed forms.
 
-`certify` gives a guarantee for a model that you have fitted. A closed form evaluates a theorem at
-given sizes, which may be arrays, and returns a `Bound`. Unless it says otherwise, it concerns the
-exact minimiser of a loss with values from 0 to 1 on inputs of length at most 1, so it is the value
-of a formula and not a guarantee for a model that was fitted with another loss.
+`certify` gives a guarantee for a model that you have fitted, and `fit_certified` fits one with its
+guarantee. A closed form evaluates a theorem at given sizes, which may be arrays, and returns a
+`Bound`. Unless it says otherwise, it concerns the exact minimiser of a loss with values from 0 to 1
+on inputs of length at most 1, so it is no guarantee for a model that was fitted with another loss.
 """
 
+from manyfit._estimators.certified import CertifiedClassifier, CertifiedRegressor
 from manyfit.bounds._certificate import Certificate
 from manyfit.bounds._certify import certify
 from manyfit.bounds._dictionary import (
@@ -23,6 +24,7 @@ from manyfit.bounds._half_spaces import (
 )
 from manyfit.bounds._held_out import held_out_bound
 from manyfit.bounds._planning import rows_needed, tasks_needed
+from manyfit.bounds._progressive import fit_certified
 from manyfit.bounds._quantities import CovarianceNorms, covariance_norms, rademacher_complexity
 from manyfit.bounds._random_matrices import (
     bounded_sum_deviation,
@@ -48,6 +50,8 @@ from manyfit.bounds._uniform import excess_risk_bound, risk_bound
 __all__ = [
     "Bound",
     "Certificate",
+    "CertifiedClassifier",
+    "CertifiedRegressor",
     "CovarianceNorms",
     "PhaseDiagram",
     "bounded_sum_deviation",
@@ -58,6 +62,7 @@ __all__ = [
     "completion_bound",
     "covariance_norms",
     "excess_risk_bound",
+    "fit_certified",
     "half_space_lower_bound",
     "half_space_upper_bound",
     "held_out_bound",

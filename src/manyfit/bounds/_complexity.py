@@ -8,11 +8,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from manyfit._model.matrices import Matrix
 from manyfit._numerics.linalg import by_size
 from manyfit._typing import Array
 from manyfit.bounds._trace_norm import effective_rows
@@ -51,7 +51,7 @@ class Sizes:
     def n_effective(self) -> float:
         return float(effective_rows(self.counts))
 
-    def task_sums(self, factors: Array, X: Any) -> Any:
+    def task_sums(self, factors: Array, X: Matrix) -> Matrix:
         """For each task, the sum of its rows of X times their factors."""
         return sparse.csr_array((factors, np.arange(len(factors)), self.starts)) @ X
 
@@ -76,7 +76,7 @@ class SignNorms:
         return float(self.draws.mean()) + self.margin(delta)
 
 
-def squared_norm(matrix: Any) -> Any:
+def squared_norm(matrix: Matrix) -> Array:
     """The square of the largest singular value, of a sparse matrix or of each in a stack."""
     other = matrix.T if sparse.issparse(matrix) else matrix.swapaxes(-1, -2)
     gram = matrix @ other if matrix.shape[-2] < matrix.shape[-1] else other @ matrix
@@ -84,7 +84,7 @@ def squared_norm(matrix: Any) -> Any:
     return values.max(axis=-1, initial=0.0)
 
 
-def task_squared_norms(X: Any, sizes: Sizes) -> Array:
+def task_squared_norms(X: Matrix, sizes: Sizes) -> Array:
     """`squared_norm` of each task's rows."""
     if sparse.issparse(X):
         return np.array([squared_norm(X[first:last]) for first, last in pairwise(sizes.starts)])
@@ -95,7 +95,7 @@ def task_squared_norms(X: Any, sizes: Sizes) -> Array:
 
 
 def feature_sign_norms(
-    X: Any, sizes: Sizes, rng: np.random.Generator, n_draws: int | None = None
+    X: Matrix, sizes: Sizes, rng: np.random.Generator, n_draws: int | None = None
 ) -> SignNorms:
     small, large = sorted((len(sizes.counts), X.shape[1]))
     n_draws = n_draws or int(np.clip(FLOPS // (small**2 * large + 1), 1, DRAWS))
@@ -130,5 +130,5 @@ def kernel_sign_norms(
     return SignNorms(np.sqrt(squares), blocks.max()), diagonal
 
 
-def _signs(rng: np.random.Generator, shape: Any) -> Array:
+def _signs(rng: np.random.Generator, shape: int | tuple[int, int]) -> Array:
     return 2 * rng.integers(2, size=shape, dtype=np.int8) - 1

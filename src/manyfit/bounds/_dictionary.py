@@ -3,9 +3,8 @@
 They concern the global minimiser, which alternating between codes and atoms need not find.
 """
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from manyfit._checks import check_flag
 from manyfit._typing import Array
@@ -24,8 +23,9 @@ from manyfit.bounds._trace_norm import trace_norm_bound
 
 
 def sparse_coding_bound(
-    *, n_tasks: Any, n_rows: Any, n_atoms: Any, radius: Any, cov_trace: Any, task_cov_norm: Any,
-    lipschitz: Any = 1.0, delta: Any = 0.05, printed: bool = False,
+    *, n_tasks: ArrayLike, n_rows: ArrayLike, n_atoms: ArrayLike, radius: ArrayLike,
+    cov_trace: ArrayLike, task_cov_norm: ArrayLike, lipschitz: ArrayLike = 1.0,
+    delta: ArrayLike = 0.05, printed: bool = False,
 ) -> Bound:  # fmt: skip
     """The talk's Theorem 1: the excess risk with sparse codes, or clusters with ``radius=1``.
 
@@ -60,8 +60,9 @@ def sparse_coding_bound(
 
 
 def subspace_bound(
-    *, n_tasks: Any, n_rows: Any, n_atoms: Any, cov_norm: Any, radius: Any = 1.0,
-    lipschitz: Any = 1.0, delta: Any = 0.05, printed: bool = False,
+    *, n_tasks: ArrayLike, n_rows: ArrayLike, n_atoms: ArrayLike, cov_norm: ArrayLike,
+    radius: ArrayLike = 1.0, lipschitz: ArrayLike = 1.0, delta: ArrayLike = 0.05,
+    printed: bool = False,
 ) -> Bound:  # fmt: skip
     """The excess risk with K atoms and codes of length at most a = `radius`; also for unions. ::
 
@@ -80,8 +81,9 @@ def subspace_bound(
 
 
 def transfer_bound(
-    *, n_tasks: Any, n_rows: Any, n_atoms: Any, radius: Any, cov_trace: Any, task_cov_norm: Any,
-    lipschitz: Any = 1.0, delta: Any = 0.05,
+    *, n_tasks: ArrayLike, n_rows: ArrayLike, n_atoms: ArrayLike, radius: ArrayLike,
+    cov_trace: ArrayLike, task_cov_norm: ArrayLike, lipschitz: ArrayLike = 1.0,
+    delta: ArrayLike = 0.05,
 ) -> Bound:  # fmt: skip
     """The talk's Theorem 2: the excess risk on a new task, sparsely coded in the dictionary. ::
 
@@ -103,8 +105,9 @@ def transfer_bound(
 
 
 def sparse_coding_limit_bound(
-    *, n_tasks: Any, n_atoms: Any, radius: Any, delta: Any = 0.05, printed: bool = False
-) -> Bound:
+    *, n_tasks: ArrayLike, n_atoms: ArrayLike, radius: ArrayLike, delta: ArrayLike = 0.05,
+    printed: bool = False,
+) -> Bound:  # fmt: skip
     """The excess squared error of reconstructing a new vector from a dictionary learned on T.
 
     The vectors are independent and of length at most 1. As we prove it, and as `printed`::
@@ -122,7 +125,7 @@ def sparse_coding_limit_bound(
     return total("excess reconstruction error", {"shared": shared / np.sqrt(T), "confidence": sure})
 
 
-def _moments(cov_trace: Any, task_cov_norm: Any) -> tuple[Array, Array]:
+def _moments(cov_trace: ArrayLike, task_cov_norm: ArrayLike) -> tuple[Array, Array]:
     trace, norm = moment("cov_trace", cov_trace), moment("task_cov_norm", task_cov_norm)
     reason = "a covariance's largest eigenvalue cannot exceed its trace"
     require(norm <= trace + ROUNDING, reason, task_cov_norm=norm, cov_trace=trace)

@@ -1,38 +1,33 @@
 """A guarantee on how far a linear model is from the best one of its size. Our derivation."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.extmath import row_norms
+from sklearn.base import BaseEstimator
 
 from manyfit._checks import check_number, check_share, draw_seed
-from manyfit._estimators.linear import LinearEstimator
-from manyfit._kernels.feature_map import LandmarkMap
 from manyfit._likelihoods import ConvexLoss
-from manyfit._typing import Array
-from manyfit.bounds._certificate import Certificate
-from manyfit.bounds._certify import IN_RANGE, INDEPENDENT, SAME_SOURCE, unwrap
+from manyfit._model.kernel_map import LandmarkMap
+from manyfit._model.matrices import Matrix, is_sparse, squared_norms
+from manyfit._predictors import predictor_of
+from manyfit._typing import Array, UserTable
+from manyfit.bounds._certificate import IN_RANGE, INDEPENDENT, SAME_SOURCE, Certificate
 from manyfit.bounds._complexity import Sizes, feature_sign_norms, squared_norm
-from manyfit.bounds._record import ROUNDING
-from manyfit.bounds._sample import (
-    Sample,
-    check_coverable,
-    read_range,
-    read_sample,
-    task_models,
-    task_scores,
-)
+from manyfit.bounds._linear import LinearFit
+from manyfit.bounds._record import ROUNDING, Seed
+from manyfit.bounds._sample import read_range, read_sample
 from manyfit.bounds._training import SIMULATION_SHARE
 from manyfit.bounds._uniform import excess_risk_bound, round_up
-from manyfit.sharing._trace_norm import TraceNorm
+from manyfit.bounds._wrappers import unwrap
+from manyfit.sharing import TraceNorm
 
 
 def certify_excess(
-    model: Any, X: Any, y: Any, input_bound: float, delta: float = 0.05, y_range: Any = None,
-    *, random_state: Any = 0,
+    model: BaseEstimator, X: UserTable, y: UserTable, input_bound: float, delta: float = 0.05,
+    y_range: Sequence[float] | None = None, *, random_state: Seed = 0,
 ) -> Certificate:  # fmt: skip
     """Bound, from its training rows, how far a linear model's risk is above the best in its ball.
 
@@ -65,12 +60,13 @@ def certify_excess(
     check_number("input_bound", input_bound)
     check_share("delta", delta)
     rng = np.random.default_rng(draw_seed(random_state))
-    given, (model, X) = model, unwrap(model, X, held_out=False)
-    sample = read_sample(model, X, y)
-    notes = sample.notes + check_coverable(model, X, sample)
-    if isinstance(model._kernel_map, LandmarkMap):
+    given, found = model, unwrap(model, X)
+    found.check_untransformed()
+    model, predictor = found.estimator, predictor_of(found.estimator)
+    linear = LinearFit.of(predictor, read_sample(predictor, found.X, y, model.unseen))
+    if isinstance(linear.predictor.kernel_map, LandmarkMap):
         raise ValueError("There is no excess-risk bound for a kernel model; use certify instead.")
-    fit = _Fit.of(model, sample, input_bound)
+    fit = _Fit.of(linear, model.fit_intercept, input_bound)
     in_advance = given is model and _has_own_radius(model, fit)
     radius, cost = (model.sharing.radius, 0.0) if in_advance else map(float, round_up(fit.norm))
     lipschitz, root_tasks = fit.lipschitz(radius, y_range), np.sqrt(len(fit.coef))
@@ -83,6 +79,7 @@ def certify_excess(
         n_effective=len(fit.target), loss_scale=scale, delta=(1 - SIMULATION_SHARE) * delta,
     )  # fmt: skip
     worst = float(2 * scale)  # no two models of the ball differ in risk by more
+    baseline = float(fit.sizes.weight @ fit.loss.value(fit.target, np.zeros(len(fit.target))))
     assumptions = [INDEPENDENT, SAME_SOURCE, f"no input is longer than {input_bound:g}"]
     if in_advance:
         assumptions.append("the radius was fixed before seeing the rows")
@@ -93,9 +90,10 @@ def certify_excess(
     )
     return Certificate(
         bound=min(bound.value, worst), empirical=fit.empirical, terms=bound.terms,
-        quantity=f"excess {fit.loss.name} loss", vacuous=bound.value >= worst,
-        assumptions=tuple(assumptions), notes=(ball, *notes), delta=float(delta), held_out=False,
-        method="rademacher", n_tasks=len(fit.coef), n_rows=len(fit.target),
+        quantity=f"excess {fit.loss.name} loss", vacuous=bound.value >= min(worst, baseline),
+        assumptions=tuple(assumptions), notes=(ball, *linear.notes), delta=float(delta),
+        held_out=False, method="rademacher", n_tasks=len(fit.coef), n_rows=len(fit.target),
+        baseline=baseline,
     )  # fmt: skip
 
 
@@ -103,7 +101,7 @@ def certify_excess(
 class _Fit:
     """A model on rows sorted by task, with any intercepts as the weights of a constant feature."""
 
-    features: Any
+    features: Matrix
     target: Array
     fitted: Array
     coef: Array
@@ -112,16 +110,20 @@ class _Fit:
     length: float  # that no row of features can exceed
 
     @classmethod
-    def of(cls, model: LinearEstimator, sample: Sample, input_bound: float) -> "_Fit":
-        (features, target), (coef, intercept) = sample.by_task, task_models(model, sample)
-        _check_lengths(features, input_bound)
-        if model.fit_intercept:
-            features, coef = _with_ones(features), np.column_stack([coef, intercept])
-        return cls(
-            features, 2.0 * target - 1 if sample.rows.n_classes else target,
-            task_scores(model, sample), coef, Sizes(np.bincount(sample.rows.task)), model._loss(),
-            float(np.hypot(input_bound, float(model.fit_intercept))),
-        )  # fmt: skip
+    def of(cls, fit: LinearFit, has_intercept: bool, input_bound: float) -> "_Fit":
+        features, coef = fit.X, fit.coef
+        longest = np.sqrt(squared_norms(features).max())
+        if longest > input_bound * (1 + ROUNDING):
+            raise ValueError(
+                f"X has a row of length {longest:.6g}, above input_bound={input_bound:g}, so there "
+                "is no bound. Give a length that no row can exceed, or divide each row by its own."
+            )
+        if has_intercept:
+            parts = [features, np.ones((len(fit.y), 1))]
+            features = sparse.hstack(parts, "csr") if is_sparse(features) else np.hstack(parts)
+            coef = np.column_stack([coef, fit.intercept])
+        length = float(np.hypot(input_bound, float(has_intercept)))
+        return cls(features, fit.y, fit.scores, coef, fit.sizes, fit.predictor.loss, length)
 
     @cached_property
     def norm(self) -> float:
@@ -131,12 +133,12 @@ class _Fit:
     def empirical(self) -> float:
         return float(self.sizes.weight @ self.loss.value(self.target, self.fitted))
 
-    def lipschitz(self, radius: float, y_range: Any) -> float:
+    def lipschitz(self, radius: float, y_range: Sequence[float] | None) -> float:
         """The squared loss has no such constant, except on the predictions of the ball."""
         if self.loss.largest_gradient < np.inf:
             return self.loss.largest_gradient
         furthest = self.length * radius * np.sqrt(len(self.coef)) / self.sizes.task_scale.min()
-        return float(furthest + np.abs(read_range(y_range, self.target)).max())
+        return float(furthest + np.abs(read_range(y_range, self.target) or 0).max())
 
     def gradient_gap(self, radius: float) -> float:
         """How far the loss's tangent plane falls inside the ball."""
@@ -146,23 +148,7 @@ class _Fit:
         return float(sizes.weight @ (slopes * self.fitted) + radius * steepest)
 
 
-def _check_lengths(features: Any, input_bound: float) -> None:
-    longest = row_norms(features).max() if features.shape[1] else 0.0
-    if longest > input_bound * (1 + ROUNDING):
-        raise ValueError(
-            f"X has a row of length {longest:.6g}, above input_bound={input_bound:g}, so there is "
-            "no bound. Give a length that no row can exceed, or divide each row by its own."
-        )
-
-
-def _with_ones(features: Any) -> Any:
-    ones: Array = np.ones((features.shape[0], 1))
-    if sparse.issparse(features):
-        return sparse.hstack([features, ones], format="csr")
-    return np.hstack([features, ones])
-
-
-def _solves_papers_problem(model: LinearEstimator, sizes: Sizes) -> bool:
+def _solves_papers_problem(model: BaseEstimator, sizes: Sizes) -> bool:
     """Whether the solver's weights, norm and units are those of the bound."""
     return bool(
         not (model.fit_shared or model.fit_intercept or model.standardize)
@@ -174,13 +160,13 @@ def _solves_papers_problem(model: LinearEstimator, sizes: Sizes) -> bool:
     )
 
 
-def _has_own_radius(model: LinearEstimator, fit: _Fit) -> bool:
+def _has_own_radius(model: BaseEstimator, fit: _Fit) -> bool:
     radius = model.sharing.radius if isinstance(model.sharing, TraceNorm) else None
     inside = radius is not None and fit.norm <= radius * (1 + 1e-9)
     return inside and _solves_papers_problem(model, fit.sizes)
 
 
-def _solver_gap(model: LinearEstimator, fit: _Fit, radius: float) -> float:
+def _solver_gap(model: BaseEstimator, fit: _Fit, radius: float) -> float:
     """How far the solver's lower bound leaves the model above the least loss within `radius`."""
     kind = model.sharing_
     if not _solves_papers_problem(model, fit.sizes) or radius > (kind.radius or np.inf):

@@ -1,14 +1,15 @@
 """Half-spaces on the sphere: what tasks can reach together, and what they cannot reach apart."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import betaincinv
 
 from manyfit._checks import check_flag
 from manyfit.bounds._record import (
     Bound,
+    Value,
     chance,
     confidence,
     plain,
@@ -20,8 +21,8 @@ from manyfit.bounds._record import (
 
 
 def half_space_upper_bound(
-    *, n_tasks: Any, n_rows: Any, n_features: Any, rank: Any, margin: Any = None,
-    delta: Any = 0.05, printed: bool = False,
+    *, n_tasks: ArrayLike, n_rows: ArrayLike, n_features: ArrayLike, rank: ArrayLike,
+    margin: ArrayLike | None = None, delta: ArrayLike = 0.05, printed: bool = False,
 ) -> Bound:  # fmt: skip
     """Appendix A: the mean 0-1 error of half-spaces that are learned together.
 
@@ -56,8 +57,9 @@ def half_space_upper_bound(
 
 
 def half_space_lower_bound(
-    *, n_rows: Any, n_features: Any, n_tasks: Any = 1, delta: Any = 0.05, exact: bool = False
-) -> Bound:
+    *, n_rows: ArrayLike, n_features: ArrayLike, n_tasks: ArrayLike = 1, delta: ArrayLike = 0.05,
+    exact: bool = False,
+) -> Bound:  # fmt: skip
     """The least 0-1 error of a half-space that is learned alone from n < d rows. ::
 
         max(0, sqrt((d - n) / d) - sqrt(ln(T / delta) / d)) / pi
@@ -99,15 +101,15 @@ class PhaseDiagram:
         The probability that both bounds hold at any one point: 1 - 2 delta.
     """
 
-    multitask_better: Any
-    upper: Any
-    lower: Any
-    confidence: Any
+    multitask_better: Value
+    upper: Value
+    lower: Value
+    confidence: Value
 
 
 def phase_diagram(
-    *, n_tasks: Any, n_rows: Any, n_features: Any, rank: Any, delta: Any = 0.05,
-    printed: bool = False,
+    *, n_tasks: ArrayLike, n_rows: ArrayLike, n_features: ArrayLike, rank: ArrayLike,
+    delta: ArrayLike = 0.05, printed: bool = False,
 ) -> PhaseDiagram:  # fmt: skip
     """Compare `half_space_upper_bound` with `half_space_lower_bound` for all tasks.
 

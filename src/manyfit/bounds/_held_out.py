@@ -1,19 +1,24 @@
 """The risk of a fixed model, from its losses on fresh rows. Our derivation."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
 from manyfit._checks import check_choice, check_share
 from manyfit._inputs.task_index import TaskIndex, check_ids
-from manyfit._typing import Array
+from manyfit._typing import Floats, Ints
 from manyfit.bounds._record import Bound, amount, total
+from manyfit.bounds._sample import task_weights
+
+STAKES = (0.99, 0.9, 0.7, 0.5, 0.35, 0.2, 0.1, 0.05)  # of the log bound, times the largest weight
 
 
 def held_out_bound(
-    losses: Any, tasks: Any = None, *, groups: Any = None, delta: float = 0.05, method: str = "auto"
-) -> Bound:
+    losses: ArrayLike, tasks: ArrayLike | None = None, *, groups: ArrayLike | None = None,
+    delta: float = 0.05, method: str = "auto",
+) -> Bound:  # fmt: skip
     """The mean over tasks of any loss from 0 to 1, for a model that has not seen these rows.
 
     Parameters
@@ -23,10 +28,11 @@ def held_out_bound(
         Each row's task. A row of task t has the weight ``a = 1 / (T n_t)``.
     groups : array-like of shape (n_rows,), optional
         Rows with the same label may depend on each other. They count as one row, with their total
-        weight and their weighted mean loss.
+        weight and their weighted mean loss. A group's size must be fixed in advance, or say nothing
+        of its loss. Where it does, give one mean loss a group, which bounds the mean over groups.
     delta : float, default=0.05
         The probability that the bound fails.
-    method : {"auto", "kl", "hoeffding", "bernstein"}, default="auto"
+    method : {"auto", "kl", "hoeffding", "bernstein", "log"}, default="auto"
         The inequality; choose it before seeing the losses. "auto" takes the least of those that
         can win at these weights, and divides `delta` among them.
 
@@ -41,19 +47,28 @@ def held_out_bound(
     check_share("delta", delta)
     check_choice("method", method, ("auto", *_INEQUALITIES))
     task = np.zeros(len(values), int) if tasks is None else numbered("tasks", tasks, len(values))
-    sizes = np.bincount(task)
-    weight: Array = 1 / (len(sizes) * sizes[task])
+    weight = task_weights(task)
     if groups is not None:
-        group = numbered("groups", groups, len(values))
-        sums, weight = np.bincount(group, weight * values), np.bincount(group, weight)
-        values = sums / weight
-    methods = [method]
-    if method == "auto":
-        # With equal weights Pinsker's inequality puts "kl" below "hoeffding".
-        methods = ["kl", "bernstein"] + ["hoeffding"] * bool(np.ptp(weight) > 1e-9 * weight.max())
-    mean = min(float(weight @ values), 1.0)
+        values, weight = merged(values, weight, numbered("groups", groups, len(values)))
+    return weighted_bound(values, weight, delta, () if method == "auto" else [method])
+
+
+def merged(losses: Floats, weight: Floats, group: Ints) -> tuple[Floats, Floats]:
+    """Each group as one row."""
+    sums, totals = np.bincount(group, weight * losses), np.bincount(group, weight)
+    return np.minimum(sums[totals > 0] / totals[totals > 0], 1.0), totals[totals > 0]
+
+
+def weighted_bound(
+    losses: Floats, weight: Floats, delta: float, methods: Sequence[str] = ()
+) -> Bound:
+    """The least of these inequalities; by default, of all that can win."""
+    # With equal weights Pinsker's inequality puts "kl" below "hoeffding".
+    is_even = np.ptp(weight) <= 1e-9 * weight.max()
+    methods = methods or [name for name in _INEQUALITIES if name != "hoeffding" or not is_even]
+    mean = min(float(weight @ losses), 1.0)
     slack = {
-        name: _INEQUALITIES[name](mean, values, weight, delta / len(methods)) for name in methods
+        name: _INEQUALITIES[name](mean, losses, weight, delta / len(methods)) for name in methods
     }
     best = min(slack, key=slack.__getitem__)
     bound = total("risk", {"empirical": mean, "confidence": slack[best]})
@@ -61,7 +76,7 @@ def held_out_bound(
     return bound
 
 
-def numbered(name: str, labels: Any, n_rows: int) -> Array:
+def numbered(name: str, labels: ArrayLike, n_rows: int) -> Ints:
     """Each row's label as a number from 0."""
     values = np.asarray(labels)
     if values.shape != (n_rows,):
@@ -72,7 +87,7 @@ def numbered(name: str, labels: Any, n_rows: int) -> Array:
     return TaskIndex.find([values])[1]
 
 
-def _kl(mean: float, losses: Array, weight: Array, delta: float) -> float:
+def _kl(mean: float, losses: Floats, weight: Floats, delta: float) -> float:
     allowed = -np.log(delta) * weight.max()
     low, high = mean, 1.0
     for _ in range(100):  # bisection, since the upper end must stay on the safe side
@@ -82,11 +97,11 @@ def _kl(mean: float, losses: Array, weight: Array, delta: float) -> float:
     return high - mean
 
 
-def _hoeffding(mean: float, losses: Array, weight: Array, delta: float) -> float:
+def _hoeffding(mean: float, losses: Floats, weight: Floats, delta: float) -> float:
     return float(np.sqrt(-np.log(delta) * (weight @ weight) / 2))
 
 
-def _bernstein(mean: float, losses: Array, weight: Array, delta: float) -> float:
+def _bernstein(mean: float, losses: Floats, weight: Floats, delta: float) -> float:
     count, logarithm = len(losses), np.log(2 / delta)
     if count < 2:
         return np.inf
@@ -95,4 +110,11 @@ def _bernstein(mean: float, losses: Array, weight: Array, delta: float) -> float
     return float(np.sqrt(2 * variance * logarithm / count) + remainder)
 
 
-_INEQUALITIES = {"kl": _kl, "hoeffding": _hoeffding, "bernstein": _bernstein}
+def _log(mean: float, losses: Floats, weight: Floats, delta: float) -> float:
+    """The only one that also holds when each row is scored by a model of the rows before it."""
+    largest, price = weight.max(), np.log(len(STAKES) / delta)
+    scaled = weight * losses / largest
+    return float(largest * min((price - np.log1p(-g * scaled).sum()) / g for g in STAKES) - mean)
+
+
+_INEQUALITIES = {"kl": _kl, "hoeffding": _hoeffding, "bernstein": _bernstein, "log": _log}

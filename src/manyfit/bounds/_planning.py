@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from manyfit.bounds._record import Bound, OutsideConditions
 LARGEST = 2**200  # by here every term that shrinks has vanished
 
 
-def tasks_needed(bound: Callable[..., Bound], target: float, **arguments: Any) -> int:
+def tasks_needed(bound: Callable[..., Bound], target: float, **arguments: float) -> int:
     """The fewest tasks at which an upper bound is at most `target`.
 
     Parameters
@@ -37,13 +36,15 @@ def tasks_needed(bound: Callable[..., Bound], target: float, **arguments: Any) -
     return _least("n_tasks", bound, target, arguments)
 
 
-def rows_needed(bound: Callable[..., Bound], target: float, **arguments: Any) -> int:
+def rows_needed(bound: Callable[..., Bound], target: float, **arguments: float) -> int:
     """As `tasks_needed`, for the rows of each task; or in all, if `bound` takes `n_total`."""
     name = "n_total" if "n_total" in inspect.signature(bound).parameters else "n_rows"
     return _least(name, bound, target, arguments)
 
 
-def _least(name: str, bound: Callable[..., Bound], target: float, arguments: dict[str, Any]) -> int:
+def _least(
+    name: str, bound: Callable[..., Bound], target: float, arguments: dict[str, float]
+) -> int:
     check_number("target", target)
     if name in arguments or name not in inspect.signature(bound).parameters:
         raise ValueError(f"Give a bound that takes {name}, and leave {name} out of its arguments.")

@@ -1,7 +1,6 @@
 """What the closed forms need from the data."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,12 +11,15 @@ from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import as_table
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._kernels.feature_map import learn_map
-from manyfit._kernels.kernel import as_kernel
-from manyfit._typing import Array
+from manyfit._kernels.kernel import KernelLike, as_kernel
+from manyfit._model.matrices import Matrix
+from manyfit._typing import Array, UserTable
 from manyfit.bounds._complexity import Sizes, feature_sign_norms, squared_norm, task_squared_norms
-from manyfit.bounds._record import Bound, total
+from manyfit.bounds._record import Bound, Seed, total
 
 EXACT_KERNEL_ROWS = 5000
+
+Task = str | int | list[str | int] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +52,9 @@ class CovarianceNorms:
     task_sizes: Array
 
 
-def covariance_norms(X: Any, task: Any = None, *, kernel: Any = None) -> CovarianceNorms:
+def covariance_norms(
+    X: UserTable, task: Task = None, *, kernel: KernelLike | None = None
+) -> CovarianceNorms:
     """Measure the inputs of a table, as they are: nothing is centred or scaled.
 
     Parameters
@@ -87,8 +91,8 @@ def covariance_norms(X: Any, task: Any = None, *, kernel: Any = None) -> Covaria
 
 
 def rademacher_complexity(
-    X: Any, task: Any = None, *, radius: float = 1.0, kernel: Any = None, n_draws: int = 64,
-    delta: float = 0.005, random_state: Any = 0,
+    X: UserTable, task: Task = None, *, radius: float = 1.0, kernel: KernelLike | None = None,
+    n_draws: int = 64, delta: float = 0.005, random_state: Seed = 0,
 ) -> Bound:  # fmt: skip
     """Bound ``E sup sum_ti a_ti sign_ti <w_t, x_ti>`` over ``|SW|_tr <= radius sqrt(T)``.
 
@@ -113,7 +117,7 @@ def rademacher_complexity(
     return total("Rademacher complexity", terms, ceiling=np.inf)
 
 
-def _read(X: Any, task: Any, kernel: Any) -> tuple[Any, Sizes]:
+def _read(X: UserTable, task: Task, kernel: KernelLike | None) -> tuple[Matrix, Sizes]:
     """The features, sorted by task."""
     table = as_table(X)
     schema, places = Schema.learn(table, task), list(range(table.n_columns))
@@ -126,7 +130,7 @@ def _read(X: Any, task: Any, kernel: Any) -> tuple[Any, Sizes]:
     return features, Sizes(np.bincount(codes))
 
 
-def _kernel_features(X: Any, kernel: Any) -> Any:
+def _kernel_features(X: Matrix, kernel: KernelLike) -> Matrix:
     own, n_rows = as_kernel(kernel), X.shape[0]
     if own.n_components is None and own.name != "linear":
         if n_rows > EXACT_KERNEL_ROWS:

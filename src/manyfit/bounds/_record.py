@@ -1,12 +1,17 @@
 """The value of a closed form, and the checks of its arguments."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
-from manyfit._typing import Array
+from manyfit._typing import Array, Bools
+
+Seed: TypeAlias = int | np.random.RandomState | None
+Value: TypeAlias = Any
+"""A Python scalar or an array, as the arguments broadcast. NumPy's types cannot say which."""
 
 ROUNDING = 1e-6  # rows normalised in single precision have norms this far above 1
 
@@ -36,16 +41,16 @@ class Bound:
     """
 
     quantity: str
-    value: Any
-    terms: dict[str, Any]
-    vacuous: Any
+    value: Value
+    terms: dict[str, Value]
+    vacuous: Value
     rate_only: bool = False
-    details: dict[str, Any] = field(default_factory=dict)
+    details: dict[str, Value] = field(default_factory=dict)
 
     def __float__(self) -> float:
         return float(self.value)
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         return np.array(self.value, dtype)
 
     def __str__(self) -> str:
@@ -62,7 +67,7 @@ class Bound:
 
 
 def total(
-    quantity: str, terms: Mapping[str, Any], *, ceiling: float = 1.0, rate_only: bool = False
+    quantity: str, terms: Mapping[str, ArrayLike], *, ceiling: float = 1.0, rate_only: bool = False
 ) -> Bound:
     """Add up an upper bound on something that cannot exceed `ceiling` anyway."""
     parts = np.broadcast_arrays(*terms.values())
@@ -71,16 +76,16 @@ def total(
     return Bound(quantity, plain(value), named, plain(value >= ceiling), rate_only)
 
 
-def plain(values: Any) -> Any:
+def plain(values: ArrayLike) -> Value:
     """A Python scalar in place of an array with no axes."""
     return np.array(values) if np.ndim(values) else np.asarray(values).item()
 
 
-def _format(values: Any) -> str:
+def _format(values: ArrayLike) -> str:
     return np.array2string(np.asarray(values, float), formatter={"float": "{:.3g}".format})
 
 
-def _checked(name: str, value: Any, valid: Any, wanted: str) -> Array:
+def _checked(name: str, value: ArrayLike, valid: Callable[[Array], Bools], wanted: str) -> Array:
     """As floats, since products of sizes overflow 64-bit integers."""
     try:
         numbers = np.asarray(value, float)
@@ -93,23 +98,23 @@ def _checked(name: str, value: Any, valid: Any, wanted: str) -> Array:
     return numbers
 
 
-def size(name: str, value: Any, least: int = 1) -> Array:
+def size(name: str, value: ArrayLike, least: int = 1) -> Array:
     return _checked(name, value, lambda x: x >= least, f"a finite number of {least} or more")
 
 
-def amount(name: str, value: Any) -> Array:
+def amount(name: str, value: ArrayLike) -> Array:
     return size(name, value, 0)
 
 
-def positive(name: str, value: Any, above: int = 0) -> Array:
+def positive(name: str, value: ArrayLike, above: int = 0) -> Array:
     return _checked(name, value, lambda x: x > above, f"a finite number above {above}")
 
 
-def chance(name: str, value: Any) -> Array:
+def chance(name: str, value: ArrayLike) -> Array:
     return _checked(name, value, lambda x: (x > 0) & (x < 1), "a number between 0 and 1")
 
 
-def moment(name: str, value: Any) -> Array:
+def moment(name: str, value: ArrayLike) -> Array:
     """A second moment of inputs that lie in the unit ball."""
     wanted = (
         "a number from 0 to 1, since the theorem needs inputs of length at most 1. If they have "
@@ -118,7 +123,7 @@ def moment(name: str, value: Any) -> Array:
     return _checked(name, value, lambda x: (x >= 0) & (x <= 1 + ROUNDING), wanted)
 
 
-def require(holds: Any, reason: str, **values: Any) -> None:
+def require(holds: ArrayLike, reason: str, **values: ArrayLike) -> None:
     """Refuse unless a theorem's condition holds everywhere, quoting the first case that fails."""
     if not np.all(holds):
         failed, *arrays = np.broadcast_arrays(~np.asarray(holds), *values.values())
@@ -126,11 +131,11 @@ def require(holds: Any, reason: str, **values: Any) -> None:
         raise OutsideConditions(f"There is no bound at {', '.join(cases)}: {reason}.")
 
 
-def lipschitz_radius(lipschitz: Any, radius: Any) -> Array:
+def lipschitz_radius(lipschitz: ArrayLike, radius: ArrayLike) -> Array:
     """The product by which every complexity term is multiplied."""
     return positive("lipschitz", lipschitz) * amount("radius", radius)
 
 
-def confidence(factor: float, events: float, delta: Any, n_effective: Any) -> Array:
+def confidence(factor: float, events: float, delta: ArrayLike, n_effective: ArrayLike) -> Array:
     """The term ``sqrt(factor ln(events / delta) / n_effective)``."""
     return np.sqrt(factor * np.log(events / chance("delta", delta)) / n_effective)

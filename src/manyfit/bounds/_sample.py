@@ -1,126 +1,155 @@
-"""The rows that a certificate rests on, and what they show about its assumptions."""
+"""The rows that a certificate rests on, and a model's losses on them."""
 
-import copy
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from manyfit._checks import preview
-from manyfit._estimators.layout import Layout
-from manyfit._estimators.linear import LinearEstimator
-from manyfit._inputs.table import as_table, is_empty
-from manyfit._inputs.targets import numeric_target, read_target
-from manyfit._rows.build import Rows
-from manyfit._typing import Array
+from manyfit._inputs.cells import is_empty
+from manyfit._inputs.levels import Levels
+from manyfit._inputs.table import Table, as_table
+from manyfit._inputs.targets import class_positions, numeric_target, read_target
+from manyfit._inputs.task_index import TaskIndex, read_ids
+from manyfit._predictors import Predictor
+from manyfit._predictors.row_sample import column_places, input_hashes, labelled_hashes
+from manyfit._typing import Array, Floats, Ints, UserTable
+
+Range = tuple[float, float]
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Labelled rows, in the user's order, with tasks numbered among themselves."""
+    """The measured cells of y: one a row, unless y is wide. Tasks are numbered among themselves."""
 
-    rows: Rows  # a class is its position among the model's, or beyond them if it is new
-    known: Array | None  # each task's number in the model, or -1; None for completion
-    notes: tuple[str, ...] = ()
+    table: Table
+    places: list[int]  # of the model's columns
+    target: Array  # as it was given
+    source: Ints  # each cell's row
+    task: Ints
+    y: Array  # a class is its position among the model's, or beyond them if it is new
+    known: Ints | None  # each task's number in the model, or -1; None for completion
+    notes: tuple[str, ...]
 
     @property
     def shares_rows(self) -> bool:
-        """Whether some row of X serves several tasks."""
-        return self.rows.source is not None and bool(np.bincount(self.rows.source).max() > 1)
+        return bool(np.bincount(self.source).max() > 1)
 
     @cached_property
-    def by_task(self) -> tuple[Any, Array]:
-        """The encoded features and the targets, sorted by task."""
-        order = np.argsort(self.rows.task, kind="stable")
-        source = order if self.rows.source is None else self.rows.source[order]
-        return self.rows.X[source].astype(float, copy=False), self.rows.y[order]
+    def weight(self) -> Floats:
+        return task_weights(self.task)
+
+    @cached_property
+    def hashes(self) -> Array:
+        return labelled_hashes(self.table, self.places, self.target)
 
 
-def read_sample(model: Any, X: Any, y: Any) -> Sample:
-    if not hasattr(model, "_layout"):
-        target = numeric_target(read_target(y, as_table(X).n_rows, wide=False)[0])
-        return Sample(Rows(None, np.zeros(len(target), int), 1, target, np.ones(len(target))), None)
-    layout, notes = _with_new_classes(model._layout, X, y)
-    observed = layout.observe(X, y, None, type(model).__name__)
-    known = layout.index.lookup(observed.index.columns())
+def task_weights(task: Ints) -> Floats:
+    """1 / (T n_t) for each row, with which all tasks that have rows count alike."""
+    sizes = np.bincount(task)
+    return 1 / (np.count_nonzero(sizes) * sizes[task])
+
+
+def task_columns(predictor: Predictor) -> list[int]:
+    """None for completion, whose every column holds ids and whose error is a mean over cells."""
+    roles = [column.role for column in predictor.columns]
+    if len(predictor.tasks.levels) < roles.count("task"):
+        return []
+    return [j for j, role in enumerate(roles) if role == "task"]
+
+
+def find_tasks(table: Table, places: Sequence[int]) -> tuple[TaskIndex, Ints]:
+    return TaskIndex.find(read_ids(table, places) or [np.zeros(table.n_rows, int)])
+
+
+def read_sample(predictor: Predictor, X: UserTable, y: UserTable, unseen: str) -> Sample:
+    table = as_table(X)
+    places, columns = column_places(predictor, table), task_columns(predictor)
+    target, names = read_target(y, table.n_rows, predictor.is_wide)
+    if predictor.is_wide:
+        source, column = np.nonzero(~is_empty(target.reshape(table.n_rows, -1)))
+        if not len(source):
+            raise ValueError("Every cell of y is empty (NaN); there is nothing to certify.")
+        used, task = np.unique(column, return_inverse=True)
+        labels, values = _wide_labels(predictor, target, names)[used], target[source, column]
+        known = predictor.tasks.lookup([labels])
+    else:
+        index, task = find_tasks(table, [places[j] for j in columns])
+        source, labels, values = np.arange(table.n_rows), index.labels, target
+        known = predictor.tasks.lookup(index.columns()) if columns else np.zeros(1, int)
+    values, notes = _read_values(predictor.classes, values)
+    notes += in_time([column.name for column in predictor.columns if column.role == "time"])
+    if not (columns or predictor.is_wide) and len(predictor.tasks) > 1:
+        return Sample(table, places, target, source, task, values, None, tuple(notes))
     if (known < 0).any():
-        new = preview(observed.index.labels[known < 0])
-        if layout.wide or model.unseen == "error":
+        new = preview(labels[known < 0])
+        if predictor.is_wide or unseen == "error":
             raise ValueError(f"The model has not seen the task(s) {new}; drop them or call adapt.")
         notes.append(f"Tasks that fit did not see are included, with the shared model: {new}.")
-    absent = np.delete(layout.index.labels, known[known >= 0])
-    if len(absent):
-        notes.append(
-            f"The claim is restricted to the {len(known):,} task(s) with rows here. It says "
-            f"nothing of the model's {len(absent):,} task(s) with no rows: {preview(absent)}."
-        )
-    if _same_inputs_for_all(observed.rows):
-        notes.append(
-            "Every task has the same inputs, so the claim is restricted to new outcomes at those "
-            "inputs. It fails if the tasks' outcomes at one input depend on each other."
-        )
-    return Sample(observed.rows, known, tuple(notes))
+    notes += restriction(len(known), np.delete(predictor.tasks.labels, known[known >= 0]))
+    if columns:
+        notes += common_design(table, np.delete(places, columns).tolist(), task)
+    return Sample(table, places, target, source, task, values, known, tuple(notes))
 
 
-def _with_new_classes(layout: Layout, X: Any, y: Any) -> tuple[Layout, list[str]]:
+def _wide_labels(predictor: Predictor, target: Array, names: list[str] | None) -> Array:
+    if target.ndim != 2 or (names is None and target.shape[1] != len(predictor.tasks)):
+        raise ValueError(
+            f"y has the shape {target.shape}, but the model has {len(predictor.tasks)} tasks, one "
+            "a column. Give a frame whose columns name the tasks, or an array with NaN in the "
+            "columns to leave out."
+        )
+    return predictor.tasks.labels if names is None else np.array(names)
+
+
+def _read_values(classes: Array | None, values: Array) -> tuple[Array, list[str]]:
     """A rare class may turn up only in held-out rows. No known label at all is a mistake."""
-    if layout.classes is None:
-        return layout, []
-    target = read_target(y, as_table(X).n_rows, layout.wide)[0]
-    labels, classes = dict.fromkeys(target[~is_empty(target)].tolist()), layout.classes.tolist()
-    new = [label for label in labels if label not in classes]
-    if len(new) in (0, len(labels)) or layout.classes.dtype.kind in "Mm":
-        return layout, []
+    if classes is None:
+        return numeric_target(values), []
+    labels, known = dict.fromkeys(values.tolist()), classes.tolist()
+    new = [label for label in labels if label not in known]
+    if len(new) in (0, len(labels)) or classes.dtype.kind in "Mm":
+        return class_positions(classes, values), []
     note = f"Rows of classes that fit did not see count as errors: {preview(new)}."
-    return replace(layout, classes=np.array(classes + new, object)), [note]
+    return class_positions(np.array(known + new, object), values), [note]
 
 
-def _same_inputs_for_all(rows: Rows) -> bool:
-    counts = np.bincount(rows.task)
-    if rows.source is not None or len(counts) < 2 or np.ptp(counts) or not rows.X.shape[1]:
-        return False
-    keys = rows.X @ np.random.default_rng(0).normal(size=rows.X.shape[1])
-    table = keys[np.lexsort((keys, rows.task))].reshape(len(counts), -1)
-    return bool(np.ptp(table, axis=0).max() < 1e-12 * np.ptp(table))
+def restriction(n_tasks: int, absent: Array) -> list[str]:
+    note = (
+        f"The claim is restricted to the {n_tasks:,} task(s) with scored rows. It says nothing of "
+        f"the model's {len(absent):,} task(s) with no rows: {preview(absent)}."
+    )
+    return [note] if len(absent) else []
 
 
-def predictions(model: Any, X: Any, sample: Sample) -> Array:
-    """One for each of the sample's rows; a class is its position among the model's."""
-    if model.unseen == "warn":  # the certificate says so itself
-        model = copy.copy(model)
-        model.unseen = "ignore"
-    predicted, rows = np.asarray(model.predict(X)), sample.rows
-    if predicted.ndim == 2:
-        assert sample.known is not None
-        predicted = predicted[rows.source, sample.known[rows.task]]
-    if not np.all(predicted == predicted):
-        raise ValueError("The model predicts NaN for some of these rows; look for extreme values.")
-    return np.searchsorted(model.classes_, predicted) if rows.n_classes else predicted
+def in_time(names: Sequence[object]) -> list[str]:
+    return [
+        f"The rows are ordered by {name!r}, so they are not exchangeable. The claim holds only for "
+        "rows drawn at random from the same period as these. It says nothing of a forecast."
+        for name in names
+    ]
 
 
-def are_training_rows(model: Any, sample: Sample) -> bool:
-    """Whether the count and the means that the model kept give these rows away. It can miss."""
-    rows = sample.rows
-    if not isinstance(model, LinearEstimator) or model._model.weighting.total_weight != len(rows.y):
-        return False
-    scaling, X = model._model.scaling, sample.by_task[0]
-    if rows.n_classes:
-        # The halves of a designed experiment have equal means too, but few distinct values.
-        largest = X.max(axis=1).toarray() if sparse.issparse(X) else X.sum(axis=1)
-        if not scaling.center.any() or 2 * len(np.unique(largest)) <= len(rows.y):
-            return False
-    elif not scaling.y_center or not _is_mean(scaling.y_center, rows.y):
-        return False
-    return not scaling.center.any() or _is_mean(scaling.center, model._features(X))
+def common_design(table: Table, features: Sequence[int], task: Ints) -> list[str]:
+    counts = np.bincount(task)
+    if len(counts) < 2 or np.ptp(counts) or not features:
+        return []
+    hashes = input_hashes(table, features)
+    by_task = hashes[np.lexsort((hashes, task))].reshape(len(counts), -1)
+    note = (
+        "Every task has the same inputs, so the claim is restricted to new outcomes at those "
+        "inputs. It fails if the tasks' outcomes at one input depend on each other."
+    )
+    return [note] if (by_task == by_task[0]).all() and np.ptp(hashes) else []
 
 
-def _is_mean(center: Any, values: Any) -> bool:
-    return bool(np.all(abs(values.mean(axis=0) - center) <= 1e-10 * abs(values).mean(axis=0)))
-
-
-def read_range(y_range: Any, y: Array) -> tuple[float, float]:
+def read_range(y_range: Sequence[float] | None, y: Floats | None) -> Range | None:
+    """`y` is None for classes."""
+    if y is None:
+        if y_range is not None:
+            raise ValueError(f"y_range={y_range!r} is for regression; leave it out for classes.")
+        return None
     if y_range is None:
         raise ValueError(
             "There is no bound for a regression without y_range, since one extreme target can make "
@@ -141,43 +170,17 @@ def read_range(y_range: Any, y: Array) -> tuple[float, float]:
     return low, high
 
 
-def check_coverable(model: Any, X: Any, sample: Sample, groups: Any = None) -> tuple[str, ...]:
-    """Refuse what no bound from training rows covers, and return any further restriction."""
-    reason = None
-    schema = model._layout.schema if isinstance(model, LinearEstimator) else None
-    if schema is None:
-        reason = f"it covers linear and kernel models, not {type(model).__name__}"
-    elif sample.rows.n_classes > 2:
-        reason = f"its margin is defined for two classes, and there are {sample.rows.n_classes}"
-    elif sample.shares_rows:
-        reason = "the tasks of a wide y share rows, so their losses are not independent"
-    elif groups is not None:
-        reason = "it needs independent rows, and groups says that they are not"
-    elif schema.fill is not None:
-        table = as_table(X)
-        places = schema.align(table, type(model).__name__)
-        numbers = table.numbers([places[j] for j in schema.numeric_columns])
-        if not np.isnan(numbers.sum()):
-            return ("The claim is restricted to rows with no empty numeric cell, like these.",)
-        reason = "empty cells were filled with means of those same rows, which ties them together"
-    if reason is not None:
-        raise ValueError(
-            f"There is no bound from the training rows: {reason}. Use held-out rows instead."
-        )
-    return ()
+def unit_losses(predicted: Array, truth: Array, limits: Range | None) -> Floats:
+    """Each cell's loss from 0 to 1. Without limits, both arrays hold classes."""
+    if not np.all(predicted == predicted):
+        raise ValueError("The model predicts NaN for some of these rows; look for extreme values.")
+    if limits is None:
+        return (predicted != truth).astype(float)
+    return np.minimum(((predicted.clip(*limits) - truth) / (limits[1] - limits[0])) ** 2, 1.0)
 
 
-def task_models(model: LinearEstimator, sample: Sample) -> tuple[Array, Array]:
-    """The weights and intercept of each of the sample's tasks, in the user's units."""
-    assert sample.known is not None
-    fitted = model._model
-    fallback = fitted.scaling.restore_models(fitted.fallback)
-    coef = np.vstack([fitted.coef, fallback[:, :-1]])  # -1 picks the fallback
-    return coef[sample.known], np.append(fitted.intercept, fallback[:, -1])[sample.known]
-
-
-def task_scores(model: LinearEstimator, sample: Sample) -> Array:
-    """The raw predictions, sorted by task."""
-    assert sample.known is not None
-    features = model._features(sample.by_task[0])
-    return model._model.scores(features, sample.known[np.sort(sample.rows.task)])[:, 0]
+def constant_loss(truth: Array, weight: Floats, limits: Range | None) -> float:
+    """The mean of `unit_losses` for the best constant prediction."""
+    if limits is None:
+        return max(1 - float(np.bincount(Levels.find(truth)[1], weight).max()), 0.0)
+    return float(weight @ unit_losses(np.full(len(truth), weight @ truth), truth, limits))

@@ -5,7 +5,6 @@ They are rounded onto grids that are fixed in advance, and the choice of grid po
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,12 +12,14 @@ from sklearn.base import clone
 from sklearn.utils.extmath import row_norms
 
 from manyfit._inputs.schema import Schema
-from manyfit._kernels.feature_map import LandmarkMap
 from manyfit._kernels.kernel import Kernel
 from manyfit._model.kernel_formulas import Pairs, formula_of
+from manyfit._model.kernel_map import LandmarkMap
+from manyfit._model.matrices import Matrix, as_dense
 from manyfit._rows.scaling import moments
 from manyfit._typing import Array
-from manyfit.bounds._complexity import SignNorms, Sizes, feature_sign_norms, kernel_sign_norms
+from manyfit.bounds._complexity import SignNorms, feature_sign_norms, kernel_sign_norms
+from manyfit.bounds._linear import LinearFit, refusal
 from manyfit.bounds._uniform import integer_cost, round_up
 
 KERNEL_ROWS, KERNEL_TASKS = 50_000, 4096  # time goes with rows squared, memory with tasks squared
@@ -33,18 +34,17 @@ class Space:
     log_choices: float
 
 
-def linear_spaces(
-    X: Any, coef: Array, intercept: Array, schema: Schema, sizes: Sizes, rng: np.random.Generator
-) -> list[Space]:
+def linear_spaces(fit: LinearFit, rng: np.random.Generator) -> list[Space]:
     """In the user's units and, if that differs, roughly standardised."""
+    X, coef, intercept, sizes = fit.X, fit.coef, fit.intercept, fit.sizes
 
-    def space(X: Any, coef: Array, intercept: Array, cost: float) -> Space:
+    def space(X: Matrix, coef: Array, intercept: Array, cost: float) -> Space:
         signs = feature_sign_norms(X, sizes, rng)
         return Space(coef, intercept, signs, row_norms(X, squared=True), np.log(2) + cost)
 
     spaces = [space(X, coef, intercept, 0.0)]
     # Which indicator columns exist depends on the rows, so those stay as they are.
-    numeric = _is_numeric(schema)
+    numeric = _is_numeric(fit.predictor.layout.schema)
     if not numeric.any():
         return spaces
     mean, variance = moments(X, sizes.weight)
@@ -65,25 +65,21 @@ def _is_numeric(schema: Schema) -> Array:
     return np.repeat(np.isin(columns, schema.numeric_columns), np.array(widths, int))
 
 
-def kernel_space(
-    X: Any, coef: Array, intercept: Array, kernel_map: LandmarkMap, sizes: Sizes,
-    rng: np.random.Generator,
-) -> Space:  # fmt: skip
+def kernel_space(fit: LinearFit, kernel_map: LandmarkMap, rng: np.random.Generator) -> Space:
     """The whole space of a kernel near the model's: the landmarks' span depends on the rows."""
+    X, coef = fit.X, fit.coef
     if X.shape[0] > KERNEL_ROWS or len(coef) > KERNEL_TASKS:
-        raise ValueError(
-            f"A kernel model's bound from training rows compares every pair of them, and is "
-            f"limited to {KERNEL_ROWS:,} rows and {KERNEL_TASKS:,} tasks; these are "
-            f"{X.shape[0]:,} and {len(coef):,}. Use held-out rows instead."
+        raise refusal(
+            f"with a kernel it compares every pair of them, and is limited to {KERNEL_ROWS:,} rows "
+            f"and {KERNEL_TASKS:,} tasks; these are {X.shape[0]:,} and {len(coef):,}"
         )
-    dense = X.toarray() if sparse.issparse(X) else X
-    kernel, inputs, growth, cost = fixed_kernel(kernel_map, dense)
+    kernel, inputs, growth, cost = fixed_kernel(kernel_map, as_dense(X))
     no_offset = np.zeros(X.shape[1])
 
     def gram(rows: slice) -> Array:
         return formula_of(kernel).values(Pairs(inputs, inputs[rows], no_offset), kernel)
 
-    return Space(growth * coef, intercept, *kernel_sign_norms(gram, sizes, rng), cost)
+    return Space(growth * coef, fit.intercept, *kernel_sign_norms(gram, fit.sizes, rng), cost)
 
 
 def fixed_kernel(kernel_map: LandmarkMap, X: Array) -> tuple[Kernel, Array, float, float]:
@@ -91,9 +87,9 @@ def fixed_kernel(kernel_map: LandmarkMap, X: Array) -> tuple[Kernel, Array, floa
     kernel, scaling = clone(kernel_map.kernel), kernel_map.inputs
     if kernel.name == "tanimoto" or callable(kernel.name):
         if scaling.center.any() or (scaling.factor != 1).any():
-            raise ValueError(
-                "There is no bound from the training rows: a callable kernel on standardised "
-                "inputs depends on those rows. Fit with standardize=False, or use held-out rows."
+            raise refusal(
+                "a callable kernel on standardised inputs depends on them (standardize=False does "
+                "not)"
             )
         return kernel, X, 1.0, 0.0
     if kernel.name == "linear":

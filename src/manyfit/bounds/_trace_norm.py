@@ -1,14 +1,14 @@
 """Excess risk in the trace-norm ball: the bounds of Maurer and Pontil (2013)."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from manyfit._checks import check_flag
 from manyfit._typing import Array
 from manyfit.bounds._record import (
     ROUNDING,
     Bound,
+    Value,
     confidence,
     lipschitz_radius,
     moment,
@@ -20,8 +20,8 @@ from manyfit.bounds._record import (
 
 
 def trace_norm_bound(
-    *, n_tasks: Any, n_rows: Any, radius: Any, cov_norm: Any, lipschitz: Any = 1.0,
-    delta: Any = 0.05, empirical: bool = True,
+    *, n_tasks: ArrayLike, n_rows: ArrayLike, radius: ArrayLike, cov_norm: ArrayLike,
+    lipschitz: ArrayLike = 1.0, delta: ArrayLike = 0.05, empirical: bool = True,
 ) -> Bound:  # fmt: skip
     """Theorem 1: the excess risk of the exact minimiser under ``|W|_tr <= B sqrt(T)``.
 
@@ -57,8 +57,8 @@ def trace_norm_bound(
 
 
 def unequal_sizes_bound(
-    *, task_sizes: Any, radius: Any, cov_norm: Any, lipschitz: Any = 1.0, delta: Any = 0.05,
-    empirical: bool = True, printed: bool = False,
+    *, task_sizes: ArrayLike, radius: ArrayLike, cov_norm: ArrayLike, lipschitz: ArrayLike = 1.0,
+    delta: ArrayLike = 0.05, empirical: bool = True, printed: bool = False,
 ) -> Bound:  # fmt: skip
     """Appendix C: `trace_norm_bound` for tasks of different sizes, under ``|SW|_tr <= B sqrt(T)``.
 
@@ -82,14 +82,14 @@ def unequal_sizes_bound(
     return _theorem_one(scale, cov_norm, sizes.mean(-1), n_total, n_effective, delta, empirical)
 
 
-def effective_rows(sizes: Array) -> Any:
+def effective_rows(sizes: Array) -> Value:
     """One over the sum of the rows' squared weights, when every task counts alike."""
     return sizes.shape[-1] ** 2 / (1 / sizes).sum(axis=-1)
 
 
 def _theorem_one(
-    scale: Array, cov_norm: Any, n: Array, n_total: Array, n_effective: Array, delta: Any,
-    empirical: bool,
+    scale: Array, cov_norm: ArrayLike, n: Array, n_total: Array, n_effective: Array,
+    delta: ArrayLike, empirical: bool,
 ) -> Bound:  # fmt: skip
     check_flag("empirical", empirical)
     squared_constant, factor, events = (2, 8, 3) if empirical else (25, 2, 2)
@@ -101,7 +101,9 @@ def _theorem_one(
     return total("excess risk", terms)
 
 
-def independent_rate(*, n_rows: Any, radius: Any, cov_trace: Any, lipschitz: Any = 1.0) -> Bound:
+def independent_rate(
+    *, n_rows: ArrayLike, radius: ArrayLike, cov_trace: ArrayLike, lipschitz: ArrayLike = 1.0
+) -> Bound:
     """``2LB sqrt(tr C / n)``: the complexity term of tasks learned apart, under ``|w_t| <= B``.
 
     It has the covariance's trace where `trace_norm_bound` has its largest eigenvalue. With no
@@ -113,8 +115,8 @@ def independent_rate(*, n_rows: Any, radius: Any, cov_trace: Any, lipschitz: Any
 
 
 def pooled_sampling_bound(
-    *, n_tasks: Any, n_total: Any, n_features: Any, radius: Any, cov_norm: Any,
-    lipschitz: Any = 1.0, delta: Any = 0.05, printed: bool = False,
+    *, n_tasks: ArrayLike, n_total: ArrayLike, n_features: ArrayLike, radius: ArrayLike,
+    cov_norm: ArrayLike, lipschitz: ArrayLike = 1.0, delta: ArrayLike = 0.05, printed: bool = False,
 ) -> Bound:  # fmt: skip
     """Theorem 11: the excess risk when each of N = `n_total` rows draws its task uniformly. ::
 
@@ -143,8 +145,8 @@ def pooled_sampling_bound(
 
 
 def completion_bound(
-    *, n_tasks: Any, n_features: Any, n_total: Any, radius: Any, lipschitz: Any = 1.0,
-    delta: Any = 0.05,
+    *, n_tasks: ArrayLike, n_features: ArrayLike, n_total: ArrayLike, radius: ArrayLike,
+    lipschitz: ArrayLike = 1.0, delta: ArrayLike = 0.05,
 ) -> Bound:  # fmt: skip
     """Appendix E, corrected: a T x d matrix from N uniform cells, ``|W|_tr <= B sqrt(dT)``. ::
 
@@ -160,8 +162,9 @@ def completion_bound(
 
 
 def weighted_completion_bound(
-    *, n_tasks: Any, n_features: Any, n_total: Any, radius: Any, least_task_share: Any,
-    least_feature_share: Any, lipschitz: Any = 1.0, delta: Any = 0.05,
+    *, n_tasks: ArrayLike, n_features: ArrayLike, n_total: ArrayLike, radius: ArrayLike,
+    least_task_share: ArrayLike, least_feature_share: ArrayLike, lipschitz: ArrayLike = 1.0,
+    delta: ArrayLike = 0.05,
 ) -> Bound:  # fmt: skip
     """Completion when cell (t, j) is drawn with a known probability ``p_t q_j``. Our derivation.
 
@@ -188,8 +191,8 @@ def weighted_completion_bound(
 
 
 def kakade_rate(
-    *, n_tasks: Any, n_rows: Any, n_features: Any, radius: Any, cov_norm: Any,
-    lipschitz: Any = 1.0, empirical: bool = True,
+    *, n_tasks: ArrayLike, n_rows: ArrayLike, n_features: ArrayLike, radius: ArrayLike,
+    cov_norm: ArrayLike, lipschitz: ArrayLike = 1.0, empirical: bool = True,
 ) -> Bound:  # fmt: skip
     """Kakade et al.'s Rademacher complexity of the ball, as Maurer and Pontil quote it.
 

@@ -9,11 +9,10 @@ from itertools import product
 
 import numpy as np
 
-from manyfit._estimators.linear import LinearEstimator
-from manyfit._kernels.feature_map import LandmarkMap
+from manyfit._model.kernel_map import LandmarkMap
 from manyfit._typing import Array
 from manyfit.bounds._complexity import Sizes
-from manyfit.bounds._sample import Sample, task_models, task_scores
+from manyfit.bounds._linear import LinearFit
 from manyfit.bounds._spaces import Space, kernel_space, linear_spaces
 from manyfit.bounds._uniform import STEPS, risk_bound, round_up
 
@@ -22,18 +21,15 @@ PARTS = ("task weights", "shared weights", "task intercepts", "shared intercept"
 
 
 def training_terms(
-    model: LinearEstimator, sample: Sample, empirical: float, y_range: tuple[float, float] | None,
-    delta: float, rng: np.random.Generator,
+    fit: LinearFit, empirical: float, y_range: tuple[float, float] | None, delta: float,
+    rng: np.random.Generator,
 ) -> dict[str, float]:  # fmt: skip
     """The terms of the bound on a loss from 0 to 1, whose mean on these rows is `empirical`."""
-    sizes = Sizes(np.bincount(sample.rows.task))
-    X, y = sample.by_task
-    coef, intercept = task_models(model, sample)
-    if isinstance(model._kernel_map, LandmarkMap):
-        spaces = [kernel_space(X, coef, intercept, model._kernel_map, sizes, rng)]
+    sizes, kernel_map, margins = fit.sizes, fit.predictor.kernel_map, fit.y * fit.scores
+    if isinstance(kernel_map, LandmarkMap):
+        spaces = [kernel_space(fit, kernel_map, rng)]
     else:
-        spaces = linear_spaces(X, coef, intercept, model._layout.schema, sizes, rng)
-    margins = (2 * y - 1) * task_scores(model, sample)
+        spaces = linear_spaces(fit, rng)
     candidates = []
     for space in spaces:
         prices = _prices(space, sizes, SIMULATION_SHARE * delta / len(spaces))

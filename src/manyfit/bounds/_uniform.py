@@ -1,8 +1,7 @@
 """Bounds that hold for every model of a class at once, given its complexity. Our derivation."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from manyfit._typing import Array
 from manyfit.bounds._record import Bound, amount, chance, positive, total
@@ -11,8 +10,8 @@ STEPS = 8  # radii of the grid in each doubling
 
 
 def risk_bound(
-    *, empirical_risk: Any, complexity: Any, n_effective: Any, log_choices: Any = 0.0,
-    loss_scale: Any = None, delta: Any = 0.05,
+    *, empirical_risk: ArrayLike, complexity: ArrayLike, n_effective: ArrayLike,
+    log_choices: ArrayLike = 0.0, loss_scale: ArrayLike | None = None, delta: ArrayLike = 0.05,
 ) -> Bound:  # fmt: skip
     """The risk of any model in a class, from the rows that it was fitted on. Our derivation.
 
@@ -42,8 +41,8 @@ def risk_bound(
 
 
 def excess_risk_bound(
-    *, gap: Any, complexity: Any, n_effective: Any, log_choices: Any = 0.0, loss_scale: Any = None,
-    delta: Any = 0.05,
+    *, gap: ArrayLike, complexity: ArrayLike, n_effective: ArrayLike, log_choices: ArrayLike = 0.0,
+    loss_scale: ArrayLike | None = None, delta: ArrayLike = 0.05,
 ) -> Bound:  # fmt: skip
     """The excess risk of a model within `gap` of the least empirical risk. Our derivation.
 
@@ -61,8 +60,8 @@ def excess_risk_bound(
 
 
 def _uniform(
-    quantity: str, first: dict[str, Array], factors: tuple[float, float], complexity: Any,
-    n_effective: Any, log_choices: Any, loss_scale: Any, delta: Any,
+    quantity: str, first: dict[str, Array], factors: tuple[float, float], complexity: ArrayLike,
+    n_effective: ArrayLike, log_choices: ArrayLike, loss_scale: ArrayLike, delta: ArrayLike,
 ) -> Bound:  # fmt: skip
     logarithm = amount("log_choices", log_choices) - np.log(chance("delta", delta))
     if loss_scale is None:
@@ -78,7 +77,7 @@ def _uniform(
     return total(quantity, terms, ceiling=ceiling)
 
 
-def integer_cost(integers: Any) -> Array:
+def integer_cost(integers: ArrayLike) -> Array:
     """What a whole number that the data chose adds to `log_choices`.
 
     The shares ``2 / (3 (|k| + 1) (|k| + 2))`` of delta sum to 1 over all integers k.
@@ -87,7 +86,7 @@ def integer_cost(integers: Any) -> Array:
     return np.log(1.5 * (magnitude + 1.0) * (magnitude + 2.0))
 
 
-def round_up(values: Any, steps: int = STEPS) -> tuple[Array, Array]:
+def round_up(values: ArrayLike, steps: int = STEPS) -> tuple[Array, Array]:
     """The least numbers of the form 0 or 2^(k / steps) that are large enough, and their costs.
 
     The grid has no ends, so no choice of units falls off it. Half of delta goes to 0.

@@ -1,0 +1,90 @@
+"""A linear or kernel model beside rows that it may have been fitted on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from manyfit._model.matrices import Matrix, is_sparse
+from manyfit._predictors import LinearPredictor, Predictor
+from manyfit._typing import Array, Floats
+from manyfit.bounds._complexity import Sizes
+from manyfit.bounds._sample import Sample
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """Rows are sorted by task, and weights are in the user's units."""
+
+    predictor: LinearPredictor
+    X: Matrix  # encoded, before any kernel
+    y: Array  # two classes are -1 and +1
+    scores: Floats
+    coef: Floats
+    intercept: Floats
+    sizes: Sizes
+    notes: tuple[str, ...]
+
+    @classmethod
+    def of(cls, predictor: Predictor, sample: Sample, grouped: bool = False) -> Self:
+        """Refuses what no bound from training rows covers."""
+        if not isinstance(predictor, LinearPredictor):
+            raise refusal(f"it covers linear and kernel models, not {predictor.estimator}")
+        if predictor.classes is not None and (count := len(predictor.classes)) > 2:
+            raise refusal(f"its margin is defined for two classes, and there are {count}")
+        if predictor.classes is not None and sample.y.max() > 1:
+            raise refusal("its margin is defined for the model's two classes, and y has another")
+        if getattr(predictor.loss, "link", None) == "log":
+            raise refusal("it covers predictions that are linear, and these have a log link")
+        if sample.shares_rows:
+            raise refusal("the tasks of a wide y share rows, so their losses are not independent")
+        if grouped:
+            raise refusal("it needs independent rows, and groups says that they are not")
+        schema, model, notes = predictor.layout.schema, predictor.model, sample.notes
+        if schema.fill is not None:
+            numeric = [sample.places[j] for j in schema.numeric_columns]
+            if np.isnan(sample.table.numbers(numeric).sum()):
+                raise refusal("empty cells were filled with means of those rows, which ties them")
+            notes += ("The claim is restricted to rows with no empty numeric cell, like these.",)
+        assert sample.known is not None
+        order = np.argsort(sample.task, kind="stable")
+        X = _encoded(predictor, sample)[sample.source[order]].astype(float, copy=False)
+        y = sample.y[order] if predictor.classes is None else 2.0 * sample.y[order] - 1
+        scores = model.scores(predictor.features(X), sample.known[sample.task[order]])[:, 0]
+        fallback = model.scaling.restore_models(model.fallback)
+        coef = np.vstack([model.coef, fallback[:, :-1]])[sample.known]  # -1 picks the fallback
+        intercept = np.append(model.intercept, fallback[:, -1])[sample.known]
+        return cls(predictor, X, y, scores, coef, intercept, Sizes(np.bincount(sample.task)), notes)
+
+
+def refusal(reason: str) -> ValueError:
+    return ValueError(
+        f"There is no bound from the training rows: {reason}. Use held-out rows, or "
+        "bounds.fit_certified."
+    )
+
+
+def _encoded(predictor: LinearPredictor, sample: Sample) -> Matrix:
+    return predictor.layout.schema.features(sample.table, sample.places, True)
+
+
+def has_training_means(predictor: Predictor, sample: Sample) -> bool:
+    """For a model that kept no hashes: whether its count and means give these rows away."""
+    if not isinstance(predictor, LinearPredictor):
+        return False
+    scaling = predictor.model.scaling
+    if predictor.model.weighting.total_weight != len(sample.y):
+        return False
+    X = _encoded(predictor, sample)[sample.source].astype(float)
+    if predictor.classes is not None:
+        # The halves of a designed experiment have equal means too, but few distinct values.
+        largest = X.max(axis=1).toarray() if is_sparse(X) else X.sum(axis=1)
+        if not scaling.center.any() or 2 * len(np.unique(largest)) <= len(sample.y):
+            return False
+    elif not scaling.y_center or not _is_mean(scaling.y_center, sample.y):
+        return False
+    return not scaling.center.any() or _is_mean(scaling.center, predictor.features(X))
+
+
+def _is_mean(center: float | Floats, values: Matrix) -> bool:
+    return bool(np.all(abs(values.mean(axis=0) - center) <= 1e-10 * abs(values).mean(axis=0)))
