@@ -97,6 +97,12 @@ def test_the_verdict_counts_rows_by_their_weights(write, no_figures):
     assert shown < 0.5 * np.mean(errors**2) ** 0.5
 
 
+def test_copies_of_rows_do_not_flatter_the_errors(write, no_figures):
+    X, y = tasks(6, 10)
+    once, twice = (write(regressor(cv=2), pl.concat([X] * n), np.tile(y, n)) for n in (1, 2))
+    assert task_table(once)["Error"].equals(task_table(twice)["Error"])
+
+
 def test_what_was_planted_is_what_the_page_says(write, no_figures):
     X, y = tasks(spread=0.1, common=np.array([0.5, 3, 0, 1.5]))
     page = write(regressor(cv=2), X, y + 4 * (X["shop"] == 7).to_numpy(), warnings=["A typo."])

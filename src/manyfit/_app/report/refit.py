@@ -1,6 +1,7 @@
 """Held-out predictions for a model that kept none: it is fitted again without each fold."""
 
 import warnings
+from dataclasses import replace
 from itertools import islice
 from numbers import Integral
 
@@ -14,6 +15,7 @@ from manyfit._app.files.sheet import count
 from manyfit._app.report import held_out
 from manyfit._app.report.held_out import COVERAGES, MODEL, POOLED, SEPARATE, HeldOut
 from manyfit._app.report.subject import Subject
+from manyfit._inputs.copies import find_observations
 from manyfit._predictors import CellPredictor, LinearPredictor, predictor_of
 from manyfit._progress import Report
 from manyfit._typing import Floats, Ints
@@ -28,6 +30,7 @@ def refit(subject: Subject, report: Report) -> HeldOut:
     """Every model is tuned and fitted afresh. The baselines tune even what the model was given."""
     if subject.X.height < LEAST_ROWS:
         raise ValueError(f"It takes {LEAST_ROWS} rows or more, and there are {subject.X.height}.")
+    subject = _independent(subject)
     splits, cells = _splits(subject), subject.cells
     places = [np.flatnonzero(np.isin(cells.row, test)) for _, test in splits]
     folds = []
@@ -54,6 +57,24 @@ def refit(subject: Subject, report: Report) -> HeldOut:
     metric = held_out.RMSE if model.classes is None else metric
     tested = cells.take(np.concatenate(places))
     return HeldOut(tested, predictions, intervals, metric, _meanings(subject), method)
+
+
+def _independent(subject: Subject) -> Subject:
+    """With copies as one row, which no two folds share, and rows that are counts spelled out."""
+    cells = subject.cells
+    if subject.model.is_wide:
+        return subject
+    codes = subject.X[cells.row].select(pl.all().rank("dense").fill_null(0)).to_numpy()
+    meaning = getattr(subject.estimator, "weights", "auto")
+    y = cells.truth @ np.arange(1, cells.truth.shape[1] + 1)
+    rows, counts = find_observations(
+        codes.astype(float), cells.task, y, cells.weight, meaning
+    ).rows()
+    if rows is None:
+        return subject
+    rows = cells.row[rows]
+    weights = None if subject.weights is None and not np.ptp(counts) else counts
+    return replace(subject, X=subject.X[rows], y=subject.y[rows], weights=weights)
 
 
 def _splits(subject: Subject) -> list[tuple[Ints, Ints]]:
