@@ -2,56 +2,56 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from numpy.typing import DTypeLike
+
+from manyfit._checks import preview
+from manyfit._predictors import predictor_of
+from manyfit._typing import Array
 
 
 @dataclass(frozen=True)
 class _Method:
-    model: Any
+    model: object
     name: str
-    arguments: tuple[Any, ...]
+    arguments: tuple[object, ...]
+    empty: pd.Series | pd.DataFrame  # of the result's type
+
+    def __call__(self, part: pd.DataFrame) -> pd.Series | pd.DataFrame:
+        if not len(part):
+            return self.empty
+        values = getattr(self.model, self.name)(part, *self.arguments)
+        if self.empty.ndim == 1:
+            return pd.Series(values, part.index, self.empty.dtype, self.empty.name)
+        return pd.DataFrame(values, part.index, self.empty.columns)
 
 
 def predict_lazily(
-    model: Any,
+    model: object,
     name: str,
-    X: Any,
-    columns: Sequence[Any] | None,
-    dtype: Any = float,
-    *arguments: Any,
-) -> Any:
+    X: dd.DataFrame,
+    columns: Sequence[object] | Array | None,
+    dtype: DTypeLike = float,
+    *arguments: object,
+) -> dd.Series | dd.DataFrame:
     """A lazy Dask Series, or a frame with these columns, with the index and partitions of X."""
-    model._layout.schema.align(_Header(X), type(model).__name__)  # refuse now, not at compute
+    predictor, names = predictor_of(model), set(map(str, X.columns))
+    absent = [column.name for column in predictor.columns if column.name not in names]
+    if absent and predictor.has_names:  # refuse now, not at compute
+        raise ValueError(f"X lacks the column(s) {preview(absent)} that fit saw; add them.")
     dtype = object if np.dtype(dtype).kind in "UO" else dtype
     meta = (
         pd.Series(name="prediction", dtype=dtype)
         if columns is None
         else pd.DataFrame(columns=list(columns), dtype=dtype)
-    )
-    method = dask.delayed(_Method(model, name, arguments), traverse=False)
-    meta = meta.set_axis(X._meta.index)
-    return X.map_partitions(_predict, method, _Like(meta), meta=meta)
+    ).set_axis(X._meta.index)
+    method = dask.delayed(_Method(model, name, arguments, meta), traverse=False)
+    return X.map_partitions(_predict, method, meta=meta)
 
 
-class _Header:
-    def __init__(self, X: Any) -> None:
-        self.names, self.n_columns = [str(name) for name in X.columns], len(X.columns)
-
-
-@dataclass(frozen=True)
-class _Like:
-    empty: Any
-
-
-def _predict(part: pd.DataFrame, method: _Method, like: _Like) -> Any:
-    empty = like.empty
-    if not len(part):
-        return empty
-    values = getattr(method.model, method.name)(part, *method.arguments)
-    if empty.ndim == 1:
-        return pd.Series(values, part.index, empty.dtype, empty.name)
-    return pd.DataFrame(values, part.index, empty.columns)
+def _predict(part: pd.DataFrame, method: _Method) -> pd.Series | pd.DataFrame:
+    return method(part)
