@@ -15,7 +15,7 @@ test. This module imports only the standard library, so that listing the names i
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +50,7 @@ class Result:
     """
 
     figure: "Figure"
-    numbers: Mapping[str, Any]
+    numbers: Mapping[str, object]
     summary: str = ""
 
 

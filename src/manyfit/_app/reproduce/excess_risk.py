@@ -4,8 +4,6 @@ The absolute loss is 1-Lipschitz, and with uniform noise its risk is known. It i
 true weights but not on the whole ball, so Theorem 1 is drawn as a formula, not as a guarantee.
 """
 
-from typing import Any
-
 import numpy as np
 from scipy.special import roots_gegenbauer
 
@@ -77,7 +75,7 @@ def _measure(n_tasks: int, n_rows: int, n_features: int) -> dict[str, float]:
     }
 
 
-def exact_excess(errors: Array) -> Any:
+def exact_excess(errors: Array) -> Array:
     """The mean excess risk of weights that are off by the rows of `errors`."""
     coordinate, weight = roots_gegenbauer(200, errors.shape[1] / 2 - 1)  # its law on the sphere
     off = np.abs(np.outer(np.linalg.norm(errors, axis=1), coordinate))

@@ -3,15 +3,17 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from manyfit._app.reproduce import Result, new_figure
 from manyfit._estimators.multitask import MultiTaskClassifier
+from manyfit._typing import Array
 from manyfit.bounds import half_space_lower_bound
 from manyfit.datasets import make_half_space_tasks
 from manyfit.sharing import Independent, TraceNorm
 
 RANK = 2
-PAPERS_PROBLEM: dict[str, Any] = {"fit_shared": False, "fit_intercept": False, "standardize": False}
+PAPERS_PROBLEM = {"fit_shared": False, "fit_intercept": False, "standardize": False}
 
 
 def run(quick: bool = False) -> Result:
@@ -55,7 +57,7 @@ def measure(n_tasks: int, n_rows: int, n_features: int, least_tasks: int) -> tup
     return float(together), float(apart)
 
 
-def _error(coef: Any, truth: Any) -> float:
+def _error(coef: Array, truth: Array) -> float:
     lengths = np.linalg.norm(coef, axis=1)
     cosines = (coef * truth).sum(axis=1) / np.where(lengths > 0, lengths, 1.0)
     return float(np.arccos(cosines.clip(-1, 1)).mean() / np.pi)
@@ -75,7 +77,7 @@ def _sweep(sizes: list[tuple[int, int]], n_features: int, quick: bool) -> dict[s
     }
 
 
-def _draw(axes: Any, sizes: list[int], sweep: dict[str, Any]) -> None:
+def _draw(axes: Axes, sizes: list[int], sweep: dict[str, Any]) -> None:
     axes.semilogx(sizes, sweep["separate_error"], "s-", color="C1", label="apart")
     axes.plot(sizes, sweep["multitask_error"], "o-", color="C0", label="together (trace norm)")
     axes.plot(sizes, sweep["lower_bound"], "k--", label="single-task lower bound")

@@ -4,9 +4,9 @@ Both fill in new images from the same visible pixels. Grey levels run from 0 to 
 """
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 from sklearn.decomposition import MiniBatchDictionaryLearning
 from sklearn.linear_model import lasso_path
@@ -96,7 +96,7 @@ def _error(filled: Array, flat: Array, visible: Array) -> float:
     return float(np.sqrt(np.mean((filled.clip(0, 1) - flat)[~visible] ** 2)))
 
 
-def _figure(images: Array, visible: Array, share: float, ours: _Filled, theirs: _Filled) -> Any:
+def _figure(images: Array, visible: Array, share: float, ours: _Filled, theirs: _Filled) -> Figure:
     from matplotlib import colormaps
 
     flat, shape = images.reshape(len(images), -1), images.shape[1:]

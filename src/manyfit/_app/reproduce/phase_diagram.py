@@ -1,8 +1,7 @@
 """Where learning half-spaces together wins: as far as it is proved, and as measured."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
 
 from manyfit._app.reproduce import Result, new_figure
 from manyfit._app.reproduce.half_spaces import RANK, measure
@@ -26,7 +25,7 @@ def run(quick: bool = False) -> Result:
     )
 
 
-def _proved(axes: Any, quick: bool) -> dict[str, Any]:
+def _proved(axes: Axes, quick: bool) -> dict[str, object]:
     rows = np.geomspace(1e2, PROVED_FEATURES, 30 if quick else 241)
     tasks = np.geomspace(1e4, 1e14, 50 if quick else 2001)
     numbers = {"n_features": PROVED_FEATURES, "confidence": 0.9, "n_rows": rows}
@@ -49,7 +48,7 @@ def _proved(axes: Any, quick: bool) -> dict[str, Any]:
     return numbers
 
 
-def _measured(axes: Any, quick: bool) -> dict[str, Any]:
+def _measured(axes: Axes, quick: bool) -> dict[str, object]:
     n_features = 20 if quick else 100
     rows = [5, 10] if quick else [2, 5, 10, 20, 40, 80]
     tasks = [3, 40] if quick else [3, 10, 30, 100, 300, 1000]

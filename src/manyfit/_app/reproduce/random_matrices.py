@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 
 from manyfit import bounds
 from manyfit._app.reproduce import Result, new_figure
@@ -111,7 +112,7 @@ def _pair(bound: Array, simulated: Array) -> dict[str, Array]:
     return {"bound": bound, "simulated": simulated}
 
 
-def _draw(axes: Any, positions: Array, pairs: dict[str, Any]) -> None:
+def _draw(axes: Axes, positions: Array, pairs: dict[str, Any]) -> None:
     for number, (name, pair) in enumerate(pairs.items()):
         seen = pair["simulated"] > 0
         axes.semilogy(positions[seen], pair["simulated"][seen], f"C{number}-", label=name)

@@ -1,13 +1,13 @@
 """Sparse coding, subspace and separate learning as the number of tasks grows."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.figure import Figure
 
 from manyfit._app.reproduce import Result, new_figure
 from manyfit._estimators.multitask import MultiTaskRegressor
 from manyfit._typing import Array
 from manyfit.datasets._sparse_coded import make_sparse_coded_tasks
+from manyfit.sharing._base import Sharing
 from manyfit.sharing._dictionary import Dictionary
 from manyfit.sharing._independent import Independent
 
@@ -31,7 +31,7 @@ def run(quick: bool = False) -> Result:
         for number, kind in enumerate(kinds.values()):
             errors[seed, number] = [_errors(kind, X, y, coef, size, n_new) for size in n_tasks]
     mean = errors.mean(axis=0)
-    numbers: dict[str, Any] = {
+    numbers: dict[str, object] = {
         panel: dict(zip(kinds, mean[:, :, number], strict=True))
         for number, panel in enumerate(PANELS)
     }
@@ -45,7 +45,7 @@ def run(quick: bool = False) -> Result:
 
 
 def _errors(
-    kind: Any, X: Array, y: Array, coef: Array, n_tasks: int, n_new: int
+    kind: Sharing, X: Array, y: Array, coef: Array, n_tasks: int, n_new: int
 ) -> tuple[float, float]:
     """The weights' squared error, on the first tasks after `fit` and the last after `adapt`."""
     old, new = X[:, 0] < n_tasks, X[:, 0] >= len(coef) - n_new
@@ -57,7 +57,7 @@ def _errors(
     return float(squares[:n_tasks].mean()), float(squares[n_tasks:].mean())
 
 
-def _figure(n_tasks: list[int], names: list[str], errors: Array) -> Any:
+def _figure(n_tasks: list[int], names: list[str], errors: Array) -> Figure:
     """Lines are means over the repeats, and bands their range."""
     figure = new_figure()
     panels = figure.subplots(1, len(PANELS), sharey=True)

@@ -1,15 +1,14 @@
 """Latent subcategories under dataset bias: four methods, on data sets seen and not seen."""
 
-from typing import Any
-
 import numpy as np
+from matplotlib.axes import Axes
 
 from manyfit._app.reproduce import Result, new_figure
 from manyfit._estimators.subcategories import LatentSubcategoryClassifier
 from manyfit._typing import Array
 from manyfit.datasets import make_biased_subcategories
 
-METHODS: dict[str, dict[str, Any]] = {
+METHODS = {
     "pooled SVM": {"n_subcategories": 1},
     "undoing-bias SVM": {"task": 0, "n_subcategories": 1},
     "pooled subcategories": {},
@@ -69,7 +68,7 @@ def _accuracies(bias: float, seed: int) -> list[list[float]]:
     return results
 
 
-def _draw_boundary(ax: Any) -> None:
+def _draw_boundary(ax: Axes) -> None:
     X, y, train, new = _draw(0.5, 0)
     model = LatentSubcategoryClassifier(task=0, alpha=0.01, task_alpha=0.01, unseen="ignore")
     model.fit(X[train], y[train])
