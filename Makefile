@@ -10,7 +10,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test lint docs
 
 demo: $(VENV)/.core
-	$(BIN)/manyfit demo --report demo-report.html
+	$(BIN)/manyfit auto src/manyfit/datasets/gapminder.csv --task country --target lifeExp \
+		--factor continent --time year --report demo-report.html
 
 test: $(VENV)/.all
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import polars as pl
 
+from manyfit import ManyfitClassifier, ManyfitRegressor
 from manyfit._app.cli import advice, console, estimators, results, tables
 from manyfit._app.cli.options import Auto, Reading, Roles
 from manyfit._app.cli.training import Training, prepare
@@ -20,21 +21,26 @@ def run(
 ) -> None:  # fmt: skip
     results.check_results(output, report, [file])
     estimator, rows = configure(file, roles, weight, auto, reading)
-    estimator.fit(rows.X, rows.y, sample_weight=rows.weights)
-    for sentence in advice.unnamed_roles(rows, getattr(estimator, "loss_", "") in _LOG_LOSSES):
-        console.note(sentence)
-    set_origin(estimator, rows.origin())
+    fit(estimator, rows)
     results.save(estimator, output, as_json)
     if report is not None:
         results.write_report(report, estimator, rows)
+
+
+def fit(estimator: SavedEstimator, rows: Training) -> None:
+    estimator.fit(rows.X, rows.y, sample_weight=rows.weights)
+    for sentence in estimator.summary().notes:
+        if not any(console.in_flags(sentence) in said for said in console.notes()):
+            console.note(console.in_flags(sentence))
+    for sentence in advice.unnamed_roles(rows, estimator.loss_ in _LOG_LOSSES):
+        console.note(sentence)
+    set_origin(estimator, rows.origin())
 
 
 def configure(
     file: str, roles: Roles, weight: str | None, auto: Auto, reading: Reading
 ) -> tuple[SavedEstimator, Training]:
     """The unfitted estimator that the flags ask for, and its rows."""
-    import manyfit
-
     loss = "ordinal" if auto.order and auto.loss is None else auto.loss
     if roles.classify is None and (loss not in (None, "auto") or roles.exposure):
         roles = replace(roles, classify=loss in _CLASS_LOSSES)
@@ -44,7 +50,7 @@ def configure(
     rows = prepare(sheet, roles, weight, for_auto=True)
     if loss == "ordinal":
         rows = replace(rows, y=_in_order(rows, auto.order))
-    estimator = (manyfit.ManyfitClassifier if rows.classify else manyfit.ManyfitRegressor)(
+    estimator = (ManyfitClassifier if rows.classify else ManyfitRegressor)(
         rows.task, factors=rows.factors, time=rows.time, verbose=console.shows_progress()
     )
     slopes = None

@@ -23,9 +23,9 @@ def _run(command: str, values: dict[str, Any]) -> None:
 @options.as_json
 @options.quiet
 def demo(**values: Any) -> None:
-    """See what sharing gains on a real table.
+    """See what manyfit auto does with a real table.
 
-    Predicts life expectancy in 142 countries from a few years of each.
+    Forecasts life expectancy in 142 countries.
 
     \b
     Example:
@@ -186,7 +186,12 @@ def inspect(**values: Any) -> None:
 
 @click.command()
 @click.argument("file", type=TABLE)
-@options.roles
+@options.every_role
+@click.option(
+    "--model",
+    metavar="auto|MODEL",
+    help="Measure the model of manyfit auto, or one with the settings of a saved model.",
+)
 @click.option("--folds", type=click.IntRange(min=2), default=5, metavar="N", help="[default: 5]")
 @click.option("--metric", metavar="NAME", help="rmse or mae; for classes, log_loss or error_rate.")
 @click.option("--per-task", is_flag=True, help="Give each task's errors, as a table.")

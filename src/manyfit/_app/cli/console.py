@@ -14,6 +14,7 @@ from manyfit._app.files.printable import printable
 # How the library's advice reads to someone who has flags and no Python.
 _ADVICE = {
     r"Call adapt with rows of theirs, or set unseen='\w+'": "Give them rows with manyfit adapt",
+    r"\bcall update\b": "use manyfit update",
     r"(?<!-)\bset (\w+)='?(\w+)'?": r"use --set \1=\2",
     r"\bRaise max_iter or tol\b": "Use --set to raise max_iter or tol",
     r"\by_range=\(low\w*, high\w*\)": "--range LOW HIGH",

@@ -45,7 +45,7 @@ def build(
     usual = {"task": task, "missing": "impute", "verbose": shows_progress()}
     estimator.set_params(**{key: value for key, value in usual.items() if key in known})
     flags = {
-        "--sharing": ("sharing", _sharing(method, task)),
+        "--sharing": ("sharing", named_sharing(method, task)),
         "--kernel": ("kernel", method.kernel and manyfit.Kernel(method.kernel)),
         "--exposure": ("exposure", exposure),
         "--loss": ("loss", method.loss or (exposure and "poisson")),
@@ -123,7 +123,7 @@ def _no_such_setting(name: str, estimator: BaseEstimator, known: list[str]) -> s
     return f"This {type(estimator).__name__} has no setting {name!r}; {hint}"
 
 
-def _sharing(method: Method, task: Task) -> object:
+def named_sharing(method: Method, task: Task) -> object:
     names = list(dict.fromkeys(method.sharing)) or (["graph"] if method.edges else [])
     if ("graph" in names) != (method.edges is not None):
         raise ValueError("--sharing graph and --edges FILE go together; give both or neither.")

@@ -35,7 +35,7 @@ def run(
         summary.say_line("ids", preview(predictor.tasks.labels, 10))
         summary.say_line("settings", summary.listed(summary.plain_settings(estimator)))
         for sentence in predictor.origin.get("notes", []):
-            console.say(f"  note      {sentence}")
+            console.say(f"  note        {sentence}")
         if isinstance(predictor, LinearPredictor) and estimator.kernel is None:
             _say_spread(estimator)
 
@@ -47,8 +47,9 @@ def _effects(estimator: SavedEstimator, of: str | None) -> pl.DataFrame:
             f"{type(estimator).__name__}; try --coefficients."
         )
     names = [column.name for column in predictor_of(estimator).columns]
-    factor = tuple(of.split(":")) if of and ":" in of and of not in names else of
-    return _as_polars(estimator.effects(factor or None))
+    if of and of not in names:  # a combination, whose columns the library joins by slashes
+        of = of.replace(":", "/").replace(",", "/")
+    return _as_polars(estimator.effects(of or None))
 
 
 def _coefficients(estimator: SavedEstimator) -> pl.DataFrame:

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-Command = Callable[..., Any]
+Command = Callable[..., Any]  # click passes each flag's value by name
 
 SHARINGS = (
     "auto", "independent", "pooled", "mean", "graph", "joint-sparse", "trace-norm",
@@ -27,23 +27,23 @@ OUTPUT = click.Path(dir_okay=False, readable=False)
 
 @dataclass(frozen=True)
 class Reading:
-    sheet: str | None
-    separator: str | None
-    decimal: str | None
-    dates: str | None
-    encoding: str | None
-    header_row: int | None
-    last_year: int | None
-    missing: tuple[str, ...]
+    sheet: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    encoding: str | None = None
+    header_row: int | None = None
+    last_year: int | None = None
+    missing: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Roles:
-    task: tuple[str, ...]
-    target: tuple[str, ...]
-    drop: tuple[str, ...]
-    categorical: tuple[str, ...]
-    classify: bool | None
+    task: tuple[str, ...] = ()
+    target: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    classify: bool | None = None
     factor: tuple[str, ...] = ()
     time: str | None = None
     exposure: str | None = None
@@ -64,15 +64,15 @@ class Method:
 
 @dataclass(frozen=True)
 class Auto:
-    loss: str | None
-    order: str | None
-    shared: str | None
-    slopes: tuple[str, ...]
-    noise: str | None
-    weights: str | None
-    folds: int | None
-    seed: int | None
-    jobs: int | None
+    loss: str | None = None
+    order: str | None = None
+    shared: str | None = None
+    slopes: tuple[str, ...] = ()
+    noise: str | None = None
+    weights: str | None = None
+    folds: int | None = None
+    seed: int | None = None
+    jobs: int | None = None
 
 
 class _Name(click.Choice[str]):

@@ -3,28 +3,32 @@
 import math
 import textwrap
 from collections.abc import Iterator, Mapping
+from dataclasses import asdict
 
 from sklearn.base import BaseEstimator
 
 from manyfit._app.cli import saved
-from manyfit._app.cli.console import say
+from manyfit._app.cli.console import say, say_table
 from manyfit._app.files.sheet import count
 from manyfit._checks import preview
 from manyfit._predictors import Predictor, predictor_of
+from manyfit._predictors.roles import RolePredictor
+from manyfit._roles.summary import Summary
 
 
 def summarize(estimator: BaseEstimator) -> dict[str, object]:
     """The keys are those of --json."""
     model = predictor_of(estimator)
     features = _features(model)
-    return {
+    record = asdict(model.summary) if isinstance(model, RolePredictor) else {}
+    return record | {
         "estimator": model.estimator,
         "problem": _problem(model),
         "target": saved.target_names(model),
         "classes": model.classes,
         "task": saved.id_names(model),
         "n_tasks": len(model.tasks),
-        "n_rows": model.origin.get("n_rows"),
+        "n_rows": model.origin.get("n_rows", record.get("n_rows")),
         "n_features": len(features),
         "features": features,
         "sharing": [
@@ -34,7 +38,7 @@ def summarize(estimator: BaseEstimator) -> dict[str, object]:
         "parameters": plain_settings(estimator),
         "gap": getattr(estimator, "gap_", None),
         "n_iter": getattr(estimator, "n_iter_", None),
-        "notes": model.origin.get("notes", []),
+        "notes": model.origin.get("notes", record.get("notes", [])),
     }
 
 
@@ -44,10 +48,12 @@ def say_summary(estimator: BaseEstimator) -> None:
     say(f"{_problem(model).capitalize()}{target}, by {model.estimator}")
     for label, text in lines(estimator):
         say_line(label, text)
+    if isinstance(model, RolePredictor):
+        _say_errors(model.summary)
 
 
 def say_line(label: str, text: str) -> None:
-    say(textwrap.fill(text, 100, initial_indent=f"  {label:10}", subsequent_indent=" " * 12))
+    say(textwrap.fill(text, 100, initial_indent=f"  {label:12}", subsequent_indent=" " * 14))
 
 
 def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
@@ -55,6 +61,9 @@ def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
     model = predictor_of(estimator)
     if model.classes is not None:
         yield "classes", preview(model.classes, 10)
+    if isinstance(model, RolePredictor):
+        yield from _findings(model.summary)
+        return
     by = f", by {preview(ids)}" if (ids := saved.id_names(model)) else ""
     yield "tasks", f"{len(model.tasks):,}{by}"
     if "n_rows" in model.origin:
@@ -67,6 +76,18 @@ def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
         yield "sharing", f"{part}{type(kind).__name__}({listed(plain_settings(kind))})"
     if math.isfinite(gap := getattr(estimator, "gap_", math.nan)):
         yield "solved", f"to a duality gap of {gap:.1e}"
+
+
+def _findings(summary: Summary) -> Iterator[tuple[str, str]]:
+    yield from summary.sections()["Model"].items()
+    yield "blend", ", ".join(f"{share:.0%} {name}" for name, share in summary.blend.items())
+
+
+def _say_errors(summary: Summary) -> None:
+    if summary.errors:
+        say_table(
+            [f"Held-out {summary.metric}", ""], [(f"  {n}", e) for n, e in summary.errors.items()]
+        )
 
 
 def listed(settings: Mapping[str, object]) -> str:

@@ -49,10 +49,8 @@ def _decode(data: bytes, source: str, options: ReadOptions) -> str:
     if options.encoding is None:
         # Guessing among more encodings than these, and those with a mark, garbles small files.
         decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-        if decoded.original_encoding not in (
-            decoded.detector.sniffed_encoding or "utf-8",
-            "cp1252",
-        ):
+        known = (decoded.detector.sniffed_encoding or "utf-8", "cp1252")
+        if decoded.original_encoding not in known or decoded.contains_replacement_characters:
             raise _not_text(source)
         if decoded.original_encoding == "cp1252":
             options.note(f"Read {source} as cp1252, as it is not UTF-8; --encoding changes that.")

@@ -11,6 +11,7 @@ from manyfit._app.report.content import SMALL, Picture, Section, listed, percent
 from manyfit._app.report.held_out import HeldOut
 from manyfit._app.report.subject import Cells, Subject
 from manyfit._predictors import CellPredictor, LinearPredictor
+from manyfit._predictors.roles import RolePredictor
 from manyfit._typing import Floats
 from manyfit.plot._canvas import COLORS, GREY, literal, name_of
 
@@ -25,7 +26,16 @@ def drivers(subject: Subject, held: HeldOut | None) -> Section:
     strengths = _strengths(subject, sample)
     floor = 1e-3 * max(strengths.values(), default=0)
     main = [name for name, strength in strengths.items() if strength > floor][:_N_CURVES]
-    shares = _shares(subject, sample, held)
+    if isinstance(subject.model, RolePredictor):
+        terms = subject.model.summary.variance_shares
+        shares = {
+            _term(name): terms[name]
+            for name in sorted(terms, key=terms.__getitem__, reverse=True)
+            if name != "noise"
+        }
+        shares["Unexplained"] = terms["noise"]
+    else:
+        shares = _shares(subject, sample, held)
     answer = "No feature changes the prediction."
     if main:
         answer = (
@@ -57,6 +67,11 @@ def drivers(subject: Subject, held: HeldOut | None) -> Section:
         if main
         else "",
     )
+
+
+def _term(name: str) -> str:
+    titles = {"features": "Features, as all tasks share them", "time": "Change over time"}
+    return titles.get(name, f"What is each {name_of(name)}'s own")
 
 
 def _strengths(subject: Subject, sample: Cells) -> dict[str, float]:

@@ -1,17 +1,28 @@
 """Predictions of held-out rows by the model and its baselines, and their errors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from manyfit._app.report.change import Change, paired_change
-from manyfit._app.report.subject import Cells
+from manyfit._app.report.subject import Cells, Subject
 from manyfit._typing import Bools, Floats, Ints
 from manyfit.plot._gains import size_groups
 
-MODEL, POOLED, SEPARATE, LAST = "model", "pooled", "separate", "last"
-BASELINES = {POOLED: "one model for all", SEPARATE: "a model for each", LAST: "the last value"}
+MODEL, POOLED, SEPARATE = "model", "pooled", "separate"
+BASELINES = {
+    POOLED: "one model for all",
+    SEPARATE: "a model for each",
+    "last": "the last value",
+    "season": "the last season",
+}
+_MEANINGS = {
+    POOLED: "a linear model, blind to the task",
+    SEPARATE: "a linear model, task by task",
+    "last": "each task's latest value",
+    "season": "its value a season before",
+}
 RMSE, LOG_LOSS, ERROR_RATE = "root mean squared error", "log loss", "error rate"
 COVERAGES, COVERAGE = (0.5, 0.8, 0.9, 0.95), 0.9
 MANY_TASKS = 20  # with fewer, errors summed by task say too little about their own spread
@@ -79,3 +90,27 @@ class HeldOut:
             return (guess - self.cells.truth)[:, 0] ** 2
         chance = (guess * self.cells.truth).sum(axis=1)
         return 1 - chance if self.metric == ERROR_RATE else -np.log(np.maximum(chance, 1e-15))
+
+
+def kept_by_fit(subject: Subject) -> HeldOut | None:
+    """What a `ManyfitRegressor` or `ManyfitClassifier` held out as it was fitted."""
+    kept = getattr(subject.estimator, "held_out_", None)
+    if kept is None:
+        return None
+    cells = subject.cells.take(np.searchsorted(subject.cells.row, kept.rows))
+    cells = replace(cells, weight=cells.weight / np.bincount(cells.row)[cells.row])
+    guesses = {name: guess.reshape(len(kept.rows), -1) for name, guess in kept.predictions.items()}
+    predictions = {
+        name: np.where(np.isnan(guess), guesses[POOLED], guess)  # a new task has no last value
+        for name, guess in guesses.items()
+        if name in (MODEL, *BASELINES) and not np.isnan(guess).all()
+    }
+    how = "Rows were held out inside each task, and predicted from the others."
+    if subject.columns("time"):
+        how = "The latest times were held out, and forecast from those before them."
+    is_class = subject.model.classes is not None
+    return HeldOut(
+        cells, predictions, {} if is_class else {c: kept.interval(c) for c in COVERAGES},
+        LOG_LOSS if is_class else RMSE, _MEANINGS,
+        f"{how} The same rows guided the fit's own choices, so new rows may do slightly worse.",
+    )  # fmt: skip

@@ -13,6 +13,7 @@ from manyfit._app.report.content import percent
 from manyfit._app.report.drivers import drivers
 from manyfit._app.report.facts import facts
 from manyfit._app.report.forecasts import forecasts
+from manyfit._app.report.held_out import kept_by_fit
 from manyfit._app.report.refit import refit
 from manyfit._app.report.standouts import standouts, task_effects, task_table
 from manyfit._app.report.subject import Subject
@@ -38,7 +39,7 @@ def write_report(
     """
     with progress(verbose) as report:
         try:
-            held = refit(subject, report)
+            held = kept_by_fit(subject) or refit(subject, report)
         except ValueError as error:
             reason = f"The model could not be checked on held-out rows. {error}"
             held, verdict = None, Verdict("unclear", "No verdict.", [name_of(reason)])

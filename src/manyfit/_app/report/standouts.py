@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import polars as pl
 from matplotlib.axes import Axes
 from scipy import stats
 
@@ -12,18 +13,22 @@ from manyfit._app.report.content import Picture, Section
 from manyfit._app.report.held_out import BASELINES, COVERAGE, MODEL, POOLED, HeldOut
 from manyfit._app.report.subject import Subject
 from manyfit._predictors import TaskPredictor
+from manyfit._predictors.roles import RolePredictor
+from manyfit._roles.roles import Key
 from manyfit._typing import Floats, Ints
-from manyfit.plot._canvas import BLUE, GREY, MANY_POINTS, ORANGE, literal
+from manyfit.plot._canvas import BLUE, GREY, MANY_POINTS, ORANGE, literal, name_of
 
 ROWS_AT_ONCE = 200  # of the table of tasks; the others wait as data, or 10,000 would be slow
 _N_NAMED = 16
 _QUESTION = "Which tasks stand out?"
+_LEGEND = f"Lines are {COVERAGE:.0%} intervals, and are grey where they include no difference."
 
 
 @dataclass(frozen=True)
 class Effects:
-    """Each task's departure from what the tasks share. NaN where it is not known."""
+    """How far each task or level departs from what is shared. NaN where it is not known."""
 
+    names: list[str]
     estimate: Floats
     lower: Floats
     upper: Floats
@@ -39,9 +44,32 @@ class Effects:
 
 
 def task_effects(subject: Subject, held: HeldOut | None) -> Effects | None:
+    if isinstance(subject.model, RolePredictor):
+        return _posterior(subject, subject.model, None) if subject.task_columns else None
     if held is None or POOLED not in held.predictions:
         return None
     return _mean_residuals(subject, held)
+
+
+def _posterior(subject: Subject, model: RolePredictor, of: Key | None) -> Effects:
+    """The intercepts at the features' means; of many classes, those of the one that varies most."""
+    table = model.effects(of, COVERAGE, centered=True).filter(pl.col("term") == "intercept")
+    unit = literal(subject.target)
+    if "class" in table.columns:
+        table = max(table.partition_by("class"), key=lambda part: part["estimate"].abs().sum())
+        unit = f"the log odds of {literal(table['class'][0])}"
+    elif model.classes is not None:
+        what = literal(model.classes[1]) if len(model.classes) == 2 else "a higher class"
+        unit = f"the log odds of {what}"
+    ends = table["estimate", "lower", "upper"].to_numpy().T
+    if model.model.likelihood.link == "log":
+        ends, unit = 100 * np.expm1(ends), f"{unit}, in percent"
+    return Effects(
+        subject.task_names if of is None else list(map(name_of, table["level"])), *ends,
+        f"Difference in {unit}",
+        "An effect is how far a task lies from a typical one with the same features. It is drawn "
+        "towards zero where there are few rows, so a small task needs stronger evidence.",
+    )  # fmt: skip
 
 
 def _mean_residuals(subject: Subject, held: HeldOut) -> Effects | None:
@@ -58,7 +86,7 @@ def _mean_residuals(subject: Subject, held: HeldOut) -> Effects | None:
     half, classes = stats.t.ppf(0.5 + COVERAGE / 2, freedom) * error, subject.model.classes
     unit = literal(subject.target) if classes is None else f"chance of {literal(classes[-1])}"
     return Effects(
-        mean, mean - half, mean + half, f"Difference in {unit}",
+        subject.task_names, mean, mean - half, mean + half, f"Difference in {unit}",
         "An effect here is how far a task's held-out rows lay above the one model for all, on "
         "average. It is not shrunk, so the extremes are mostly small tasks. The models of manyfit "
         "auto give each task's effect with its standard error.",
@@ -67,7 +95,7 @@ def _mean_residuals(subject: Subject, held: HeldOut) -> Effects | None:
 
 def standouts(subject: Subject, effects: Effects | None) -> Section:
     if len(subject.sizes) == 1:
-        return Section(_QUESTION, "There is only one task.")
+        return Section(_QUESTION, "There is only one task.", pictures=_structure(subject))
     if effects is None:
         answer = "The tasks have too few held-out rows to tell."
         return Section(_QUESTION, answer, pictures=_structure(subject))
@@ -79,12 +107,11 @@ def standouts(subject: Subject, effects: Effects | None) -> Section:
             points.append(
                 f"Furthest {word}, even allowing for luck: {'; '.join(map(subject.mention, top))}."
             )
-    ends = np.delete(ranked, slice(_N_NAMED // 2, max(len(ranked), _N_NAMED) - _N_NAMED // 2))
-    legend = f"Lines are {COVERAGE:.0%} intervals, and are grey where they include no difference."
-    title = "The highest and the lowest" if len(ends) < len(ranked) else "Each task's effect"
-    pictures = [Picture(title, legend, partial(_draw_named, subject, effects, ends))]
-    if len(ends) < len(ranked):
-        pictures.append(Picture("All tasks, ranked", legend, partial(_draw_all, effects)))
+    is_cut = len(ranked) > _N_NAMED
+    title = "The highest and the lowest" if is_cut else "Each task's effect"
+    pictures = [Picture(title, _LEGEND, partial(_draw_named, effects))]
+    if is_cut:
+        pictures.append(Picture("All tasks, ranked", _LEGEND, partial(_draw_all, effects)))
     return Section(
         _QUESTION,
         f"Of {len(ranked):,} tasks, {above:,} lie clearly above what their features would suggest "
@@ -96,6 +123,17 @@ def standouts(subject: Subject, effects: Effects | None) -> Section:
 
 
 def _structure(subject: Subject) -> list[Picture]:
+    """The effects of the first factors or, for a model of weights, how those differ."""
+    if isinstance(model := subject.model, RolePredictor):
+        factors = [ids.columns for ids in model.roles.groupings if ids.role == "factor"][:2]
+        return [
+            Picture(
+                f"Effects of {name_of(model.roles.name(columns))}",
+                f"Up to {_N_NAMED} levels are shown: the highest and the lowest.",
+                partial(_draw_named, _posterior(subject, model, model.roles.key(columns))),
+            )
+            for columns in factors
+        ]
     if not isinstance(subject.model, TaskPredictor):
         return []
     return [
@@ -113,12 +151,14 @@ def _structure(subject: Subject) -> list[Picture]:
     ]
 
 
-def _draw_named(subject: Subject, effects: Effects, tasks: Ints, ax: Axes) -> None:
+def _draw_named(effects: Effects, ax: Axes) -> None:
+    half, ranked = _N_NAMED // 2, effects.ranked
+    tasks = np.delete(ranked, slice(half, max(len(ranked) - half, half)))
     places, colors = np.arange(len(tasks)), effects.colors(tasks)
     ax.axvline(0, color=GREY, linewidth=1)
     ax.hlines(places, effects.lower[tasks], effects.upper[tasks], colors)
     ax.scatter(effects.estimate[tasks], places, 18, colors)
-    ax.set_yticks(places, [literal(subject.task_names[task], 22) for task in tasks], fontsize=8)
+    ax.set_yticks(places, [literal(effects.names[task], 22) for task in tasks], fontsize=8)
     ax.set_xlabel(effects.unit)
 
 

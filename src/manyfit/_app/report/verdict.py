@@ -38,7 +38,7 @@ class Verdict:
 
 
 def verdict_on(subject: Subject, held: HeldOut) -> Verdict:
-    if not held.baselines:
+    if not held.baselines or (len(subject.sizes) == 1 and not subject.columns("time")):
         sentence = f"On held-out rows, the model's {held.metric} is {number(held.error())}."
         return Verdict("unclear", "With one task there is nothing to share.", [sentence])
     kinds = {sharing.Independent: SEPARATE, sharing.Pooled: POOLED}
