@@ -95,11 +95,11 @@ def test_the_gradient_matches_finite_differences(small):
         covariance = Covariance(np.full(5, 0.3) + step * np.arange(5), loadings + step)
         return find_mode(mixed, covariance, np.ones(5) + step)
 
-    in_covariance, in_ridge = gradient(mixed, mode(0), full=True)
-    slope = in_covariance.diagonal() @ np.arange(5) + 2 * (loadings @ in_covariance).sum()
+    in_covariance, in_ridge = gradient(mixed, mode(0), loadings)
+    slope = in_covariance[0] @ np.arange(5) + 2 * in_covariance[1:].sum()
     difference = (mode(1e-3).value - mode(-1e-3).value) / 2e-3
     assert slope + in_ridge.sum() == pytest.approx(difference, rel=2e-3)
-    np.testing.assert_allclose(gradient(mixed, mode(0), full=False)[0], in_covariance.diagonal())
+    np.testing.assert_allclose(gradient(mixed, mode(0), loadings[:0])[0], in_covariance[:1])
 
 
 @pytest.mark.parametrize("covariance", ["spherical", "diagonal", "low_rank", "full"])

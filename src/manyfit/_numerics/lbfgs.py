@@ -17,11 +17,13 @@ from manyfit._typing import Floats
 
 HISTORY_CELLS = 2**23  # a long x gets a shorter memory
 
+Bounds = Sequence[tuple[float | None, float | None]]
+
 
 def minimize_in_box(
     evaluate: Callable[[Floats], tuple[float, Floats]],
     start: Floats,
-    bounds: Sequence[tuple[float | None, float | None]] | None = None,
+    bounds: Bounds | None = None,
     *,
     gtol: float,
     ftol: float,

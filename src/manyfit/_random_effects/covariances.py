@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from manyfit._random_effects.marginal import Covariance
-from manyfit._typing import Array
+from manyfit._random_effects.marginal import Covariance, along
+from manyfit._typing import Floats, Ints
 
 LARGEST_ANGLE = 11.0  # a variance 10^9 times a task's sampling variance: the data have no noise
 FAINT_ANGLE = 0.02  # a variance under 1/2500 of it is reported as 0
@@ -20,28 +20,28 @@ class Family:
     a variance reaches 0 in a few steps, and logarithmic above, where only ratios matter.
     """
 
-    units: Array
-    ties: Array  # entries with the same number have one angle; -1 for none
-    fixed: Array
+    units: Floats
+    ties: Ints  # entries with the same number have one angle; -1 for none
+    fixed: Floats
     n_tasks: int
-    frame: Array
+    frame: Floats
     rank: int = 0
     evenness: float = 0.0  # imagined tasks whose features all vary alike
     independence: float = 0.0  # imagined tasks whose weights are uncorrelated
 
     @cached_property
-    def _counts(self) -> Array:
+    def _counts(self) -> Floats:
         return np.bincount(self.ties[self.ties >= 0])
 
     @cached_property
-    def _stiffness(self) -> Array:
+    def _stiffness(self) -> Floats:
         return np.sqrt(self.n_tasks * np.maximum(self._counts, 1) ** 0.75)
 
     def bounds(self) -> list[tuple[float | None, float | None]]:
         limits = (LARGEST_ANGLE * self._stiffness).tolist()
         return [*((-x, x) for x in limits), *[(None, None)] * (self.rank * len(self.frame))]
 
-    def vector(self, start: Covariance, least_angle: float) -> Array:
+    def vector(self, start: Covariance, least_angle: float) -> Floats:
         """The nearest member. An angle of 0 is a stationary point, so none starts there."""
         tied = self.ties >= 0
         ratios = start.diagonal[tied] / self.units[tied] ** 2
@@ -50,7 +50,7 @@ class Family:
         inside = np.linalg.lstsq(self.frame.T, start.loadings.T)[0].T if self.rank else np.empty(0)
         return np.append(angles * self._stiffness, inside * np.sqrt(self.n_tasks))
 
-    def covariance(self, vector: Array, snap: bool = False) -> Covariance:
+    def covariance(self, vector: Floats, snap: bool = False) -> Covariance:
         angles = self._angles(vector)
         if snap:
             angles = angles * (
@@ -60,18 +60,14 @@ class Family:
         loadings = inside @ self.frame / np.sqrt(self.n_tasks)
         return Covariance(self.fixed + (self.units * np.sinh(angles)) ** 2, loadings)
 
-    def chain(self, vector: Array, covariance: Covariance, gradient: Array) -> Array:
-        """The gradient in the vector, from that in D, or in its diagonal if rank is 0."""
+    def chain(self, vector: Floats, gradient: Floats) -> Floats:
+        """The gradient in the vector, from that in D along the loadings."""
         tied = self.ties >= 0
-        diagonal = gradient.diagonal() if self.rank else gradient
-        terms = diagonal * self.units**2 * np.sinh(2 * self._angles(vector))
+        terms = gradient[0] * self.units**2 * np.sinh(2 * self._angles(vector))
         in_angles = np.bincount(self.ties[tied], terms[tied]) / self._stiffness
-        if not self.rank:
-            return in_angles
-        in_loadings = 2 * covariance.loadings @ gradient @ self.frame.T
-        return np.append(in_angles, in_loadings / np.sqrt(self.n_tasks))
+        return np.append(in_angles, 2 * gradient[1:] @ self.frame.T / np.sqrt(self.n_tasks))
 
-    def shrinkage(self, covariance: Covariance) -> tuple[float, Array]:
+    def shrinkage(self, covariance: Covariance) -> tuple[float, Floats]:
         """The imagined tasks' share of the objective, and its gradient in D.
 
         They are seen with a task's sampling error, so a covariance that is singular stays allowed.
@@ -80,24 +76,20 @@ class Family:
         units = np.where(live, self.units, 1.0) ** 2
         totals = covariance.variances + units
         features = np.append(live[:-1], False)
-        value, diagonal = 0.0, np.zeros(len(units))
+        value, gradient = 0.0, np.zeros((self.rank + 1, len(units)))
         if self.evenness and features.any():
             ratios = (totals / units)[features]
             value += self.evenness / 2 * np.log(ratios.mean() / ratios).sum()
-            diagonal[features] = (
-                self.evenness / 2 * (1 / ratios.mean() - 1 / ratios) / units[features]
-            )
-        if not self.rank:
-            return value, diagonal
-        gradient = np.diag(diagonal)
-        if self.independence:
+            slopes = self.evenness / 2 * (1 / ratios.mean() - 1 / ratios)
+            gradient[0, features] = slopes / units[features]
+            gradient[1:] = covariance.loadings * gradient[0]
+        if self.independence and self.rank:
             sizes = np.sqrt(np.outer(totals, totals))
             correlation = (covariance.dense + np.diag(units)) / sizes
             value -= self.independence / 2 * np.linalg.slogdet(correlation)[1]
-            gradient += (
-                self.independence / 2 * (np.eye(len(units)) - np.linalg.inv(correlation)) / sizes
-            )
+            slopes = (np.eye(len(units)) - np.linalg.inv(correlation)) / sizes
+            gradient += self.independence / 2 * along(slopes, covariance.loadings)
         return value, gradient
 
-    def _angles(self, vector: Array) -> Array:
+    def _angles(self, vector: Floats) -> Floats:
         return np.append(vector[: len(self._counts)] / self._stiffness, 0.0)[self.ties]

@@ -3,26 +3,30 @@
 Task t has the weights [w0, b0] + u_t with u_t ~ N(0, noise * D), and [w0, b0] is normal or flat.
 Both are integrated out, so a flat prior gives REML; the noise variance is profiled out. With
 K_t = I + X_t D X_t', everything follows from M_t = X_t' K_t^-1 X_t and the scores
-g_t = X_t' K_t^-1 (y_t - X_t shared), in terms of which u_t = D g_t. The logistic loss uses
-Laplace's approximation at the joint mode, with the mode's own movement included in the gradient.
+g_t = X_t' K_t^-1 (y_t - X_t shared), in terms of which u_t = D g_t. A loss that is not
+quadratic gets Laplace's approximation at the joint mode, whose movement the gradient includes.
+
+A gradient G in D is never formed: it comes as its diagonal, above the rows of `directions @ G`.
 """
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy.linalg
 
-from manyfit._likelihoods import ConvexLoss
+from manyfit._likelihoods import ConvexLoss, Likelihood
 from manyfit._model.records import storable
-from manyfit._random_effects.marginal_kernels import through_tasks, weighted_rows, whiten
+from manyfit._numerics.newton import newton
+from manyfit._random_effects.marginal_kernels import through_tasks, triangles, whiten
 from manyfit._rows.kernels import task_row_sums
 from manyfit._rows.tasks import Block, PerBlock, TaskData, in_group
-from manyfit._typing import Array
+from manyfit._typing import Bools, Floats, Ints
 
 KEPT_CELLS = 2**24  # past this, whitened rows are computed again rather than kept
-NEWTON_STEPS = 60
+
+Point = tuple[Floats, PerBlock]  # the shared models, and each block's Tasks
 
 
 @storable("covariance")
@@ -30,25 +34,44 @@ NEWTON_STEPS = 60
 class Covariance:
     """D = diag(diagonal) + loadings' loadings, over the features and then the intercept."""
 
-    diagonal: Array
-    loadings: Array
+    diagonal: Floats
+    loadings: Floats
 
     @property
-    def variances(self) -> Array:
+    def variances(self) -> Floats:
         return self.diagonal + (self.loadings**2).sum(axis=0)
-
-    def times(self, rows: Array) -> Array:
-        if 2 * len(self.loadings) > len(self.diagonal):
-            return rows @ self.dense
-        out = rows * self.diagonal
-        return out + (rows @ self.loadings.T) @ self.loadings if len(self.loadings) else out
 
     def scaled(self, factor: float) -> "Covariance":
         return Covariance(self.diagonal * factor, self.loadings * np.sqrt(factor))
 
     @cached_property
-    def dense(self) -> Array:
+    def dense(self) -> Floats:
         return np.diag(self.diagonal) + self.loadings.T @ self.loadings
+
+    def times(self, rows: Floats) -> Floats:
+        """`rows @ D`. Columns of `rows` past D's come out as 0."""
+        rank, width = len(self.loadings), rows.shape[1]
+        padded = np.zeros((rank + 1, width))
+        padded[:, : len(self.diagonal)] = [self.diagonal, *self.loadings]
+        diagonal, loadings = padded[0], padded[1:]
+        if rank and width < 2 * rank + 64:
+            return rows @ (np.diag(diagonal) + loadings.T @ loadings)
+        out = rows * diagonal
+        if rank:
+            out += (rows @ loadings.T) @ loadings
+        return out
+
+
+class Table(NamedTuple):
+    """Weighted rows of [X, 1, target]; task t owns rows starts[t] to starts[t + 1]."""
+
+    rows: Floats
+    starts: Ints
+
+    def whitened(self, covariance: Covariance) -> tuple["Table", float]:
+        """Each task's rows times the inverse of K_t's Cholesky factor, and the sum of log dets."""
+        out = covariance.times(self.rows)
+        return Table(out, self.starts), whiten(self.rows, out, self.starts)
 
 
 @dataclass(frozen=True)
@@ -58,245 +81,250 @@ class Mixed:
     data: TaskData
     loss: ConvexLoss
     repeats: float  # times a row's weight, how many observations it is
-    mask: Array  # the entries of [w0, b0] that are fitted
-    base: Array  # the shared models' other entries
+    mask: Bools  # the entries of [w0, b0] that are fitted
+    base: Floats  # the shared models' other entries
     dof: float  # observations, less the parameters that have a flat prior
 
-    @cached_property
-    def keeps(self) -> bool:
-        return self.data.n_rows * (self.data.n_features + 2) <= KEPT_CELLS
+    def at(self, covariance: Covariance) -> "Setting":
+        keeps = self.data.n_rows * (self.data.n_features + 2) <= KEPT_CELLS
+        return Setting(self.loss, self.repeats, covariance, keeps)
 
     @cached_property
-    def fixed_rows(self) -> PerBlock | None:
-        """For the squared loss, the weighted rows are the same at every step."""
-        if self.loss.is_margin or not self.keeps:
-            return None
-        return self.data.map(_rows, _Step(self.loss, self.repeats), None)
+    def tables(self) -> PerBlock | None:
+        """For a quadratic loss, the weighted rows are the same at every step."""
+        setting = self.at(Covariance(np.empty(0), np.empty(0)))
+        is_kept = self.loss.is_quadratic and setting.keeps
+        return self.data.map(working_table, setting, None) if is_kept else None
 
 
 @dataclass(frozen=True)
-class _Step:
+class Setting:
+    """All that a block needs to know."""
+
     loss: ConvexLoss
     repeats: float
-    covariance: Any = None
-    keeps: bool = True
+    covariance: Covariance
+    keeps: bool
 
 
-@dataclass(frozen=True)
-class _Tasks:
+class Tasks(NamedTuple):
     """A block's part of the mode."""
 
-    scores: Array
-    fitted: Array | None
+    scores: Floats
+    fitted: Floats  # empty for a quadratic loss
 
 
 @dataclass(frozen=True)
 class Mode:
     covariance: Covariance
-    ridge: Array  # the prior precision of [w0, b0], over that of the noise
-    shared: Array
+    ridge: Floats  # the prior precision of [w0, b0], over that of the noise
+    shared: Floats
     tasks: PerBlock
     value: float  # minus the log marginal likelihood, up to a constant
     noise: float
-    information: Array  # the sum of M_t
-    uncertainty: Array  # the posterior covariance of each group's [w0, b0], over the noise
+    information: Floats  # the sum of M_t
+    uncertainty: Floats  # the posterior covariance of each group's [w0, b0], over the noise
     whitened: PerBlock
     around: PerBlock | None  # the point at which the loss was expanded
+    converged: bool = True
 
 
-def find_mode(mixed: Mixed, covariance: Covariance, ridge: Array, near: Mode | None = None) -> Mode:
-    data, step = mixed.data, _Step(mixed.loss, mixed.repeats, covariance, mixed.keeps)
-    around = near.tasks if near is not None and mixed.loss.is_margin else None
-    old: tuple[Array, PerBlock, float] | None = None
-    for _ in range(NEWTON_STEPS):
-        whitened, (grams, log_det) = data.map_and_total(
-            _whiten, step, around, mixed.fixed_rows, data.n_groups
-        )
-        shared, uncertainty, shared_log_det = _solve_shared(mixed, grams, ridge)
-        tasks, (misfit, change) = data.map_and_total(_update, step, whitened, around, shared)
-        misfit += (ridge * (shared * mixed.mask) ** 2).sum() / 2
-        expanded = around
-        if not mixed.loss.is_margin or change <= 1e-9 * data.n_tasks:
-            break
-        old = old or _at_zero(mixed, step, tasks)
-        shared, around, misfit = old = _damped(mixed, step, ridge, old, (shared, tasks, misfit))
-    noise, value = 1.0, misfit + (log_det + shared_log_det) / 2
-    if not mixed.loss.is_margin:
-        noise = (2 * misfit + 1e-14 * grams[:, -1, -1].sum() + 1e-300) / mixed.dof
-        value = (mixed.dof * np.log(noise) + log_det + shared_log_det) / 2
-    information = grams.sum(axis=0)[:-1, :-1]
-    return Mode(
-        covariance, ridge, shared, tasks, float(value), float(noise), information, uncertainty,
-        whitened, expanded,
-    )  # fmt: skip
+def find_mode(
+    mixed: Mixed, covariance: Covariance, ridge: Floats, near: Mode | None = None
+) -> Mode:
+    data, setting = mixed.data, mixed.at(covariance)
+    if mixed.loss.is_quadratic:
+        return _expanded_mode(mixed, setting, ridge, None)[0]
 
+    def misfit(point: Point) -> float:
+        cost = (ridge * (point[0] * mixed.mask) ** 2).sum() / 2
+        return data.total(_misfit, setting, point[1]) + cost
 
-def gradient(mixed: Mixed, mode: Mode, full: bool) -> tuple[Array, Array]:
-    """In D (its diagonal unless `full`), and in each entry of the ridge but for its log det."""
-    data, step = mixed.data, _Step(mixed.loss, mixed.repeats, mode.covariance, mixed.keeps)
-    arguments = (step, mode.whitened, mode.around, mode.tasks)
-    pulls, (explained, pull) = data.map_and_total(
-        _gradient, *arguments, mode.uncertainty, mode.noise, full
+    def step(point: Point) -> tuple[Point, float]:
+        mode, decrement = _expanded_mode(mixed, setting, ridge, point[1])
+        latest[:] = [mode]
+        return (mode.shared, mode.tasks), decrement
+
+    def move(old: Point, new: Point, length: Floats) -> Point:
+        if length == 1:
+            return new
+        return old[0] + length * (new[0] - old[0]), data.map(_between, old[1], new[1], length)
+
+    latest: list[Mode] = []
+    start = mixed.base, data.map(_no_effects)
+    if near is not None:
+        with np.errstate(over="ignore"):
+            start = min(start, step((near.shared, near.tasks))[0], key=misfit)
+    point, status = newton(misfit, step, start, tol=1e-9 * data.n_tasks, move=move)
+    value = latest[0].value + misfit(point)
+    return replace(
+        latest[0], shared=point[0], tasks=point[1], value=value, converged=status.converged
     )
-    in_covariance = ((mode.information if full else mode.information.diagonal()) - explained) / 2
-    variance = mode.uncertainty.diagonal(axis1=1, axis2=2)
-    in_ridge = (variance + mode.shared**2 / mode.noise).sum(axis=0) / 2
-    if mixed.loss.is_margin:
-        shift = np.einsum("gij,gj->gi", mode.uncertainty, pull)
-        in_covariance = in_covariance + data.total(_movement, *arguments, pulls, shift, full)
-        in_ridge = in_ridge - (shift * mode.shared).sum(axis=0)
-    return in_covariance, in_ridge * mixed.mask
 
 
-def effects(block: Block, tasks: _Tasks, covariance: Covariance) -> Array:
-    """Each task's u_t."""
-    return covariance.times(tasks.scores)
+def _expanded_mode(
+    mixed: Mixed, setting: Setting, ridge: Floats, around: PerBlock | None
+) -> tuple[Mode, float]:
+    """The mode under the loss's quadratic expansion, and the squared length of the step to it.
 
-
-def _solve_shared(mixed: Mixed, grams: Array, ridge: Array) -> tuple[Array, Array, float]:
+    If that is not the loss itself, the value holds only the log determinants.
+    """
+    data = mixed.data
+    whitened, (grams, log_det) = data.map_and_total(
+        _whiten, setting, around, mixed.tables, data.n_groups
+    )
     index = np.flatnonzero(mixed.mask)
     inside = np.ix_(index, index)
-    shared, uncertainty, log_det = mixed.base.copy(), np.zeros(grams[:, :-1, :-1].shape), 0.0
+    shared, uncertainty = mixed.base.copy(), np.zeros(grams[:, :-1, :-1].shape)
     for group, gram in enumerate(grams if len(index) else []):
         factor = scipy.linalg.cho_factor(gram[inside] + np.diag(ridge[index]), check_finite=False)
         shared[group, index] = scipy.linalg.cho_solve(factor, gram[index, -1])
-        uncertainty[group][inside] = scipy.linalg.cho_solve(factor, np.eye(len(index)))
+        inverse = np.triu(scipy.linalg.lapack.dpotri(factor[0])[0])
+        uncertainty[group][inside] = inverse + np.triu(inverse, 1).T
         log_det += 2 * np.log(factor[0].diagonal()).sum()
-    return shared, uncertainty, log_det
+    tasks, squares = data.map_and_total(_update, setting, whitened, around, shared)
+    noise = 1.0
+    if around is None:
+        squares += (ridge * (shared * mixed.mask) ** 2).sum()
+        noise = (squares + 1e-14 * grams[:, -1, -1].sum() + 1e-300) / mixed.dof
+    value, information = (mixed.dof * np.log(noise) + log_det) / 2, grams.sum(axis=0)[:-1, :-1]
+    return Mode(
+        setting.covariance, ridge, shared, tasks, float(value), float(noise), information,
+        uncertainty, whitened, around,
+    ), squares  # fmt: skip
 
 
-def _offset(block: Block) -> Any:
-    return 0.0 if block.offset is None else block.offset
+def gradient(mixed: Mixed, mode: Mode, directions: Floats) -> tuple[Floats, Floats]:
+    """In D, and in each entry of the ridge but for its log det."""
+    data = mixed.data
+    arguments = (mixed.at(mode.covariance), mode.whitened, mode.around, mode.tasks, directions)
+    pulls, (explained, pull) = data.map_and_total(
+        _gradient, *arguments, mode.uncertainty, mode.noise
+    )
+    in_covariance = (along(mode.information, directions) - explained) / 2
+    variance = mode.uncertainty.diagonal(axis1=1, axis2=2)
+    in_ridge = (variance + mode.shared**2 / mode.noise).sum(axis=0) / 2
+    if mode.around is not None:
+        shift = np.einsum("gij,gj->gi", mode.uncertainty, pull)
+        in_covariance += data.total(_movement, *arguments, pulls, shift)
+        in_ridge -= (shift * mode.shared).sum(axis=0)
+    return in_covariance, in_ridge * mixed.mask
 
 
-def _dense(block: Block) -> Array:
-    return np.ascontiguousarray(block.design.dense())
+def along(matrix: Floats, directions: Floats) -> Floats:
+    """A matrix in the form of a gradient."""
+    return np.vstack([matrix.diagonal(), directions @ matrix])
 
 
-def _expansion(block: Block, step: _Step, around: _Tasks | None) -> tuple[Array, Array]:
+def products(left: Floats, right: Floats, directions: Floats) -> Floats:
+    """`left.T @ right` in the form of a gradient, without any columns past the directions'."""
+    rank, width = directions.shape
+    left, right = left[:, :width], right[:, :width]
+    if rank and width < 2 * rank + 16:
+        return along(left.T @ right, directions)
+    return np.vstack([np.einsum("ij,ij->j", left, right), (left @ directions.T).T @ right])
+
+
+def _offset(block: Block) -> Floats:
+    return np.zeros(len(block.y)) if block.offset is None else block.offset
+
+
+def _expansion(block: Block, setting: Setting, around: Tasks | None) -> tuple[Floats, Floats]:
     """The weights and targets of the least squares that stand for the loss."""
-    weight = block.weight * step.repeats
-    if not step.loss.is_margin:
+    weight, loss = block.weight * setting.repeats, setting.loss
+    if around is None:
         return weight, block.y - _offset(block)
-    fitted = np.zeros(len(weight)) if around is None or around.fitted is None else around.fitted
-    curvature = np.maximum(step.loss.curvature(block.y, fitted), 1e-10)
-    target = fitted - step.loss.gradient(block.y, fitted) / curvature
+    curvature = np.maximum(loss.curvature(block.y, around.fitted), 1e-10)
+    target = around.fitted - loss.gradient(block.y, around.fitted) / curvature
     return weight * curvature, target - _offset(block)
 
 
-def _rows(block: Block, step: _Step, around: _Tasks | None) -> tuple[Array, Array]:
-    weight, target = _expansion(block, step, around)
-    return weighted_rows(_dense(block), target, weight, block.starts)
+def working_table(block: Block, setting: Setting, around: Tasks | None) -> Table:
+    """A task with more rows than columns is replaced by a triangle with the same products."""
+    weight, target = _expansion(block, setting, around)
+    rows, kept = np.column_stack([block.design.dense(), target]), np.flatnonzero(weight)
+    rows = np.ascontiguousarray(rows if len(kept) == len(rows) else rows[kept])
+    rows *= np.sqrt(weight[kept])[:, None]
+    starts, width = np.searchsorted(kept, block.starts), rows.shape[1]
+    ends = np.append(0, np.cumsum(np.minimum(np.diff(starts), width)))
+    if ends[-1] == len(rows):
+        return Table(rows, starts)
+    short = np.zeros((ends[-1], width))
+    triangles(rows, starts, short, ends, np.empty((width, width)))
+    return Table(short, ends)
 
 
-def _whitened(
-    block: Block, step: _Step, around: _Tasks | None, rows: tuple[Array, Array] | None = None
-) -> tuple[Array, Array, float]:
-    table, starts = rows or _rows(block, step, around)
-    spread = np.zeros(table.shape)
-    spread[:, :-1] = step.covariance.times(table[:, :-1])
-    table, log_det = whiten(table, spread, starts)
-    return table, starts, log_det
+def _whitened(block: Block, setting: Setting, kept: Table | None, around: Tasks | None) -> Table:
+    return kept or working_table(block, setting, around).whitened(setting.covariance)[0]
 
 
 def _whiten(
-    block: Block, step: _Step, around: _Tasks | None, rows: Any, n_groups: int
-) -> tuple[Any, tuple[Array, float]]:
-    whitened = table, _, log_det = _whitened(block, step, around, rows)
-    return whitened if step.keeps else None, (in_group(block, n_groups, table.T @ table), log_det)
+    block: Block, setting: Setting, around: Tasks | None, table: Table | None, n_groups: int
+) -> tuple[Table | None, tuple[Floats, float]]:
+    table, log_det = (table or working_table(block, setting, around)).whitened(setting.covariance)
+    gram = in_group(block, n_groups, table.rows.T @ table.rows)
+    return table if setting.keeps else None, (gram, log_det)
 
 
 def _update(
-    block: Block, step: _Step, whitened: Any, around: _Tasks | None, shared: Array
-) -> tuple[_Tasks, tuple[float, float]]:
-    """The tasks at Newton's next point; the objective there, and the step's squared length."""
-    table, starts, _ = whitened or _whitened(block, step, around)
-    residual = table @ np.append(-shared[block.group], 1.0)
-    scores = task_row_sums(table, starts, residual)[:, :-1]
-    if not step.loss.is_margin:
-        return _Tasks(scores, None), (residual @ residual / 2, 0.0)
-    fitted = block.design.predict(step.covariance.times(scores) + shared[block.group])
+    block: Block, setting: Setting, kept: Table | None, around: Tasks | None, shared: Floats
+) -> tuple[Tasks, float]:
+    """The tasks at Newton's next point, and the step's squared length or else the residuals'."""
+    rows, starts = _whitened(block, setting, kept, around)
+    residual = rows @ np.append(-shared[block.group], 1.0)
+    scores = task_row_sums(rows, starts, residual)[:, :-1]
+    if around is None:
+        return Tasks(scores, np.empty(0)), residual @ residual
+    fitted = block.design.predict(setting.covariance.times(scores) + shared[block.group])
     fitted += _offset(block)
-    tasks = _Tasks(scores, fitted)
-    move = fitted - (0.0 if around is None or around.fitted is None else around.fitted)
-    return tasks, (_misfit(block, step, tasks), float(_expansion(block, step, around)[0] @ move**2))
+    weight = _expansion(block, setting, around)[0]
+    return Tasks(scores, fitted), weight @ (fitted - around.fitted) ** 2
 
 
-def _misfit(block: Block, step: _Step, tasks: Any) -> float:
-    loss = step.repeats * block.weight @ step.loss.value(block.y, tasks.fitted)
-    return float(loss + np.vdot(step.covariance.times(tasks.scores), tasks.scores) / 2)
+def _misfit(block: Block, setting: Setting, tasks: Tasks) -> float:
+    loss = setting.repeats * block.weight @ setting.loss.value(block.y, tasks.fitted)
+    return float(loss + np.vdot(setting.covariance.times(tasks.scores), tasks.scores) / 2)
 
 
-def _at_zero(mixed: Mixed, step: _Step, like: PerBlock) -> tuple[Array, PerBlock, float]:
-    tasks = mixed.data.map(_no_effects, like)
-    return mixed.base, tasks, mixed.data.total(_misfit, step, tasks)
+def _no_effects(block: Block) -> Tasks:
+    return Tasks(np.zeros((block.design.n_tasks, block.design.width)), _offset(block))
 
 
-def _no_effects(block: Block, like: _Tasks) -> _Tasks:
-    return _Tasks(np.zeros(like.scores.shape), np.zeros(len(block.y)) + _offset(block))
-
-
-def _damped(
-    mixed: Mixed,
-    step: _Step,
-    ridge: Array,
-    old: tuple[Array, PerBlock, float],
-    new: tuple[Array, PerBlock, float],
-) -> tuple[Array, PerBlock, float]:
-    """Halve the step from `old` to `new` until it descends."""
-    for _ in range(30):
-        if new[2] <= old[2] * (1 + 1e-12):
-            break
-        shared, tasks = (old[0] + new[0]) / 2, mixed.data.map(_halfway, old[1], new[1])
-        cost = (ridge * (shared * mixed.mask) ** 2).sum() / 2
-        new = shared, tasks, mixed.data.total(_misfit, step, tasks) + cost
-    return new
-
-
-def _halfway(block: Block, old: Any, new: Any) -> _Tasks:
-    return replace(old, scores=(old.scores + new.scores) / 2, fitted=(old.fitted + new.fitted) / 2)
-
-
-def _products(left: Array, right: Array, full: bool) -> Array:
-    return left.T @ right if full else np.einsum("ij,ij->j", left, right)
+def _between(block: Block, old: Tasks, new: Tasks, length: float) -> Tasks:
+    return Tasks(*(first + length * (last - first) for first, last in zip(old, new, strict=True)))
 
 
 def _gradient(
-    block: Block,
-    step: _Step,
-    whitened: Any,
-    around: _Tasks | None,
-    tasks: _Tasks,
-    uncertainty: Array,
-    noise: float,
-    full: bool,
-) -> tuple[Array | None, tuple[Array, Array]]:
-    table, starts, _ = whitened or _whitened(block, step, around)
-    rows, own = np.ascontiguousarray(table[:, :-1]), uncertainty[block.group]
-    explained = _products(tasks.scores, tasks.scores, full) / noise
-    explained += _products(rows, through_tasks(rows @ own, starts, rows, starts), full)
-    if tasks.fitted is None:
+    block: Block, setting: Setting, kept: Table | None, around: Tasks | None, tasks: Tasks,
+    directions: Floats, uncertainty: Floats, noise: float,
+) -> tuple[Floats | None, tuple[Floats, Floats]]:  # fmt: skip
+    rows, starts = _whitened(block, setting, kept, around)
+    own = uncertainty[block.group]
+    padded = np.zeros((len(own) + 1,) * 2)  # spares a copy of the rows without their targets
+    padded[:-1, :-1] = own
+    explained = products(tasks.scores, tasks.scores, directions) / noise
+    explained += products(
+        rows, through_tasks(rows @ padded, starts, rows, rows, starts), directions
+    )
+    if around is None:
         return None, (explained, np.zeros(1))
     # The log determinant changes with each row's curvature, by that prediction's variance.
-    X = _dense(block)
-    rest = X - through_tasks(spread := step.covariance.times(X), block.starts, rows, starts)
+    assert isinstance(setting.loss, Likelihood)
+    X, rows = np.ascontiguousarray(block.design.dense()), np.ascontiguousarray(rows[:, :-1])
+    spread = setting.covariance.times(X)
+    rest = X - through_tasks(spread, block.starts, rows, rows, starts)
     variance = np.einsum("ij,ij->i", rest, spread + rest @ own)
-    bend = -step.loss.curvature(block.y, tasks.fitted) * np.tanh(tasks.fitted / 2)
-    pulls = task_row_sums(rest, block.starts, step.repeats * block.weight * bend * variance / 2)
+    third = block.weight * setting.repeats * setting.loss.curvature_gradient(block.y, tasks.fitted)
+    pulls = task_row_sums(rest, block.starts, third * variance / 2)
     return pulls, (explained, in_group(block, len(uncertainty), pulls.sum(axis=0)))
 
 
 def _movement(
-    block: Block,
-    step: _Step,
-    whitened: Any,
-    around: _Tasks | None,
-    tasks: _Tasks,
-    pulls: Array,
-    shift: Array,
-    full: bool,
-) -> Array:
-    table, starts, _ = whitened or _whitened(block, step, around)
-    pulls = pulls - task_row_sums(table, starts, table[:, :-1] @ shift[block.group])[:, :-1]
-    products = _products(pulls, tasks.scores, full)
-    return (products + products.T) / 2
+    block: Block, setting: Setting, kept: Table | None, around: Tasks, tasks: Tasks,
+    directions: Floats, pulls: Floats, shift: Floats,
+) -> Floats:  # fmt: skip
+    rows, starts = _whitened(block, setting, kept, around)
+    pulls = pulls - task_row_sums(rows, starts, rows[:, :-1] @ shift[block.group])[:, :-1]
+    return (
+        products(pulls, tasks.scores, directions) + products(tasks.scores, pulls, directions)
+    ) / 2

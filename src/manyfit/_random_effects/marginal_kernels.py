@@ -1,75 +1,68 @@
-"""The compiled per-task loops of the marginal likelihood."""
+"""The compiled per-task loops of the marginal likelihood.
+
+Callers allocate what they can: a first fit waits for these to compile.
+"""
 
 import numpy as np
 
 from manyfit._numerics.compiled import jit
 from manyfit._rows.ridge import cholesky
-from manyfit._typing import Array
+from manyfit._typing import Floats, Ints
 
 
 @jit
-def weighted_rows(X: Array, y: Array, weight: Array, starts: Array) -> tuple[Array, Array]:
-    """Rows of sqrt(weight) [X, y], a tall task's replaced by a triangle with the same products."""
-    width, n_tasks = X.shape[1] + 1, len(starts) - 1
-    sizes, ends = np.zeros(n_tasks, np.int64), np.zeros(n_tasks + 1, np.int64)
-    for t in range(n_tasks):
-        for i in range(starts[t], starts[t + 1]):
-            sizes[t] += weight[i] > 0
-        ends[t + 1] = ends[t] + min(sizes[t], width)
-    out = np.zeros((ends[-1], width))
-    for t in range(n_tasks):
-        rows = np.empty((sizes[t], width)) if sizes[t] > width else out[ends[t] : ends[t + 1]]
-        n = 0
-        for i in range(starts[t], starts[t + 1]):
-            if weight[i] > 0:
-                root = np.sqrt(weight[i])
-                for j in range(width - 1):
-                    rows[n, j] = root * X[i, j]
-                rows[n, width - 1] = root * y[i]
-                n += 1
-        if n > width:
-            gram = np.dot(rows.T, rows)
-            for j in range(width):
-                gram[j, j] *= 1 + 1e-13  # keeps the pivot of a collinear column above rounding
-            cholesky(gram, width)
-            for j in range(width):
-                out[ends[t] + j, j] = 1 / gram[j, j] if gram[j, j] > 0 else 0.0
-                for k in range(j + 1, width):
-                    out[ends[t] + j, k] = gram[k, j]
-    return out, ends
-
-
-@jit
-def whiten(rows: Array, spread: Array, starts: Array) -> tuple[Array, float]:
-    """With K = I + spread rows' = L L' for each task: L^-1 rows, and the sum of log det K."""
-    out, log_det = rows.copy(), 0.0
+def triangles(rows: Floats, starts: Ints, out: Floats, ends: Ints, gram: Floats) -> None:
+    """Fill zeros with each task's rows or, if it has less room, a triangle with their products."""
+    width = len(gram)
     for t in range(len(starts) - 1):
-        first, last = starts[t], starts[t + 1]
-        if first == last:
+        own, short = rows[starts[t] : starts[t + 1]], out[ends[t] : ends[t + 1]]
+        if len(own) == len(short):
+            for i in range(len(own)):
+                for j in range(width):
+                    short[i, j] = own[i, j]
             continue
-        factor = np.dot(spread[first:last], rows[first:last].T)
-        for i in range(last - first):
-            factor[i, i] += 1.0
-        cholesky(factor, last - first)
-        for i in range(last - first):
-            row = out[first + i]
-            for k in range(i):
-                earlier, value = out[first + k], factor[i, k]
-                for j in range(len(row)):
-                    row[j] -= value * earlier[j]
-            for j in range(len(row)):
-                row[j] *= factor[i, i]
-            log_det -= 2 * np.log(factor[i, i])
-    return out, log_det
+        np.dot(own.T, own, gram)
+        for j in range(width):
+            gram[j, j] *= 1 + 1e-13  # keeps the pivot of a collinear column above rounding
+        cholesky(gram, width)
+        for j in range(width):
+            short[j, j] = 1 / gram[j, j] if gram[j, j] > 0 else 0.0
+            for k in range(j + 1, width):
+                short[j, k] = gram[k, j]
 
 
 @jit
-def through_tasks(left: Array, left_starts: Array, rows: Array, starts: Array) -> Array:
-    """For each task, its part of `left` times rows' rows."""
-    out = np.zeros(left.shape)
+def whiten(rows: Floats, spread: Floats, starts: Ints) -> float:
+    """With K = I + spread rows' = L L' for each task, put L^-1 rows in `spread`; sum log det K."""
+    log_det = 0.0
     for t in range(len(starts) - 1):
+        own, out = rows[starts[t] : starts[t + 1]], spread[starts[t] : starts[t + 1]]
+        size = len(own)
+        if not size:
+            continue
+        factor, inverse = np.dot(out, own.T), np.zeros((size, size))
+        for i in range(size):
+            factor[i, i] += 1.0
+        cholesky(factor, size)
+        for i in range(size):
+            inverse[i, i] = factor[i, i]
+            for k in range(i):
+                share = factor[i, k] * factor[i, i]
+                for j in range(k + 1):
+                    inverse[i, j] -= share * inverse[k, j]
+            log_det -= 2 * np.log(factor[i, i])
+        np.dot(inverse, own, out)
+    return log_det
+
+
+@jit
+def through_tasks(
+    left: Floats, left_starts: Ints, right: Floats, rows: Floats, starts: Ints
+) -> Floats:
+    """For each task, its part of `left @ right.T @ rows`; `starts` cuts the last two."""
+    out = np.zeros((len(left), rows.shape[1]))
+    for t in range(len(starts) - 1):
+        own, lefts = slice(starts[t], starts[t + 1]), slice(left_starts[t], left_starts[t + 1])
         if starts[t] < starts[t + 1]:
-            own = rows[starts[t] : starts[t + 1]]
-            first, last = left_starts[t], left_starts[t + 1]
-            np.dot(np.dot(left[first:last], own.T), own, out[first:last])
+            np.dot(np.dot(left[lefts], right[own].T), rows[own], out[lefts])
     return out

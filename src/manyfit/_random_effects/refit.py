@@ -10,7 +10,7 @@ from manyfit._random_effects.solve import Structure, learn_variances
 from manyfit._rows.problem import Control, Prior, Solution
 from manyfit._rows.tasks import Block
 from manyfit._rows.weights import Weights
-from manyfit._typing import Array
+from manyfit._typing import Floats
 
 
 def refit_in_subspace(first: Solution, control: Control) -> Solution:
@@ -35,10 +35,12 @@ def refit_in_subspace(first: Solution, control: Control) -> Solution:
     )  # fmt: skip
 
 
-def _shared(block: Block, part: Weights) -> list[Array]:
+def _shared(block: Block, part: Weights) -> list[Floats]:
     """Reads the shared models without gathering every task's weights."""
     return [part.shared]
 
 
-def _as_factors(block: Block, part: Weights, shared: Array, basis: Array, scale: Array) -> Weights:
+def _as_factors(
+    block: Block, part: Weights, shared: Floats, basis: Floats, scale: Floats
+) -> Weights:
     return Weights(shared, part.codes[:, scale > 0] / scale[scale > 0], basis, part.intercepts)

@@ -3,26 +3,30 @@
 Each structure starts from the fit of the next simpler one: spherical, diagonal, then correlated.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import scipy.linalg
-from scipy.optimize import minimize
 
 from manyfit._convex.per_task import with_offset
+from manyfit._numerics.lbfgs import Bounds, minimize_in_box
 from manyfit._random_effects.covariances import Family
-from manyfit._random_effects.marginal import Covariance, Mixed, Mode, effects, find_mode, gradient
+from manyfit._random_effects.majorant import Majorant
+from manyfit._random_effects.marginal import Covariance, Mixed, Mode, Tasks, find_mode, gradient
 from manyfit._rows.problem import Control, Prior, Problem, Solution
 from manyfit._rows.tasks import Block, TaskData
 from manyfit._rows.weights import Weights
-from manyfit._typing import Array
+from manyfit._typing import Floats
 
 STRUCTURES = ("spherical", "diagonal", "low_rank", "full")
 FLAT = 1e-9  # a prior precision, relative to the data's, that stands for none
 SEED = 0.02  # the variance, over a task's sampling variance, from which a new direction starts
 EVIDENCE_PER_PARAMETER = 1.5  # chance alone gives the best new direction about 1
+MANY_FEATURES, MANY_TASKS = 200, 20  # from both on, EM's few exact steps beat L-BFGS's many
+EM_STEPS = 100
+LEVELS = (-40, 10)  # the range of the log of `shared_alpha` over a typical one
 
 
 @dataclass(frozen=True)
@@ -74,20 +78,14 @@ def apply_variances(
     return learner.solution(variances.structure, learner.first_mode(variances))
 
 
-def fit_new_tasks(problem: Problem, covariance: Covariance, shared: Array) -> Solution:
+def fit_new_tasks(problem: Problem, covariance: Covariance, shared: Floats) -> Solution:
     """Each task's mode around fixed shared models; `covariance` is in the objective's units."""
     data, width = problem.data, len(covariance.diagonal)
-    mixed = Mixed(
-        data.transform(with_offset, shared),
-        problem.loss,
-        1.0,
-        np.zeros(width, bool),
-        0 * shared,
-        1.0,
-    )
+    alone = data.transform(with_offset, shared)
+    mixed = Mixed(alone, problem.loss, 1.0, np.zeros(width, bool), 0 * shared, 1.0)
     mode = find_mode(mixed, covariance, np.zeros(width))
     parts = data.map(_weights, mode.tasks, covariance, shared)
-    return Solution(problem, parts, None, np.nan, np.nan, 1, True)
+    return Solution(problem, parts, None, np.nan, np.nan, 1, mode.converged)
 
 
 class _Learner:
@@ -111,17 +109,20 @@ class _Learner:
             flat += _feature_rank(data, problem.fit_intercept)
         dof = max(observations - flat, 1)
         self.mixed = Mixed(data, problem.loss, self.repeats, mask, problem.no_shared(), dof)
+        self.typical_alpha = (
+            self.information[:-1].max(initial=1e-300) * data.n_groups / self.repeats
+        )
         self.n_iter, self.converged = 0, True
 
     @cached_property
-    def units(self) -> Array:
+    def units(self) -> Floats:
         live = (self.information > 0) & np.append(
             np.ones(len(self.information) - 1, bool), self.learns_intercept
         )
         return np.sqrt(self.problem.data.n_tasks / np.where(live, self.information, np.inf))
 
     @cached_property
-    def fixed(self) -> Array:
+    def fixed(self) -> Floats:
         """The intercepts' variance, if `intercept_alpha` sets it."""
         problem, fixed = self.problem, np.zeros(len(self.units))
         if problem.fit_intercept and not self.learns_intercept:
@@ -129,7 +130,7 @@ class _Learner:
             fixed[-1] = 1 / max(self.repeats * problem.intercept_precision, least)
         return fixed
 
-    def ridge(self, shared_alpha: float) -> Array:
+    def ridge(self, shared_alpha: float) -> Floats:
         strength = self.repeats * shared_alpha / self.problem.data.n_groups
         floor = FLAT * np.where(self.information > 0, self.information, 1.0)
         return floor + np.append(np.full(len(floor) - 1, strength), 0.0)
@@ -170,50 +171,85 @@ class _Learner:
     def optimise(
         self, family: Family, mode: Mode, is_last: bool, start: Covariance | None = None
     ) -> Mode:
-        """L-BFGS on the family's vector and the log of `shared_alpha`."""
-        mixed, alpha = self.mixed, self.shared_alpha(mode)
-        shared = np.append(self.information[:-1] > 0, False)
-        stiffness = np.sqrt(max(shared.sum() * mixed.data.n_groups / 4, 0.5))
-        typical = self.information[:-1].max(initial=1e-300) * mixed.data.n_groups / self.repeats
-        latest = mode
-
-        def evaluate(vector: Array, snap: bool = False) -> tuple[float, Array]:
-            nonlocal latest
-            covariance = family.covariance(vector[:-1], snap)
-            ridge = self.ridge(
-                typical * np.exp(vector[-1] / stiffness) if self.learns_ridge else alpha
-            )
-            latest = find_mode(mixed, covariance, ridge, latest)
-            in_covariance, in_ridge = gradient(mixed, latest, family.rank > 0)
-            value, pull = family.shrinkage(covariance)
-            slope = 0.0
-            if self.learns_ridge:
-                value -= mixed.data.n_groups * np.log(ridge[:-1]).sum() / 2
-                terms = (in_ridge - mixed.data.n_groups / (2 * ridge)) * (ridge - self.ridge(0.0))
-                slope = terms[:-1].sum() / stiffness
-            chained = family.chain(vector[:-1], covariance, in_covariance + pull)
-            return latest.value + value, np.append(chained, slope)
-
-        first = family.vector(
-            start or mode.covariance, least_angle=0.2 if family.rank == 0 else 0.1
-        )
-        level = np.clip(np.log(alpha / typical), -40, 10) if self.learns_ridge else 0.0
+        """Over the family's vector and `shared_alpha`."""
+        data = self.problem.data
+        first = family.vector(start or mode.covariance, least_angle=0.1 if family.rank else 0.2)
         # A unit of the vector is about one standard error, so this is statistical precision.
         precision = min(100 * self.control.tol, 0.3) if is_last else 0.3
-        result = minimize(
-            evaluate, np.append(first, level * stiffness), jac=True, method="L-BFGS-B",
-            bounds=[*family.bounds(), (-40 * stiffness, 10 * stiffness)],
-            options={
-                "maxiter": self.control.max_iter, "gtol": precision, "maxcor": 20,
-                "ftol": 3 * precision**2 / max(abs(mode.value), 1.0),
-            },
+        is_wide = data.n_features >= MANY_FEATURES and data.n_tasks >= MANY_TASKS * data.n_groups
+        method = self._by_em if is_wide and self.problem.loss.is_quadratic else self._directly
+        vector, ridge, mode = method(family, mode, first, precision)
+        return find_mode(self.mixed, family.covariance(vector, snap=True), ridge, mode)
+
+    def objective(self, family: Family, mode: Mode) -> float:
+        prior = self.problem.data.n_groups * np.log(mode.ridge[:-1]).sum() / 2
+        return mode.value + family.shrinkage(mode.covariance)[0] - self.learns_ridge * prior
+
+    def _directly(
+        self, family: Family, mode: Mode, first: Floats, precision: float
+    ) -> tuple[Floats, Floats, Mode]:
+        """L-BFGS, with the log of `shared_alpha` as one more entry."""
+        mixed, alpha, n_groups = self.mixed, self.shared_alpha(mode), self.problem.data.n_groups
+        stiffness = np.sqrt(max(np.count_nonzero(self.information[:-1]) * n_groups / 4, 0.5))
+
+        def ridge_at(level: float) -> Floats:
+            learned = self.typical_alpha * np.exp(level / stiffness)
+            return self.ridge(learned if self.learns_ridge else alpha)
+
+        def evaluate(vector: Floats) -> tuple[float, Floats]:
+            nonlocal mode
+            covariance, ridge = family.covariance(vector[:-1]), ridge_at(vector[-1])
+            mode = find_mode(mixed, covariance, ridge, mode)
+            in_covariance, in_ridge = gradient(mixed, mode, covariance.loadings)
+            terms = (in_ridge - n_groups / (2 * ridge)) * (ridge - self.ridge(0.0))
+            chained = family.chain(vector[:-1], in_covariance + family.shrinkage(covariance)[1])
+            slope = self.learns_ridge * terms[:-1].sum() / stiffness
+            return self.objective(family, mode), np.append(chained, slope)
+
+        level = np.clip(np.log(alpha / self.typical_alpha), *LEVELS) if self.learns_ridge else 0.0
+        bounds = [*family.bounds(), (LEVELS[0] * stiffness, LEVELS[1] * stiffness)]
+        start = np.append(first, level * stiffness)
+        found = self._minimize(evaluate, start, bounds, precision, mode.value)
+        return found[:-1], ridge_at(found[-1]), mode
+
+    def _by_em(
+        self, family: Family, mode: Mode, vector: Floats, precision: float
+    ) -> tuple[Floats, Floats, Mode]:
+        """L-BFGS on one majorant after another, with MacKay's update of `shared_alpha`."""
+        mixed, reached = self.mixed, np.inf
+
+        def evaluate(vector: Floats) -> tuple[float, Floats]:
+            covariance = family.covariance(vector)
+            value, in_covariance, _ = majorant.evaluate(covariance)
+            cost, pull = family.shrinkage(covariance)
+            return value + cost, family.chain(vector, in_covariance + pull)
+
+        for _ in range(EM_STEPS):
+            majorant, ridge = Majorant.at(mixed, mode), mode.ridge
+            vector = self._minimize(evaluate, vector, family.bounds(), precision, mode.value)
+            covariance = family.covariance(vector)
+            if self.learns_ridge:
+                used = (1 - ridge * mode.uncertainty.diagonal(axis1=1, axis2=2))[:, :-1].sum()
+                size = (mode.shared[:, :-1] ** 2).sum() / majorant.evaluate(covariance)[2]
+                alpha = used / max(size, 1e-200) * len(mode.shared) / self.repeats
+                ridge = self.ridge(np.clip(alpha, *self.typical_alpha * np.exp(LEVELS)))
+            mode = find_mode(mixed, covariance, ridge)
+            last, reached = reached, self.objective(family, mode)
+            if last - reached <= 30 * precision or self.n_iter >= self.control.max_iter:
+                break
+        self.converged &= last - reached <= 30 * precision
+        return vector, ridge, mode
+
+    def _minimize(
+        self, evaluate: Callable[[Floats], tuple[float, Floats]], start: Floats, bounds: Bounds,
+        precision: float, size: float,
+    ) -> Floats:  # fmt: skip
+        found, status = minimize_in_box(
+            evaluate, start, bounds, gtol=precision, ftol=3 * precision**2 / max(abs(size), 1.0),
+            max_iter=self.control.max_iter,
         )  # fmt: skip
-        self.n_iter += result.nit
-        self.converged = result.status != 1
-        ridge = self.ridge(
-            typical * np.exp(result.x[-1] / stiffness) if self.learns_ridge else alpha
-        )
-        return find_mode(mixed, family.covariance(result.x[:-1], snap=True), ridge, latest)
+        self.n_iter, self.converged = self.n_iter + status.n_iter, status.converged
+        return found
 
     def low_rank(self, structure: Structure, mode: Mode) -> Mode:
         most = min(int((self.units > 0).sum()), self.problem.data.n_tasks)
@@ -261,11 +297,11 @@ class _Learner:
         simpler = find_mode(self.mixed, kept, mode.ridge, mode)
         return simpler if simpler.value <= mode.value else mode
 
-    def _correlated(self, family: Family, structure: Structure, frame: Array, rank: int) -> Family:
+    def _correlated(self, family: Family, structure: Structure, frame: Floats, rank: int) -> Family:
         family = replace(family, evenness=structure.evenness, independence=structure.independence)
         return replace(family, frame=frame, rank=rank)
 
-    def _frame(self, mode: Mode, structure: Structure) -> Array:
+    def _frame(self, mode: Mode, structure: Structure) -> Floats:
         """Rows in whose coordinates a task's estimate has the identity as its covariance."""
         live, n_tasks = self.units > 0, self.problem.data.n_tasks
         totals = (mode.covariance.variances + self.units**2)[live]
@@ -277,10 +313,10 @@ class _Learner:
         )
         return frame
 
-    def _new_loadings(self, mode: Mode, frame: Array, most: int, needs_evidence: bool) -> Array:
+    def _new_loadings(self, mode: Mode, frame: Floats, most: int, needs_evidence: bool) -> Floats:
         """The directions in which the tasks' scores vary more than the model expects."""
         n_tasks = self.problem.data.n_tasks
-        surplus = -2 * frame @ gradient(self.mixed, mode, True)[0] @ frame.T / n_tasks
+        surplus = -2 * gradient(self.mixed, mode, frame)[0][1:] @ frame.T / n_tasks
         values, vectors = np.linalg.eigh(surplus)
         values, vectors = np.maximum(values[::-1][:most], 0.01), vectors.T[::-1][:most]
         gains = n_tasks * (values - np.log1p(values)) / 2
@@ -302,11 +338,11 @@ class _Learner:
             "covariance": covariance,
             "noise": mode.noise,
             "repeats": self.repeats,
-            "has_noise": not problem.loss.is_margin,
+            "has_noise": problem.loss.is_quadratic,
         }
         return Solution(
-            problem, parts, prior, mode.value, np.nan, max(self.n_iter, 1), self.converged,
-            state=variances, details=details,
+            problem, parts, prior, mode.value, np.nan, max(self.n_iter, 1),
+            self.converged and mode.converged, state=variances, details=details,
         )  # fmt: skip
 
 
@@ -314,7 +350,7 @@ def _sizes(block: Block) -> tuple[float, float, int]:
     return float(block.weight.sum()), float(block.count.sum()), int(np.count_nonzero(block.weight))
 
 
-def _gram(block: Block) -> Array:
+def _gram(block: Block) -> Floats:
     return block.design.gram(block.weight)
 
 
@@ -324,6 +360,6 @@ def _feature_rank(data: TaskData, has_intercept: bool) -> int:
     return int((np.linalg.eigvalsh(gram / np.outer(sizes, sizes)) > 1e-9).sum()) - has_intercept
 
 
-def _weights(block: Block, tasks: Any, covariance: Covariance, shared: Array) -> Weights:
-    own = effects(block, tasks, covariance)
+def _weights(block: Block, tasks: Tasks, covariance: Covariance, shared: Floats) -> Weights:
+    own = covariance.times(tasks.scores)
     return Weights(shared, own[:, :-1], None, own[:, -1])
