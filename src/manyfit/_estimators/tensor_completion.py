@@ -19,9 +19,10 @@ from manyfit._rows.problem import Control
 from manyfit._tensor.consensus import DENSE_LIMIT
 from manyfit._tensor.fit import FORMS, Setting, TensorFit, TensorModel, fit_tensor
 from manyfit._tensor.options import check_unused, listed_ranks
-from manyfit._tensor.search import Search, blend
+from manyfit._tensor.search import Search
 from manyfit._tensor.terms import Cells
 from manyfit._threads import threads
+from manyfit._tuning.blend import least_squares_shares
 from manyfit._typing import Array
 
 CONVEX = ("trace", "envelope")
@@ -131,18 +132,7 @@ class TensorCompletion(CellEstimator):
         random_state: Any = 0,
         verbose: bool = False,
     ) -> None:
-        self.method = method
-        self.alpha = alpha
-        self.ranks = ranks
-        self.radius = radius
-        self.fit_offsets = fit_offsets
-        self.unseen = unseen
-        self.tol = tol
-        self.max_iter = max_iter
-        self.cv = cv
-        self.n_jobs = n_jobs
-        self.random_state = random_state
-        self.verbose = verbose
+        self._keep(locals())
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the observed cells, choosing whatever was left at None or "auto".
@@ -187,7 +177,7 @@ class TensorCompletion(CellEstimator):
             report(f"Tuning {method}", 0.9 * number / len(methods))
             trials.append(search.tune(method, self.alpha, ranks, self.radius))
         report("Fitting all cells", 0.9)
-        shares = blend(trials)
+        shares = least_squares_shares(np.column_stack([trial.errors for trial in trials]))
         order = [number for number in np.argsort(-shares, kind="stable") if shares[number] > 0]
         fits = [fit_tensor(cells, trials[n].setting, control, trials[n].fits[0]) for n in order]
         return fits, shares[order].tolist(), search.losses

@@ -13,6 +13,8 @@ from manyfit._matrix.refit import refit
 from manyfit._matrix.rows import Observed
 from manyfit._matrix.trace import ROUGH, Solver
 from manyfit._progress import Report, part
+from manyfit._tuning.folds import held_out_cells
+from manyfit._tuning.path import follow
 
 ENOUGH_HELD_OUT = 15_000  # further folds are skipped
 MOST_HELD_OUT = 100_000
@@ -32,6 +34,18 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Step:
+    """A strength on the path."""
+
+    plain: Trial  # without a refit
+    best: Trial
+    leader: Trial  # the best on the path up to here
+    strides: tuple[float, float]  # the least and the most by which the next strength is lower
+    is_miss: bool = False
+    idle_rank: int = -1  # at which a refit is known not to gain
+
+
+@dataclass(frozen=True)
 class Fold:
     training: Observed
     held_out: Entries
@@ -41,13 +55,11 @@ class Fold:
 def make_folds(observed: Observed, offsets: Offsets | None, n_folds: int, seed: int) -> list[Fold]:
     """All observations of a cell stay together, or repeats would reward learning them by heart."""
     n_folds = min(max(n_folds, len(observed) // MOST_HELD_OUT), len(observed))
-    fold = np.random.default_rng(seed).permutation(len(observed)) % n_folds
-    needed = int(np.ceil(n_folds * min(ENOUGH_HELD_OUT / len(observed), 1)))
     folds = []
-    for number in range(needed):
-        training = observed.subset(fold != number)
+    for held in held_out_cells(len(observed), n_folds, ENOUGH_HELD_OUT, seed):
+        training = observed.subset(~held)
         own = offsets and fit_offsets(training.entries(), offsets.shrinkage, 1e-3)
-        folds.append(Fold(training, observed.subset(fold == number).entries(), own))
+        folds.append(Fold(training, observed.subset(held).entries(), own))
     return folds
 
 
@@ -83,40 +95,48 @@ class Search:
         problems = [Problem(fold.training, fold.offsets, power) for fold in self.folds]
         solvers = [Solver(problem, 0, self.max_rank, self.seed) for problem in problems]
         top = 1.1 * max(solver.largest_strength() for solver in solvers) or 1.0
-        last = self._score(solvers, top, False)
-        leader = replace(last, refit=refits[0])  # at rank 0 there is nothing to refit
-        self._keep([leader], solvers)
-        # The first step must end well under the top, even if all directions enter together there.
-        misses, strides, idle_rank = 0, (1.35, 2.0), -1
-        for step in range(MAX_STEPS):
-            report(f"Tuning: rank {last.rank}, error {leader.error**0.5:.4g}", step / (step + 3))
-            plain, best = self._step(solvers, last, strides, refits, leader, idle_rank)
-            # While shrinkage is most of the plain fit's error, a weak direction may lie ahead.
-            is_early = plain.rank <= last.rank or plain.error > 1.5 * leader.error
-            if self._beats(best, leader):
-                leader, misses = best, 0
-            elif is_early and self._beats(plain, last):
-                idle_rank = plain.rank if self.is_large else -1
-            else:
-                misses += 1
-                is_costly = best.rank > CHEAP_RANK * (1 if self.is_large else 2)
-                if misses == 2 or is_costly or best.error > 1.01 * leader.error:
-                    break
+        empty = self._score(solvers, top, False)
+        first = replace(empty, refit=refits[0])  # at rank 0 there is nothing to refit
+        self._keep([first], solvers)
+
+        def attempt(last: Step, number: int) -> Step:
+            leader, before = last.leader, last.plain
+            report(
+                f"Tuning: rank {before.rank}, error {leader.error**0.5:.4g}", 1 - 3 / (number + 3)
+            )
             if leader.error <= self.floor:
-                break
-            shortest = 1.4 if is_early else 1.1
-            strides, last = (shortest, 4.0 if plain.error < 0.4 * last.error else 2.0), plain
+                return replace(last, is_miss=True)
+            plain, best = self._step(solvers, last, refits)
+            # While shrinkage is most of the plain fit's error, a weak direction may lie ahead.
+            is_early = plain.rank <= before.rank or plain.error > 1.5 * leader.error
+            strides = 1.4 if is_early else 1.1, 4.0 if plain.error < 0.4 * before.error else 2.0
+            step = Step(plain, best, leader, strides, False, last.idle_rank)
+            if self._beats(best, leader):
+                return replace(step, leader=best)
+            if is_early and self._beats(plain, before):
+                return replace(step, idle_rank=plain.rank if self.is_large else -1)
+            return replace(step, is_miss=True)
+
+        def gives_up(steps: list[Step], best: Step) -> bool:
+            last = steps[-1].best
+            is_costly = last.rank > CHEAP_RANK * (1 if self.is_large else 2)
+            is_hopeless = is_costly or last.error > 1.01 * best.leader.error
+            return steps[-1].is_miss and (is_hopeless or sum(step.is_miss for step in steps) == 2)
+
+        # The first step must end well under the top, even if all directions enter together there.
+        start = Step(empty, first, first, (1.35, 2.0))
+        follow(start, range(MAX_STEPS), attempt, lambda a, b: a.leader is not b.leader, gives_up)
 
     def _step(
-        self, solvers: list[Solver], last: Trial, strides: tuple[float, float],
-        refits: Sequence[bool], leader: Trial, idle_rank: int,
-    ) -> tuple[Trial, Trial]:  # fmt: skip
-        """Lower the strength by a factor within `strides`, so that the rank grows by about half.
+        self, solvers: list[Solver], step: Step, refits: Sequence[bool]
+    ) -> tuple[Trial, Trial]:
+        """Lower the strength by a factor within the strides, so that the rank grows by about half.
 
         Just under the noise's top singular value, a large matrix's rank leaps into the thousands.
         So the rank is capped, and a step that meets the cap is retaken shorter, or given up.
-        Returns the plain trial and the best one. At `idle_rank`, a refit is known not to gain.
+        Returns the plain trial and the best one.
         """
+        last, leader, strides = step.plain, step.leader, step.strides
         above, growth = last.strength / self.scale, max(8, last.rank // 2)
         entry = solvers[0].entry_strength(growth)
         strength = float(np.clip(entry, above / strides[1], above / strides[0]))
@@ -127,7 +147,7 @@ class Search:
                 solver.penalised(strength, ROUGH, certify=False)
             plain = self._score(solvers, strength, False)
             trials = [plain] if False in refits else []
-            if True in refits and plain.rank != idle_rank:
+            if True in refits and plain.rank != step.idle_rank:
                 trials.append(self._score(solvers, strength, True))
             best = min(trials, key=lambda trial: trial.error, default=leader)
             if not solvers[0].is_capped() or solvers[0].max_rank == self.max_rank:

@@ -67,6 +67,16 @@ def learn_variances(
     return learner.solution(structure, mode)
 
 
+def log_evidence(problem: Problem, control: Control) -> float:
+    """The best log marginal likelihood of a diagonal covariance, up to a constant of y's."""
+    learner = _Learner(problem, control)
+    mode = learner.first_mode(None)
+    for tied in (True, False):
+        family = learner.diagonal_family(tied)
+        mode = learner.optimise(family, mode, False)
+    return -learner.objective(family, mode)
+
+
 def apply_variances(
     problem: Problem, variances: Variances, share: float, control: Control
 ) -> Solution:
@@ -183,7 +193,7 @@ class _Learner:
 
     def objective(self, family: Family, mode: Mode) -> float:
         prior = self.problem.data.n_groups * np.log(mode.ridge[:-1]).sum() / 2
-        return mode.value + family.shrinkage(mode.covariance)[0] - self.learns_ridge * prior
+        return mode.value + family.shrinkage(mode.covariance)[0] - self.problem.fit_shared * prior
 
     def _directly(
         self, family: Family, mode: Mode, first: Floats, precision: float

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from itertools import product
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.metrics import average_precision_score
@@ -14,7 +14,8 @@ from manyfit._subcategories.examples import Examples
 from manyfit._subcategories.starts import clusterings
 from manyfit._subcategories.training import Settings, Strengths, make_problem, positive_labels
 from manyfit._threads import parallel_map
-from manyfit._typing import Array
+from manyfit._tuning.path import follow
+from manyfit._typing import Bools, Floats, Ints
 
 COSTS = 4.0 ** np.arange(9) / 8  # an SVM's C for rows of length 1, strongest ridge first
 FALLBACK_COST = 8.0  # where nothing can be held out
@@ -24,10 +25,16 @@ LEAST_GAIN, CLEAR_LOSS = 1e-3, 2e-2
 HINGE_SHARE = 0.05  # settles ties between settings that rank and classify alike
 
 
+class _Trial(NamedTuple):
+    cost: float
+    freedom: float
+    loss: float
+
+
 def choose(
     examples: Examples, n_classes: int, settings: Settings, alpha: float | None,
     task_alpha: float | None, n_folds: int, report: Report,
-) -> tuple[Strengths, dict[str, Any]]:  # fmt: skip
+) -> tuple[Strengths, dict[str, Floats]]:  # fmt: skip
     """The strengths, with those that are None chosen, and a table of the settings tried."""
     mean_square = np.average(examples.squares, weights=examples.count)
     unit = mean_square / examples.count.sum()
@@ -42,28 +49,25 @@ def choose(
     tune_offsets = settings.has_offsets and task_alpha is None
     folds = _folds(examples, n_folds, settings)
     search = _Search(examples, n_classes, settings, folds if alpha is None or tune_offsets else [])
-    best = setting(FALLBACK_COST, FREEDOMS[0])
-    if not search.folds:
-        return best, search.table(best)
-    chosen, least, misses = FALLBACK_COST, np.inf, 0
-    for place, cost in enumerate(COSTS if alpha is None else [chosen]):
-        report("Choosing alpha", 0.7 * place / len(COSTS))
-        loss = search.loss(setting(cost, FREEDOMS[0]))
-        misses += 1
-        if loss < least - LEAST_GAIN:
-            chosen, least, misses = cost, loss, 0
-        if misses == 2 or loss > least + CLEAR_LOSS:
-            break
-    best = setting(chosen, FREEDOMS[0])
-    for place, freedom in enumerate(FREEDOMS[1:] if tune_offsets else ()):
-        report("Choosing task_alpha", 0.7 + 0.15 * place)
-        loss = search.loss(setting(chosen, freedom))
-        if loss < least - LEAST_GAIN:
-            best, least = setting(chosen, freedom), loss
+
+    def attempt(last: _Trial | None, point: tuple[float, float]) -> _Trial:
+        report("Choosing the ridges", len(search.losses) / (len(COSTS) + len(FREEDOMS)))
+        return _Trial(*point, search.loss(setting(*point)) if search.folds else 0.0)
+
+    def gains(trial: _Trial, best: _Trial) -> bool:
+        return trial.loss < best.loss - LEAST_GAIN
+
+    def gives_up(misses: list[_Trial], best: _Trial) -> bool:
+        return len(misses) == 2 or misses[-1].loss > best.loss + CLEAR_LOSS
+
+    first, *rest = product(COSTS if alpha is None and folds else [FALLBACK_COST], FREEDOMS[:1])
+    found = follow(attempt(None, first), rest, attempt, gains, gives_up)
+    rest = [(found.cost, freedom) for freedom in FREEDOMS[1:] if tune_offsets]
+    best = setting(*follow(found, rest, attempt, gains, lambda *_: False)[:2])
     return best, search.table(best)
 
 
-def _folds(examples: Examples, n_folds: int, settings: Settings) -> list[Array]:
+def _folds(examples: Examples, n_folds: int, settings: Settings) -> list[Bools]:
     """Masks of held-out rows: whole tasks if any such fold can be used, else rows.
 
     A fold needs two classes to test, and two with more rows than subcategories to train on.
@@ -92,9 +96,9 @@ class _Search:
     examples: Examples
     n_classes: int
     settings: Settings
-    folds: list[Array]
-    losses: dict[Strengths, Array] = field(default_factory=dict)  # one a fold
-    starts: dict[tuple[int, int], list[Array]] = field(default_factory=dict)
+    folds: list[Bools]
+    losses: dict[Strengths, Floats] = field(default_factory=dict)  # one a fold
+    starts: dict[tuple[int, int], list[Ints]] = field(default_factory=dict)
 
     def loss(self, strengths: Strengths) -> float:
         labels = positive_labels(self.n_classes)
@@ -105,7 +109,7 @@ class _Search:
         )
         return float(self.losses[strengths].mean())
 
-    def table(self, best: Strengths) -> dict[str, Any]:
+    def table(self, best: Strengths) -> dict[str, Floats]:
         root = np.sqrt(max(len(self.folds) - 1, 1))
         return {
             "alpha": np.array([strengths.alpha for strengths in self.losses]),
@@ -115,7 +119,7 @@ class _Search:
             "weight": np.array([strengths == best for strengths in self.losses], float),
         }
 
-    def _scores(self, fold: int, label: int, strengths: Strengths) -> Array | None:
+    def _scores(self, fold: int, label: int, strengths: Strengths) -> Floats | None:
         """The shared model's scores for the held-out rows; None if the class is not in the rest."""
         examples, held, size = self.examples, self.folds[fold], self.settings.n_subcategories
         positives = np.flatnonzero((examples.label == label) & ~held)
@@ -132,7 +136,7 @@ class _Search:
         score_rows(examples.arrays, np.flatnonzero(held), fit.point.weights[:1], fit.used, scores)
         return scores[held, 0].max(axis=1)
 
-    def _judge(self, held: Array, scores: list[Array | None]) -> float:
+    def _judge(self, held: Bools, scores: list[Floats | None]) -> float:
         """The error rate, plus one minus the average precision, plus a little of the hinge loss."""
         truth, count = self.examples.label[held], self.examples.count[held]
         ranking = []

@@ -1,13 +1,11 @@
 """Choosing a tensor method's strength, ranks and radius, and a blend of methods, by validation."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-from scipy.optimize import nnls
 
 from manyfit._rows.problem import Control
 from manyfit._tensor.factored import RANKS, largest_strength
@@ -16,22 +14,23 @@ from manyfit._tensor.terms import Cells
 from manyfit._tensor.tucker import dense_work
 from manyfit._tensor.unfolding import singular_values
 from manyfit._threads import parallel_map
-from manyfit._typing import Array
+from manyfit._tuning.folds import held_out_cells
+from manyfit._tuning.path import follow
+from manyfit._tuning.search import rough
+from manyfit._typing import Floats
 
 ENOUGH_HELD_OUT = 3000  # cells; further folds are not fitted
-FOLD_TOL, FOLD_ITERATIONS = 1e-3, 200
 GAIN = 2e-3  # a smaller relative fall in the held-out loss is not worth another step
 STEP = 3.0  # between strengths
 RADIUS_MULTIPLES = (1.35, 1.15, 1.0, 0.85, 0.7)  # of the tensor's estimated norm
 MOST_WORK = 2e9  # multiplications in one pass over the cells; the ranks grow no further
-LEAST_SHARE = 0.05
 
 
 @dataclass(frozen=True)
 class Trial:
     setting: Setting
     fits: list[TensorFit]  # one a fold
-    errors: Array  # of the held-out cells, times the roots of their weights
+    errors: Floats  # of the held-out cells, times the roots of their weights
     loss: float
 
 
@@ -39,13 +38,10 @@ class Search:
     """Folds of the cells, and a record of every setting that was tried on them."""
 
     def __init__(self, cells: Cells, n_folds: int, control: Control) -> None:
-        self.cells, n_cells = cells, len(cells.y)
-        tol, most = max(control.tol, FOLD_TOL), min(control.max_iter, FOLD_ITERATIONS)
-        self.control = replace(control, tol=tol, max_iter=most)
-        fold = np.random.default_rng(control.seed).permutation(n_cells) % n_folds
-        used = range(min(n_folds, n_cells, math.ceil(ENOUGH_HELD_OUT * n_folds / n_cells)))
-        self.tests = [cells.subset(fold == number) for number in used]
-        self.training = [cells.subset((fold != number) | (n_cells == 1)) for number in used]
+        self.cells, self.control = cells, rough(control)
+        masks = held_out_cells(len(cells.y), n_folds, ENOUGH_HELD_OUT, control.seed)
+        self.tests = [cells.subset(held) for held in masks]
+        self.training = [cells.subset(~held | (len(held) == 1)) for held in masks]
         self.residual = cells.y - cells.design @ cells.first_offsets
         self.spread = float(np.sqrt(cells.weight @ self.residual**2)) or 1.0
         self.losses: list[tuple[Setting, float]] = []
@@ -56,18 +52,17 @@ class Search:
         """The best setting of one method, with the values that are not None held fixed."""
         if method in FORMS:
             return self._tune_factored(method, alpha, ranks)
-        radii: list[Any] = [radius]
+        radii: list[float | None] = [radius]
         if method == "envelope" and radius is None:
             size = self.spread * np.sqrt(float(math.prod(self.cells.shape)))
             radii = [float(multiple * size) for multiple in RADIUS_MULTIPLES]
         first = alpha or (radii[0] or 1.0) * self._first_convex_strength()
-        best = self._best_strength(self._try(Setting(method, first, None, radii[0])), alpha)
-        for smaller in radii[1:]:
-            trial = self._try(replace(best.setting, radius=smaller), best)
-            trial = self._best_strength(trial, alpha)
-            if not self._gains(trial, best):
-                break
-            best = trial
+
+        def attempt(last: Trial, radius: float | None) -> Trial:
+            return self._best_strength(self._try(replace(last.setting, radius=radius), last), alpha)
+
+        start = self._best_strength(self._try(Setting(method, first, None, radii[0])), alpha)
+        best = follow(start, radii[1:], attempt, self._gains)
         return self._best_strength(best, alpha, STEP**0.5)
 
     def _first_convex_strength(self) -> float:
@@ -86,14 +81,16 @@ class Search:
         noise = self.spread * np.sqrt(sum(cells.shape) / len(cells.y) / cells.curvature)
         n_parts = len(cells.shape) + (method == "tucker")
         first = alpha or 0.3 * float(largest_strength(noise, cells.curvature, n_parts))
-        best = last = self._best_strength(self._try(Setting(method, first, ladder[0])), alpha)
-        failures = 0
-        for rung in ladder[1:]:
-            last = self._best_strength(self._try(replace(last.setting, ranks=rung), last), alpha)
-            best, failures = (last, 0) if self._gains(last, best) else (best, failures + 1)
-            has_room = all(np.less(last.fits[0].model.ranks, rung))
-            if failures >= (1 if has_room else 2):
-                break
+
+        def attempt(last: Trial, rung: tuple[int, ...]) -> Trial:
+            return self._best_strength(self._try(replace(last.setting, ranks=rung), last), alpha)
+
+        def gives_up(misses: list[Trial], best: Trial) -> bool:
+            model = misses[0].fits[0].model
+            return len(misses) > 1 or all(np.less(model.ranks, model.setting.ranks or 0))
+
+        start = self._best_strength(self._try(Setting(method, first, ladder[0])), alpha)
+        best = follow(start, ladder[1:], attempt, self._gains, gives_up)
         if ranks is None and method == "tucker":
             best = self._trim(best)
         return self._best_strength(best, alpha, STEP**0.5)
@@ -127,27 +124,22 @@ class Search:
 
     def _best_strength(self, origin: Trial, fixed: float | None, step: float = STEP) -> Trial:
         """Walk to weaker penalties or, if the first is no better, to stronger ones."""
-        best = origin
+
+        def attempt(last: Trial, factor: float) -> Trial:
+            return self._try(replace(last.setting, alpha=last.setting.alpha * factor), last)
+
         for factor in (1 / step, step) if fixed is None else ():
-            for _ in range(30):
-                trial = self._try(replace(best.setting, alpha=best.setting.alpha * factor), best)
-                if not self._gains(trial, best):
-                    break
-                best = trial
-            if best is not origin:
-                break
-        return best
+            if (best := follow(origin, [factor] * 30, attempt, self._gains)) is not origin:
+                return best
+        return origin
 
     def _gains(self, trial: Trial, best: Trial) -> bool:
         return trial.loss < best.loss * (1 - GAIN) - 0.01 * self.cells.floor
 
     def _try(self, setting: Setting, start: Trial | None = None) -> Trial:
-        def fit(fold: int) -> tuple[TensorFit, Array]:
-            own = None if start is None else start.fits[fold]
-            found, test = (
-                fit_tensor(self.training[fold], setting, self.control, own),
-                self.tests[fold],
-            )
+        def fit(fold: int) -> tuple[TensorFit, Floats]:
+            own, test = start and start.fits[fold], self.tests[fold]
+            found = fit_tensor(self.training[fold], setting, self.control, own)
             errors = found.model.predict(test.cells) - test.base.mean - test.y
             return found, errors * np.sqrt(test.weight)
 
@@ -155,14 +147,3 @@ class Search:
         errors = np.concatenate(parts) / np.sqrt(sum(test.weight.sum() for test in self.tests))
         self.losses.append((setting, float(errors @ errors) / 2))
         return Trial(setting, list(fits), errors, self.losses[-1][1])
-
-
-def blend(trials: Sequence[Trial]) -> Array:
-    """The shares, summing to 1, with the least held-out loss; tiny ones are dropped."""
-    errors = np.column_stack([trial.errors for trial in trials])
-    errors /= np.linalg.norm(errors, axis=0).min() or 1.0
-    # The problem is homogeneous, so asking only softly for a sum of 1 gives the exact proportions.
-    matrix = np.vstack([errors, np.ones(len(trials))])
-    shares = nnls(matrix, np.append(np.zeros(len(errors)), 1.0))[0]
-    shares[shares < LEAST_SHARE * shares.sum()] = 0.0
-    return shares / shares.sum()

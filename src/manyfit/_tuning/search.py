@@ -1,12 +1,12 @@
 """Choosing strengths by cross-validation, one at a time, along warm-started paths."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from typing import Protocol, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from manyfit._likelihoods import ConvexLoss
 from manyfit._progress import Report, silent
@@ -14,11 +14,12 @@ from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.tasks import Block, PerBlock, TaskData
 from manyfit._threads import parallel_map
 from manyfit._tuning.folds import TEST, Folds
-from manyfit._typing import Array
+from manyfit._tuning.path import follow
+from manyfit._typing import Floats
 
 SHARED_STRENGTHS = ("shared_alpha", "intercept_alpha")
 FLAT = 1e-4  # a relative change in the held-out loss that is no change
-FOLD_TOL, FOLD_ITERATIONS = 1e-3, 200  # ranking strengths needs less precision than the last fit
+FOLD_TOL, FOLD_ITERATIONS = 1e-3, 200
 FOLD_CELLS = 2**20  # a path ends where a learned basis would outgrow this, which bounds its memory
 THREADED_CELLS = 2**16  # a smaller fit holds the GIL most of the time, and threads slow it down
 
@@ -28,7 +29,7 @@ class Axis:
     """The values of one parameter, from the simplest model to the most flexible."""
 
     name: str
-    values: Sequence[Any]
+    values: Sequence[float]
     start: int = 0
 
 
@@ -43,17 +44,33 @@ class Search:
     def folds(self) -> Folds:
         return self.make_folds()
 
-    @cached_property
+    @property
     def fold_control(self) -> Control:
-        tol, most = max(self.control.tol, FOLD_TOL), min(self.control.max_iter, FOLD_ITERATIONS)
-        return replace(self.control, tol=tol, max_iter=most, max_cells=FOLD_CELLS)
+        return replace(rough(self.control), max_cells=FOLD_CELLS)
+
+
+def rough(control: Control) -> Control:
+    """For a fold: ranking settings needs less precision than the last fit."""
+    tol, most = max(control.tol, FOLD_TOL), min(control.max_iter, FOLD_ITERATIONS)
+    return replace(control, tol=tol, max_iter=most)
+
+
+class Kind(Protocol):
+    """What tuning asks of a kind of sharing."""
+
+    def label(self) -> str: ...
+    def settings(self) -> Mapping[str, object]: ...
+    def set_params(self, **params: object) -> Self: ...
+    def axes(self, problem: Problem, control: Control) -> list[Axis]: ...
+    def shared_axes(self, problem: Problem) -> list[Axis]: ...
+    def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution: ...
 
 
 @dataclass(frozen=True)
 class Trial:
     """One setting's held-out loss."""
 
-    sharing: Any
+    sharing: Kind
     shared_alpha: float | None
     intercept_alpha: float | None
     loss: float
@@ -73,7 +90,7 @@ class HeldOut:
 class Candidate:
     """A kind with its values chosen, ready for the fit on all rows."""
 
-    sharing: Any
+    sharing: Kind
     problem: Problem
     best: Trial | None = None
     trials: list[Trial] = field(default_factory=list)
@@ -92,7 +109,7 @@ class Candidate:
         return self.sharing.solve(self.problem, control, self.start)
 
 
-def ridge_axis(name: str, problem: Problem, sizes: Array, guess: float) -> Axis:
+def ridge_axis(name: str, problem: Problem, sizes: Floats, guess: float) -> Axis:
     """Ridge strengths a factor of 10^0.5 apart, for features with these mean squares."""
     sizes = sizes[sizes > 0] if sizes.any() else np.ones(1)
     middle = float(np.exp(np.log(sizes).mean()))
@@ -129,7 +146,7 @@ def shared_axes(problem: Problem) -> list[Axis]:
     return axes
 
 
-def tune(sharing: Any, problem: Problem, search: Search, validate: bool) -> Candidate:
+def tune(sharing: Kind, problem: Problem, search: Search, validate: bool) -> Candidate:
     axes = sharing.shared_axes(problem)
     first = replace(problem, **{axis.name: axis.values[axis.start] for axis in axes})
     axes += sharing.axes(first, search.fold_control)
@@ -149,7 +166,7 @@ def tune(sharing: Any, problem: Problem, search: Search, validate: bool) -> Cand
 
 
 def cross_validate(
-    sharing: Any, problem: Problem, search: Search, starts: Sequence[Solution | None]
+    sharing: Kind, problem: Problem, search: Search, starts: Sequence[Solution | None]
 ) -> tuple[Trial, list[Solution], PerBlock]:
     """Fit every fold; return the trial, the folds' solutions and the held-out predictions."""
     folds, data = search.folds, problem.data
@@ -170,7 +187,7 @@ def cross_validate(
     return trial, list(solutions), held_out
 
 
-def fold_mean(losses: Array, masses: Array) -> tuple[float, float]:
+def fold_mean(losses: Floats, masses: Floats) -> tuple[float, float]:
     """The mean loss over all held-out rows, and its standard error from the folds' own means."""
     means = losses[masses > 0] / masses[masses > 0]
     error = means.std(ddof=1) / np.sqrt(len(means)) if len(means) > 1 else np.nan
@@ -178,8 +195,8 @@ def fold_mean(losses: Array, masses: Array) -> tuple[float, float]:
 
 
 def _score(
-    block: Block, loss: ConvexLoss, roles: Array, *predictions: Array
-) -> tuple[Array, tuple[Array, Array]]:
+    block: Block, loss: ConvexLoss, roles: NDArray[np.int8], *predictions: Floats
+) -> tuple[Floats, tuple[Floats, Floats]]:
     held_out = np.full(len(block.y), np.nan)
     losses, masses = np.zeros((2, len(roles)))
     for fold, fitted in enumerate(predictions):
@@ -190,10 +207,14 @@ def _score(
     return held_out, (losses, masses)
 
 
+def _gains(trial: Trial, best: Trial, margin: float = FLAT) -> bool:
+    return trial.loss < best.loss * (1 - margin) and trial.too_large <= best.too_large
+
+
 class _Path:
     """The best point so far on a grid of parameters, and the trials that led to it."""
 
-    def __init__(self, sharing: Any, problem: Problem, search: Search, axes: list[Axis]) -> None:
+    def __init__(self, sharing: Kind, problem: Problem, search: Search, axes: list[Axis]) -> None:
         self.sharing, self.problem, self.search, self.axes = sharing, problem, search, axes
         self.position = tuple(axis.start for axis in axes)
         cold = [None] * search.folds.n_folds
@@ -202,36 +223,35 @@ class _Path:
 
     def walk(self, number: int, patience: int) -> None:
         """Go along one axis, each way, until `patience` steps in a row are worse."""
-        origin = self.position
-        for direction in (1, -1):
-            position, starts, worse, flat = list(origin), self.solutions, 0, 0
-            while worse < patience and flat < 2 * patience:
-                position[number] += direction
-                if not 0 <= position[number] < len(self.axes[number].values):
-                    break
-                key, best = tuple(position), self.best.loss
-                if key not in self.trials:
-                    trial, starts, held_out = self._try(key, starts)
-                    self.trials[key] = trial
-                    if trial.too_large and not self.best.too_large:
-                        break
-                    if trial.loss < best * (1 - 1e-9):
-                        self.position, self.best = key, trial
-                        self.solutions, self.held_out = starts, held_out
-                loss = self.trials[key].loss
-                if abs(loss - best) <= FLAT * best:
-                    flat += 1
-                else:
-                    worse, flat = (0, 0) if loss < best else (worse + 1, flat)
-            if self.position != origin:
-                return
+
+        def attempt(last: Trial, place: int) -> Trial:
+            nonlocal starts
+            key = (*origin[:number], place, *origin[number + 1 :])
+            if key not in self.trials:
+                trial, starts, held_out = self._try(key, starts)
+                self.trials[key] = trial
+                if _gains(trial, self.best, 1e-9):
+                    self.position, self.best = key, trial
+                    self.solutions, self.held_out = starts, held_out
+            return self.trials[key]
+
+        def gives_up(misses: list[Trial], best: Trial) -> bool:
+            worse = sum(trial.loss > best.loss * (1 + FLAT) for trial in misses)
+            is_stuck = misses[-1].too_large and not best.too_large
+            return is_stuck or worse >= patience or len(misses) - worse >= 2 * patience
+
+        origin, size = self.position, len(self.axes[number].values)
+        for places in (range(origin[number] + 1, size), range(origin[number] - 1, -1, -1)):
+            starts = self.solutions
+            if self.position == origin:
+                follow(self.best, places, attempt, _gains, gives_up)
 
     def candidate(self) -> Candidate:
         sharing, problem = self._setting(self.position)
         trials = list(self.trials.values())
         return Candidate(sharing, problem, self.best, trials, self.held_out, self.solutions[0])
 
-    def _setting(self, position: tuple[int, ...]) -> tuple[Any, Problem]:
+    def _setting(self, position: tuple[int, ...]) -> tuple[Kind, Problem]:
         values = {axis.name: axis.values[i] for axis, i in zip(self.axes, position, strict=True)}
         shared = {name: values.pop(name) for name in SHARED_STRENGTHS if name in values}
         return self.sharing.with_values(values), replace(self.problem, **shared)

@@ -5,49 +5,71 @@ most real tables. The other kinds join, in a fixed order, while a count of multi
 depends on the problem's shape alone stays in budget. So the result never depends on the clock.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 
+from manyfit._likelihoods import Squared
 from manyfit._progress import part
-from manyfit._random_effects.solve import apply_variances
+from manyfit._random_effects.solve import apply_variances, log_evidence
 from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.tasks import Block, TaskData
 from manyfit._tuning.blend import blend
 from manyfit._tuning.folds import Folds
 from manyfit._tuning.search import Candidate, Search, cross_validate
-from manyfit._typing import Array
+from manyfit._typing import Floats
 from manyfit.sharing._base import Sharing
 from manyfit.sharing._mean import Mean
 from manyfit.sharing._pooled import Pooled
 from manyfit.sharing._random_effects import RandomEffects
 from manyfit.sharing._trace_norm import TraceNorm
+from manyfit.sharing._within_tasks import Ranges, own_ranges
 
 BUDGET = 2.5e11  # multiplications for all validation: roughly 20 seconds of one core
 LARGEST_LIKELIHOOD = 3e10  # multiplications of one evaluation; past it, no random effects
 SAMPLE_ROWS, LEAST_SAMPLE_TASKS = 30_000, 1000  # kinds are chosen on a sample about this large
-FINAL_SAMPLE = 4  # their variances are learned on a sample this many times larger
-HELD_OUT_ROWS = 4000  # folds past the second are used until this many rows are held out
+FINAL_SAMPLE = 3  # their variances are learned on a sample this many times larger
+HELD_OUT_ROWS = 4000  # folds are used until this many rows are held out
 ANCHOR_SHARE, SPHERICAL_EXTRA = 0.55, 0.2  # before validation; all but the anchor split the rest
 DENSE_WEIGHTS = 2**24  # the most cells of V in an average of kinds, which is dense
+CLEAR_EVIDENCE, EVIDENCE_PER_ROW = 5.0, 0.02  # in log likelihood, for centring inside each task
 
 
-@dataclass(frozen=True)
-class _Option:
-    kind: Sharing
-    evaluations: float  # the cost of one fold, in evaluations of the marginal likelihood
-
-
-def choose_automatically(problem: Problem, search: Search) -> tuple[list[Candidate], Array]:
+def choose_automatically(problem: Problem, search: Search) -> tuple[list[Candidate], Floats]:
     """Return the kinds that were tried, and each one's share of the model."""
     data = problem.data
     if data.n_tasks == data.n_groups:
         return [Pooled().tune(problem, search, False)], np.ones(1)
+    ranges = own_ranges(problem.data)
+    if ranges is None or not _centring_helps(problem, ranges, search):
+        return _choose(problem, search)
+    inner, search = ranges.applied(problem, search)
+    candidates, shares = _choose(inner, search)
+    return [ranges.around(candidate, problem) for candidate in candidates], shares
+
+
+def _centring_helps(problem: Problem, ranges: Ranges, search: Search) -> bool:
+    """By marginal likelihood; a loss that has none is judged by least squares."""
+    if search.deal_folds is None and search.folds.hold_out_tasks():
+        return False  # the question is about new tasks, whose ranges are not known
+    loss = problem.loss if problem.loss.has_newton_solve else Squared()
+    data = problem.data.sample(_sample_size(problem.data), search.control.seed)
+    problem = replace(problem, data=data, loss=loss)
+    if not problem.fit_intercept or _likelihood_cost(problem) > LARGEST_LIKELIHOOD:
+        return False
+    plain, centred = (
+        log_evidence(p, search.fold_control) for p in (problem, ranges.apply(problem))
+    )
+    return centred - plain > max(CLEAR_EVIDENCE, EVIDENCE_PER_ROW * data.n_rows)
+
+
+def _choose(problem: Problem, search: Search) -> tuple[list[Candidate], Floats]:
+    data = problem.data
     sample, search = _sample(problem, search)
     cost = _likelihood_cost(sample)
     if problem.loss.has_newton_solve and cost <= LARGEST_LIKELIHOOD:
-        candidates, prior = _with_random_effects(sample, search, cost)
+        candidates, prior = _with_random_effects(sample, search, cost, sample is not problem)
     else:
         kinds = [TraceNorm(), Mean()]
         candidates = [
@@ -68,20 +90,18 @@ def choose_automatically(problem: Problem, search: Search) -> tuple[list[Candida
 
 
 def _with_random_effects(
-    problem: Problem, search: Search, cost: float
-) -> tuple[list[Candidate], Array]:
+    problem: Problem, search: Search, cost: float, is_sample: bool
+) -> tuple[list[Candidate], Floats]:
     data = problem.data
     width, anchor = data.n_features + 1, RandomEffects()
-    options = [_Option(RandomEffects("low_rank"), 25)] if data.n_tasks > 4 else []
-    if data.n_tasks >= width / 2:
-        options.append(_Option(RandomEffects("full", shrinkage=2.0 * width), 50))
-    options.append(_Option(TraceNorm(), 200))
+    # Each with the cost of one fold, in evaluations of the marginal likelihood.
+    options: list[tuple[Sharing, int]] = [(RandomEffects("low_rank"), 25)] * (data.n_tasks > 4)
+    if data.n_tasks >= width / 2 and not is_sample:  # there "low_rank" finds all that it would
+        options.append((RandomEffects("full", shrinkage=2.0 * width), 50))
+    options.append((TraceNorm(), 200))
     spare = BUDGET / (cost * search.folds.n_folds) - 25
-    affordable = [
-        o.kind
-        for o, spent in zip(options, np.cumsum([o.evaluations for o in options]), strict=True)
-        if spent <= spare
-    ]
+    spent = np.cumsum([evaluations for _, evaluations in options])
+    affordable = [kind for kind, _ in options[: np.count_nonzero(spent <= spare)]]
     if spare < 0:
         # With enough tasks, likelihood alone tells whether they share a few directions.
         only = RandomEffects("low_rank") if data.n_tasks >= 100 else anchor
@@ -118,7 +138,7 @@ def _sample(problem: Problem, search: Search) -> tuple[Problem, Search]:
     def make_folds() -> Folds:
         folds = deal(data)
         needed = int(np.ceil(HELD_OUT_ROWS * folds.n_folds * data.n_groups / data.n_rows))
-        return replace(folds, n_folds=min(max(needed, 2), folds.n_folds))
+        return replace(folds, n_folds=min(max(needed, 1 + (data is problem.data)), folds.n_folds))
 
     search = replace(search, make_folds=make_folds)
     return problem if data is problem.data else replace(problem, data=data), search
@@ -143,7 +163,10 @@ def _on_all_tasks(candidate: Candidate, data: TaskData) -> Candidate:
 def _from_larger_sample(candidate: Candidate, problem: Problem, control: Control) -> Solution:
     data = problem.data.sample(FINAL_SAMPLE * _sample_size(problem.data), control.seed)
     rough = replace(control, tol=max(control.tol, 1e-3))  # the sample's own error is larger
-    learned = candidate.sharing.solve(replace(problem, data=data), rough, candidate.start)
+    kind = candidate.sharing
+    if candidate.start is not None and (rank := len(candidate.start.state.covariance.loadings)):
+        kind = RandomEffects("low_rank", rank)
+    learned = kind.solve(replace(problem, data=data), rough, candidate.start)
     if data is problem.data:
         return learned
     share = data.n_counted / problem.data.n_counted
@@ -155,7 +178,7 @@ def _likelihood_cost(problem: Problem) -> float:
     """About how many multiplications one evaluation of the marginal likelihood takes."""
     data, width = problem.data, problem.data.n_features + 1
     cost = data.total(_block_cost, width) + 2 * data.n_groups * width**3
-    return 3 * cost + 6 * data.n_rows * width * (width + 50) if problem.loss.is_margin else cost
+    return cost if problem.loss.is_quadratic else 3 * cost + 6 * data.n_rows * width * (width + 50)
 
 
 def _block_cost(block: Block, width: int) -> float:

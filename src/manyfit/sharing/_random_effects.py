@@ -1,11 +1,10 @@
 """Tasks drawn from one normal distribution: a linear mixed model."""
 
-from typing import Any
-
 import numpy as np
 
 from manyfit._checks import check_choice, check_count, check_number
 from manyfit._inputs.task_index import TaskIndex
+from manyfit._likelihoods import LOSSES
 from manyfit._model.records import storable
 from manyfit._random_effects.solve import STRUCTURES, Structure, fit_new_tasks, learn_variances
 from manyfit._rows.problem import Control, Problem, Solution
@@ -21,14 +20,14 @@ MAX_FEATURES = 5000
 class RandomEffects(Sharing):
     """Draw the tasks from a normal distribution, ``v_t ~ N(0, D)``, and learn D by likelihood.
 
-    The weights are the posterior means or, for the logistic loss, the modes of Laplace's
+    The weights are the posterior means or, for the other losses, the modes of Laplace's
     approximation. w0 and b0 are integrated out too, so ``shared_alpha=0`` gives REML. If
     ``shared_alpha`` or ``intercept_alpha`` is None it comes from the same likelihood, and no folds
-    are needed. A variance may come out as 0, which pools that weight. For the squared and logistic
-    losses, and up to 5,000 features.
+    are needed. A variance may come out as 0, which pools that weight. For the squared, logistic and
+    Poisson losses, and up to 5,000 features.
 
     The estimator gains ``variances_`` (n_features,), ``covariance_`` (n_features, n_features),
-    ``intercept_variance_`` and, for regression, ``noise_variance_``, all in the units of X and y.
+    ``intercept_variance_`` and, for the squared loss, ``noise_variance_``, all in the units of X and y.
     Under ``standardize=True`` the intercept is a task's prediction at the mean row.
 
     Parameters
@@ -56,7 +55,7 @@ class RandomEffects(Sharing):
 
     @property
     def losses(self) -> tuple[str, ...]:
-        return ("squared", "logistic")
+        return tuple(name for name, loss in LOSSES.items() if loss.has_newton_solve)
 
     def label(self) -> str:
         return f"RandomEffects({self.covariance})"
@@ -102,15 +101,12 @@ class RandomEffects(Sharing):
     ) -> Solution:
         return fit_new_tasks(problem, member.details["covariance"], member.shared)
 
-    def attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, Any]:
-        return variance_attributes(member.details, scaling)
-
-
-def variance_attributes(details: dict[str, Any], scaling: Scaling) -> dict[str, Any]:
-    covariance = details["covariance"].scaled(details["noise"] / details["repeats"])
-    attributes = {
-        "variances_": covariance.variances[:-1] * scaling.factor**2,
-        "covariance_": covariance.dense[:-1, :-1] * np.outer(scaling.factor, scaling.factor),
-        "intercept_variance_": float(covariance.variances[-1]),
-    }
-    return attributes | ({"noise_variance_": details["noise"]} if details["has_noise"] else {})
+    def attributes(self, member: Member, fitted: Weights, scaling: Scaling) -> dict[str, object]:
+        details = member.details
+        covariance = details["covariance"].scaled(details["noise"] / details["repeats"])
+        attributes = {
+            "variances_": covariance.variances[:-1] * scaling.factor**2,
+            "covariance_": covariance.dense[:-1, :-1] * np.outer(scaling.factor, scaling.factor),
+            "intercept_variance_": float(covariance.variances[-1]),
+        }
+        return attributes | ({"noise_variance_": details["noise"]} if details["has_noise"] else {})
