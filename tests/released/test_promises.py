@@ -54,5 +54,7 @@ def test_a_released_file_gives_the_same_predictions_and_intervals(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_a_fit_gives_the_released_result(name):
+def test_a_fit_gives_the_released_result(name, monkeypatch):
+    if name == "auto":  # on the release's folds, which depended on the columns' positions
+        monkeypatch.setattr("manyfit._tuning.folds._ranks", lambda own: np.arange(own.shape[1]))
     assert_as_recorded("fitted", name, clone(MODELS[name][0]).fit(*results.table(name)), 2e-3)

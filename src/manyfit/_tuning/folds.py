@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from manyfit._rows.kernels import per_row, task_sums
 from manyfit._rows.tasks import Block, PerBlock, TaskData, in_group
-from manyfit._typing import Bools, Floats
+from manyfit._typing import Bools, Floats, Ints
 
 TRAIN, TEST = 1, 2
 
@@ -30,11 +30,8 @@ class Folds:
         So the folds depend neither on the order of the rows or columns nor on the tasks' names.
         """
         size = np.sqrt(np.where(data.mean_squares > 0, data.mean_squares, np.inf))
-        # A column draws its part of the probe by its rank in how much it says about y.
         sums, products = data.total(_moments, data.n_groups).swapaxes(0, 1)
-        covariance = products - sums * products[:, -1:] / sums[:, -1:]
-        strength = np.linalg.norm(covariance[:, :-1] / size, axis=0)
-        rank = np.unique((strength / (strength.sum() or 1.0)).round(10), return_inverse=True)[1]
+        rank = _ranks((products - sums * products[:, -1:] / sums[:, -1:])[:, :-1] / size)
         probe = np.random.default_rng(seed).standard_normal(data.n_features + 1)
         probe[:-1] = probe[rank] / size
         return cls(data, data.map(_deal, probe, n_folds, stratify), n_folds)
@@ -67,6 +64,13 @@ def _moments(block: Block, n_groups: int) -> Floats:
     return in_group(block, n_groups, block.design.back_project(values))
 
 
+def _ranks(covariance: Floats) -> Ints:
+    """Columns in the order of how much they say about y. Only those that say the same tie."""
+    covariance = covariance / (np.linalg.norm(covariance) or 1.0)
+    keys = np.column_stack([np.linalg.norm(covariance, axis=0), covariance.sum(axis=0)]).round(10)
+    return np.unique(keys, axis=0, return_inverse=True)[1]
+
+
 def _scramble(values: Floats) -> Floats:
     """Fast-turning but continuous, so that rounding in the features does not reorder it."""
     return np.round(np.sin(1000 * values), 9)
@@ -79,11 +83,11 @@ def _deal(block: Block, probe: Floats, n_folds: int, stratify: bool) -> NDArray[
     # Tasks begin at different folds, or the last folds would get none of the small tasks' rows.
     first = (np.abs(task_sums(key * np.where(block.y > 0, 1, 2), starts)) * 997).astype(int)
     # Rows with equal features are shuffled: dealt in the order of y, every fold would look alike.
-    order = np.lexsort((block.y, key, task))
-    key[order] = _scramble(np.sqrt(np.arange(len(task)) + per_row(first - starts[:-1], starts)))
-    order = np.lexsort((key, block.y, task) if stratify else (key, task))
+    place, shuffled = np.arange(len(task)) + per_row(first - starts[:-1], starts), key.copy()
+    shuffled[np.lexsort((block.y, key, task))] = _scramble(np.sqrt(place))
+    order = np.lexsort((shuffled, key, block.y, task) if stratify else (shuffled, key, task))
     fold = np.empty(len(task), int)
-    fold[order] = (np.arange(len(task)) + per_row(first - starts[:-1], starts)) % n_folds
+    fold[order] = place % n_folds
     return np.where(fold == np.arange(n_folds)[:, None], TEST, TRAIN).astype(np.int8)
 
 
