@@ -27,7 +27,7 @@ class RandomEffects(Sharing):
     Poisson losses, and up to 5,000 features.
 
     The estimator gains ``variances_`` (n_features,), ``covariance_`` (n_features, n_features),
-    ``intercept_variance_`` and, for the squared loss, ``noise_variance_``, all in the units of X and y.
+    ``intercept_variance_`` and, for the squared loss, ``noise_variance_``, in the units of X and y.
     Under ``standardize=True`` the intercept is a task's prediction at the mean row.
 
     Parameters
