@@ -5,24 +5,42 @@ from dataclasses import replace
 import numpy as np
 
 from manyfit._mixed.backfit import Backfit, Block
+from manyfit._model.drift import EVERYONE, Drift
 from manyfit._model.effects import Effects
 from manyfit._model.model import Model
 from manyfit._model.term import Inputs, Term, predict_sum
+from manyfit._time.update import updated
 from manyfit._typing import Bools, Floats
 
 
-def learn_rows(model: Model, inputs: Inputs, y: Floats, weight: Floats, free: list[Bools]) -> Model:
-    """`free` marks, for each grouping, the levels that may change."""
+def learn_rows(
+    model: Model, inputs: Inputs, y: Floats, weight: Floats, free: list[Bools], forget: bool
+) -> Model:
+    """`free` marks, for each grouping, the levels that may change.
+
+    The drift that all tasks share goes on into new periods, unless the rows' tasks `forget`.
+    """
+    marks = {EVERYONE: np.array([not forget]), **dict(enumerate(free or [np.ones(1, bool)]))}
     members = [
-        replace(member, terms=_learn(model, member.terms, inputs, y, weight, free))
+        replace(member, terms=_learn(model, member.terms, inputs, y, weight, marks))
         for member in model.members
     ]
     return replace(model, members=members)
 
 
 def _learn(
-    model: Model, terms: list[Term], inputs: Inputs, y: Floats, weight: Floats, free: list[Bools]
+    model: Model,
+    terms: list[Term],
+    inputs: Inputs,
+    y: Floats,
+    weight: Floats,
+    free: dict[int, Bools],
 ) -> list[Term]:
+    if isinstance(drift := terms[-1], Drift):
+        rest = inputs.offset[:, None] + predict_sum(terms[:-1], inputs)
+        drift, status = updated(drift, model.row_likelihood(inputs), inputs, y, weight, rest, free)
+        status.note()
+        return [*terms[:-1], drift]
     moving = {}
     for place, term in enumerate(terms):
         if isinstance(term, Effects):

@@ -55,6 +55,7 @@ class Fold:
     start: Floats  # (n, n_outputs): the link before trees and effects
     test: Ints
     test_weight: Floats
+    is_kept: bool = True  # whether its trees go into the forest
 
 
 @dataclass(frozen=True)
@@ -142,6 +143,7 @@ def grow(
     texts = [
         grower.booster.model_to_string(count) if count > 0 else ""
         for grower, count in zip(growers, counts, strict=True)
+        if grower.fold.is_kept
     ]
     return Grown(
         best, trees, lambda: read_forest(texts, likelihood.n_outputs, likelihood.link_scale)

@@ -13,6 +13,7 @@ from sklearn.utils import Tags
 from manyfit._blending.assembly import Outcome
 from manyfit._blending.default import fit_default
 from manyfit._blending.folds import row_splits
+from manyfit._blending.forecast import fit_forecast
 from manyfit._blending.plain import VALIDATED_ROWS, fit_plain
 from manyfit._blending.study import Split, Study
 from manyfit._boosting.grow import load_lightgbm
@@ -97,6 +98,10 @@ class ManyfitEstimator(SavedEstimator):
                 "noise='task' needs a loss with a noise of its own, and 'poisson' has none; use "
                 "loss='negative_binomial'."
             )
+        if study.inputs.time is not None and np.ptp(study.inputs.time) > 0:
+            cv = int(self.cv) if isinstance(self.cv, Integral) else None
+            folds = cv or self._splits(study, prepared, X, y)
+            return fit_forecast(study, folds, self._available_shared(), noise)
         if not is_plain:
             splits = self._splits(study, prepared, X, y)
             return fit_default(study, splits, self._available_shared(), noise)

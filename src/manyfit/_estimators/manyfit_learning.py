@@ -11,6 +11,7 @@ from manyfit._estimators.manyfit_table import without_typos
 from manyfit._estimators.manyfit_targets import Target
 from manyfit._inputs.table import as_table
 from manyfit._inputs.targets import read_sample_weight
+from manyfit._model.drift import Drift
 from manyfit._predictors.roles import RolePredictor
 from manyfit._roles.roles import Ids, Roles
 from manyfit._typing import Bools, Ints, UserTable
@@ -21,7 +22,8 @@ def learn(
 ) -> RolePredictor:
     """With `forget`, the tasks of X start again from the prior, and crossed levels stay."""
     table, roles, model = as_table(X), predictor.roles, predictor.model
-    if not roles.groupings or (forget and not roles.has_task):
+    is_series = isinstance(model.anchor_terms[-1], Drift)
+    if not (roles.groupings or is_series) or (forget and not roles.has_task):
         raise ValueError(
             "This model has no task, so there are no effects to learn from more rows; fit it anew."
         )
@@ -30,10 +32,9 @@ def learn(
     if sample_weight is not None:
         weight = weight / predictor.weight_unit
     target = Target.read(y, weight > 0, model.loss, classes=predictor.labels)
-    groupings, sources = zip(
-        *(ids.extended(table, places, weight > 0) for ids in roles.groupings), strict=True
-    )
-    roles = replace(roles, groupings=list(groupings))
+    extended = [ids.extended(table, places, weight > 0) for ids in roles.groupings]
+    groupings, sources = [ids for ids, _ in extended], [source for _, source in extended]
+    roles = replace(roles, groupings=groupings)
     inputs = roles.read(table, places, "ignore")
     moved = [replace(feature, column=places[feature.column]) for feature in roles.features]
     inputs, counted, _ = without_typos(table, moved, inputs, target, weight > 0)
@@ -48,12 +49,12 @@ def learn(
             _warn_if_fewer(roles, old, new)
         free.append(_start_again(ids, source, new > 0) if forget else new > 0)
         sizes.append(np.where(source < 0, 0, old) + new * free[-1])
-    model = model.renumbered(list(sources))
-    model = learn_rows(model, inputs, target.y[counted], weight[counted], free)
-    later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:] / sizes[0].clip(
-        min=1
-    )
-    model = replace(model, relearned=model.relearned + (1 - model.relearned) * later)
+    model = model.renumbered(sources)
+    model = learn_rows(model, inputs, target.y[counted], weight[counted], free, forget)
+    if sizes:
+        later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:]
+        later = later / sizes[0].clip(min=1)
+        model = replace(model, relearned=model.relearned + (1 - model.relearned) * later)
     return replace(predictor, roles=roles, model=model, sizes=sizes)
 
 

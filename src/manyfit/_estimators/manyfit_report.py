@@ -11,10 +11,10 @@ from manyfit._checks import preview
 from manyfit._estimators.manyfit_table import Prepared
 from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._mixed.problem import Unidentified
+from manyfit._model.drift import Drift
 from manyfit._model.effects import Effects
-from manyfit._model.linear import Linear
 from manyfit._model.model import KNOWN, NEW, Model
-from manyfit._model.trees import Trees
+from manyfit._model.term import Parts
 from manyfit._roles.roles import Roles
 from manyfit._roles.summary import Summary
 from manyfit._typing import Floats, Ints
@@ -154,7 +154,15 @@ def _variance_shares(roles: Roles, study: Study, model: Model) -> dict[str, floa
     rows = np.linspace(0, len(study) - 1, min(len(study), SAMPLE_ROWS)).astype(int)
     inputs, links, unknown = study.inputs.take(rows), {}, {}  # type: ignore[var-annotated]
     for term in model.anchor_terms:
-        name = "features" if isinstance(term, Linear | Trees) else "time"
+        name = "features"
+        if isinstance(term, Drift):
+            parts = Parts.zeros(inputs, study.n_outputs)
+            term.explain(inputs, parts)
+            for g, ids in enumerate(roles.groupings):
+                links[roles.name(ids.columns)] = parts.levels[..., g]
+            links["time"] = parts.time + parts.baseline
+            links[name] += parts.design.sum(axis=2)
+            continue
         if isinstance(term, Effects):
             name = roles.name(roles.groupings[term.grouping].columns)
             unknown[name] = term.variance(inputs).mean()

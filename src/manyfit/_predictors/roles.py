@@ -11,6 +11,7 @@ from manyfit._inputs.levels import as_text
 from manyfit._inputs.table import Table, as_table
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._likelihoods import Ordinal
+from manyfit._model.drift import Drift
 from manyfit._model.effects import Effects
 from manyfit._model.linear import Linear
 from manyfit._model.matrices import row_chunks
@@ -172,7 +173,10 @@ class RolePredictor(Predictor):
             for term in member.terms
             if isinstance(term, Linear)
         ) + np.outer(model.intercepts[KNOWN], np.eye(1, width))
+        # A column that only follows the time has no weight of its own beside a drift.
         order = self._term_order(np.arange(width))
+        if isinstance(model.anchor_terms[-1], Drift):
+            order = order[self.covariance[0, order, order] > 0]
         names, matrix = (
             np.array(self.roles.term_names())[order].tolist(),
             self.roles.design.to_user()[:, order],
@@ -217,6 +221,8 @@ class RolePredictor(Predictor):
 
     def _effects_term(self, grouping: int) -> Effects:
         terms = self.model.anchor_terms
+        if isinstance(terms[-1], Drift):
+            return terms[-1].effects(grouping, self.roles.design.width)
         return next(t for t in terms if isinstance(t, Effects) and t.grouping == grouping)
 
     def _in_users_units(self, term: Effects, centered: bool) -> tuple[list[str], Floats]:

@@ -1,4 +1,4 @@
-"""Splits that keep every task on both sides."""
+"""Splits that keep every task on both sides: at random, or at a point in time."""
 
 from collections.abc import Iterator
 from numbers import Integral
@@ -12,6 +12,8 @@ from manyfit._checks import check_count, check_flag, check_share, draw_seed
 from manyfit._inputs.table import as_table
 from manyfit._inputs.task_index import TaskIndex, read_ids
 from manyfit._model.records import storable
+from manyfit._roles.features import read_role
+from manyfit._time.folds import forward_blocks
 from manyfit._typing import Array
 
 
@@ -63,6 +65,54 @@ class TaskKFold(BaseCrossValidator):
         fold[_by_task(task, rng)] = np.arange(len(task)) % self.n_splits
         for number in range(self.n_splits):
             yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+
+
+@storable("forward_split")
+class ForwardSplit(BaseCrossValidator):
+    """Folds that train on the past and test on what follows.
+
+    The last half of the distinct times is cut into `n_splits` blocks, of one time at least. Each
+    fold tests one block and trains on all earlier rows, so rows of one time stay together.
+
+    Parameters
+    ----------
+    time : str or int
+        The column of X, of numbers or dates, that orders the rows.
+    n_splits : int, default=3
+
+    Examples
+    --------
+    >>> from manyfit.model_selection import ForwardSplit
+    >>> X = {"year": [2001, 2002, 2003, 2004]}
+    >>> [(train.tolist(), test.tolist()) for train, test in ForwardSplit("year", 2).split(X)]
+    [([0, 1], [2]), ([0, 1, 2], [3])]
+    """
+
+    def __init__(self, time: str | int, n_splits: int = 3) -> None:
+        check_count("n_splits", n_splits)
+        self.time = time
+        self.n_splits = n_splits
+
+    def get_params(self, deep: bool = True) -> dict[str, object]:
+        """The constructor's arguments."""
+        return dict(vars(self))
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """The number of folds."""
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+        """Yield the positions of the training rows and the test rows of each fold."""
+        table = as_table(X)
+        time = read_role(table, table.locate(self.time, "time"), "time")
+        if (count := len(np.unique(time))) <= self.n_splits:
+            raise ValueError(
+                f"n_splits={self.n_splits} needs at least {self.n_splits + 1} distinct times, but "
+                f"time={self.time!r} has {count}; lower n_splits."
+            )
+        block = forward_blocks(time, self.n_splits)
+        for number in range(self.n_splits):
+            yield np.flatnonzero(block < number), np.flatnonzero(block == number)
 
 
 def split_within_tasks(

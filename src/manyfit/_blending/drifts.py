@@ -1,0 +1,129 @@
+"""Members that drift with time: linear ones, and trees beside the drift."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from manyfit._blending.study import Fitted, Member, Split, Study
+from manyfit._boosting.grow import Fold, Growth, grow
+from manyfit._mixed.backfit import Backfit
+from manyfit._model.term import Term, predict_sum, variance_sum
+from manyfit._model.trees import Trees
+from manyfit._progress import Report
+from manyfit._threads import parallel_map
+from manyfit._time.block import DriftBlock
+from manyfit._time.fit import DriftFit, Style, rough_links
+from manyfit._time.panel import Panel
+from manyfit._typing import Bools, Floats
+
+
+def panel_of(study: Study, train: Bools) -> Panel:
+    rough = rough_links(study.likelihood, study.y, study.weight, study.offset)
+    rows = np.flatnonzero(train)
+    return Panel.build(study.inputs, rows, study.n_levels, rough[:, -1], study.slopes)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """The whole table, and the sample of it that is validated."""
+
+    study: Study
+    sample: Study  # the study itself, unless that is large
+    splits: list[Split]  # of the sample
+
+    @cached_property
+    def panel(self) -> Panel:
+        return panel_of(self.study, np.ones(len(self.study), bool))
+
+    @cached_property
+    def fold_panels(self) -> list[Panel]:
+        return [panel_of(self.sample, split.train) for split in self.splits]
+
+
+@dataclass(frozen=True)
+class Drifting:
+    """A model that each fold fitted anew, seasons and variances included."""
+
+    setting: Setting
+    style: Style
+    folds: list[DriftFit]
+    fold_trees: Sequence[Floats]  # at each row of the sample; 0 with no trees
+    whole: Callable[[], tuple[DriftFit, list[Term]]]  # the fit on all rows, and its trees
+
+    @classmethod
+    def learn(cls, setting: Setting, style: Style) -> Self:
+        folds = parallel_map(lambda panel: _fit(setting.sample, panel, style), setting.fold_panels)
+        zeros = [np.zeros(setting.sample.offset.shape)] * len(folds)
+        return cls(
+            setting, style, folds, zeros, lambda: (_fit(setting.study, setting.panel, style), [])
+        )
+
+    @cached_property
+    def final(self) -> tuple[DriftFit, list[Term]]:
+        return self.whole()
+
+    @cached_property
+    def fold_terms(self) -> list[list[Term]]:
+        return [fit.terms() for fit in self.folds]
+
+    def member(self, name: str, *, has_trees: bool = False, prior: float = 1.0) -> Member:
+        sample = self.setting.sample
+        links, variance = np.full((2, *sample.offset.shape), np.nan)
+        each = zip(self.setting.splits, self.fold_terms, self.fold_trees, strict=True)
+        for split, terms, trees in each:
+            rows = sample.inputs.take(split.test)
+            links[split.test] = (sample.offset + trees)[split.test] + predict_sum(terms, rows)
+            variance[split.test] = variance_sum(terms, rows)
+        likelihood = self.folds[-1].fitted_likelihood
+        return Member(name, links, variance, likelihood, self._finish, has_trees, prior=prior)
+
+    def with_trees(self, growth: Growth, ids: Sequence[int], report: Report) -> Self:
+        """Trees on the features and the groupings in `ids`, stopped by the forward loss."""
+        setting, style = self.setting, self.style
+        study, sample, inputs = setting.study, setting.sample, setting.sample.inputs
+        everything = Split(np.ones(len(sample), bool), np.empty(0, int))
+        last = (
+            self.final[0]
+            if sample is study
+            else _fit(sample, panel_of(sample, everything.train), style)
+        )
+        folds = []
+        each = zip(
+            [*setting.splits, everything], [*self.folds, last], [*self.fold_terms, []], strict=True
+        )
+        for split, fit, terms in each:
+            start = sample.offset.copy()
+            start[fit.panel.rows] = fit.link
+            start[split.test] += predict_sum(terms, inputs.take(split.test))
+            weight = sample.weight / fit.noise_ratios[sample.task]
+            block = DriftBlock(fit, inputs, split.test)
+            backfit = Backfit(fit.fitted_likelihood, sample.y, weight * split.train, [block])
+            folds.append(Fold(backfit, start, split.test, weight[split.test], split is everything))
+        levels = np.where(inputs.levels < 0, np.nan, inputs.levels)[:, list(ids)]
+        categorical = np.flatnonzero(np.append(sample.n_categories, np.ones(len(ids))))
+        matrix = np.hstack([inputs.values, levels])
+        grown = grow(matrix, categorical.tolist(), folds, growth, sample.seed, report)
+
+        def whole() -> tuple[DriftFit, list[Term]]:
+            codes = {g: np.arange(study.n_levels[g], dtype=float) for g in ids}
+            trees = Trees(grown.forest(), study.n_outputs, codes, [], [])
+            links = grown.trees[-1] if sample is study else trees.predict(study.inputs)
+            return self.final[0].beside(links), [trees]
+
+        pairs = zip(self.folds, grown.trees, strict=False)
+        fits = parallel_map(lambda pair: pair[0].beside(pair[1]), pairs)
+        return type(self)(setting, style, fits, grown.trees[:-1], whole)
+
+    def _finish(self, _: Floats) -> Fitted:
+        fit, trees = self.final
+        for status in fit.statuses:
+            status.note()
+        covariance = None if trees else fit.covariance()
+        return Fitted([*trees, *fit.terms()], fit.fitted_likelihood, covariance)
+
+
+def _fit(study: Study, panel: Panel, style: Style) -> DriftFit:
+    return DriftFit(panel, study.likelihood, study.y, study.weight, study.offset, style).learn()
