@@ -1,26 +1,29 @@
 """Checks of parameters, with messages that name the value and the way out."""
 
 import difflib
+import inspect
 import math
+import warnings
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
+from manyfit._typing import RandomState
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not (isinstance(value, str) and value in choices):
         listed = ", ".join(map(repr, choices))
         raise ValueError(f"{name}={value!r} is not valid; choose one of {listed}.")
 
 
-def check_flag(name: str, value: Any) -> None:
+def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
         raise ValueError(f"{name}={value!r} is not valid; give True or False.")
 
 
-def check_number(name: str, value: Any, *, zero: bool = False, optional: bool = False) -> None:
+def check_number(name: str, value: object, *, zero: bool = False, optional: bool = False) -> None:
     """Require a finite number above 0 or, with `zero`, at least 0."""
     if value is None and optional:
         return
@@ -31,7 +34,7 @@ def check_number(name: str, value: Any, *, zero: bool = False, optional: bool = 
         raise ValueError(f"{name}={value!r} is not valid; give a finite number {wanted}{ending}.")
 
 
-def check_count(name: str, value: Any, *, least: int = 1, optional: bool = False) -> None:
+def check_count(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:
     if value is None and optional:
         return
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
@@ -41,12 +44,12 @@ def check_count(name: str, value: Any, *, least: int = 1, optional: bool = False
         )
 
 
-def check_share(name: str, value: Any) -> None:
+def check_share(name: str, value: object) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
         raise ValueError(f"{name}={value!r} is not valid; give a number between 0 and 1.")
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: RandomState) -> int:
     """Turn any of the usual forms of `random_state` into one integer."""
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31))
@@ -56,7 +59,15 @@ def draw_seed(random_state: Any) -> int:
     return int(random_state)
 
 
-def preview(values: Iterable[Any], limit: int = 5) -> str:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Warn at the user's own line, however deep in the package the cause was found."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("manyfit."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def preview(values: Iterable[object], limit: int = 5) -> str:
     """The first few values, for a message."""
     items = [v.item() if isinstance(v, np.generic) else v for v in values]
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""

@@ -99,6 +99,30 @@ def test_a_typo_is_named_by_its_row_and_column():
     quick().fit(X, with_typo(y), sample_weight=X.index != 17)
 
 
+@pytest.mark.filterwarnings("error::manyfit.TypoWarning")
+@pytest.mark.parametrize(
+    ("model", "table", "target"),
+    [
+        (manyfit.TensorCompletion(), np.c_[X["task"], X.index % 5, X.index % 2], with_typo(y)),
+        (manyfit.SharedNetworkRegressor("task"), X, with_typo(y)),
+        (manyfit.SharedNetworkClassifier("task"), X.assign(b=with_typo(X["b"])), y > 0),
+        (manyfit.LatentSubcategoryClassifier("task"), X.assign(b=with_typo(X["b"])), y > 0),
+        (MultiTaskClassifier("task"), X.assign(b=with_typo(X["b"])), y > 0),
+        (quick(), X, with_typo(y + 10_000 * X["task"])),  # far for its own task alone
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_every_estimator_warns_of_a_typo_before_it_fits(model, table, target):
+    with pytest.raises(TypoWarning, match=r"99999 in (the target y|column 'b'), row 17"):
+        model.fit(table, target)
+
+
+def test_the_order_of_the_columns_changes_nothing():
+    model = MultiTaskRegressor("task", sharing.Mean())
+    turned = model.fit(X[["b", "task", "a"]], y).predict(X)
+    np.testing.assert_allclose(turned, model.fit(X, y).predict(X), atol=1e-6)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, float])
 def test_a_column_that_varies_by_rounding_is_constant(dtype):
     total = np.random.default_rng(0).dirichlet(np.ones(7), len(y)).astype(np.float32).sum(axis=1)

@@ -5,6 +5,7 @@ import pytest
 from scipy import sparse
 
 from manyfit._inputs.cells import varies_by_rounding
+from manyfit._inputs.misfits import find_misfits
 from manyfit._inputs.typos import find_typos
 
 TAILS = {
@@ -60,3 +61,21 @@ def test_rounding_is_told_from_small_variation():
     )
     steps = np.arange(20.0)
     assert not any(map(varies_by_rounding, [1.7e9 + steps / 2, 1.6e7 + steps, 1 + steps * 1e-9]))
+
+
+def test_many_different_far_values_are_data_but_a_recurring_code_is_not():
+    values = np.random.default_rng(0).normal(size=(2000, 2))
+    values[:20, 0] *= 1e-3
+    values[:20] = values[:20] * [1, 0] + [1e4, -999]
+    np.testing.assert_array_equal(find_typos(values), [range(20), [1] * 20])
+
+
+@pytest.mark.parametrize("tail", TAILS)
+def test_a_real_tail_in_a_feature_or_in_the_noise_is_no_misfit(tail):
+    rng, task = np.random.default_rng(0), np.arange(300) // 5
+    alarms = 0
+    for _ in range(20):
+        x, noise = TAILS[tail](rng, (2, 300))
+        for z in (x + rng.normal(size=300), noise):
+            alarms += (find_misfits(x[:, None].astype(float), z, task[:, None]).trust == 0).any()
+    assert alarms == 0

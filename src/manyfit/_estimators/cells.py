@@ -15,7 +15,7 @@ from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import Table, as_table
 from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
 from manyfit._inputs.task_index import report_unseen
-from manyfit._inputs.typos import warn_of_target_typos
+from manyfit._inputs.typos import Cell, find_typos, warn_of_cells
 from manyfit._matrix.entries import Entries
 from manyfit._model.records import storable
 from manyfit._predictors.cells import CellPredictor
@@ -43,7 +43,8 @@ class Grid:
         levels, codes = zip(*map(Levels.find, ids), strict=True)
         grid = cls(schema, list(levels))
         kept = np.flatnonzero(read_sample_weight(sample_weight, table.n_rows))
-        warn_of_target_typos(target, kept, codes[0])
+        far = find_typos(target[:, None], np.array(codes).T)[0]
+        warn_of_cells([Cell(target[i], "the target y", kept[i]) for i in far])
         # Weights count as observations, so ones that sum to 1, say, must not mean "hardly any".
         count = count / min(count.mean(), 1.0)
         return grid, Entries(np.array(codes).T, target, count, grid.shape)

@@ -7,8 +7,8 @@ import numpy as np
 
 from manyfit._blending.update import learn_rows
 from manyfit._checks import preview
-from manyfit._estimators.manyfit_table import without_typos
 from manyfit._estimators.manyfit_targets import Target
+from manyfit._estimators.manyfit_typos import Screening
 from manyfit._inputs.table import as_table
 from manyfit._inputs.targets import read_sample_weight
 from manyfit._model.drift import Drift
@@ -37,8 +37,11 @@ def learn(
     roles = replace(roles, groupings=groupings)
     inputs = roles.read(table, places, "ignore")
     moved = [replace(feature, column=places[feature.column]) for feature in roles.features]
-    inputs, counted, _ = without_typos(table, moved, inputs, target, weight > 0)
-    inputs = inputs.take(counted)
+    exposure = None if roles.exposure is None else places[roles.exposure]
+    screening = Screening(table, moved, exposure, target, inputs, 1.0 * (weight > 0))
+    screening.run(is_plain=predictor.is_plain)
+    weight, counted = weight * screening.trust, screening.trust > 0
+    inputs = screening.inputs.take(counted)
     inputs = replace(inputs, design=roles.design.matrix(inputs.values))
 
     sizes, free = [], []

@@ -8,12 +8,11 @@ from manyfit._blending.plain import VALIDATED_ROWS
 from manyfit._blending.study import Study
 from manyfit._checks import preview
 from manyfit._estimators.manyfit_targets import Target
+from manyfit._estimators.manyfit_typos import Screening
 from manyfit._inputs.copies import find_observations
-from manyfit._inputs.levels import Levels
-from manyfit._inputs.schema import Schema
+from manyfit._inputs.schema import Schema, find_categories, spell_dates, warn_if_numbers
 from manyfit._inputs.table import Table
 from manyfit._inputs.task_index import warn_if_all_distinct
-from manyfit._inputs.typos import find_typos, warn_of_typos
 from manyfit._model.design import EMPTY, Design
 from manyfit._model.term import Inputs
 from manyfit._roles.assignment import Assignment
@@ -39,42 +38,41 @@ def prepare(
     is_plain: bool, is_linear: bool,
 ) -> Prepared:  # fmt: skip
     counted, everywhere = weight > 0, range(table.n_columns)
-    groupings, codes, features = _columns(table, assignment, counted)
+    groupings, codes, features = _columns(table, assignment, counted, is_plain)
     levels = np.column_stack(codes) if codes else np.empty((table.n_rows, 0), int)
     task = levels[:, 0] if assignment.task else np.zeros(table.n_rows, int)
     values = read_features(features, table, everywhere, quiet=True)
     offset, time = read_offset_and_time(table, everywhere, assignment.exposure, assignment.time)
     inputs = Inputs(values, np.empty((table.n_rows, 0)), levels, offset, time)
-    inputs, counted, notes = without_typos(table, features, inputs, target, counted)
 
-    origin = np.flatnonzero(counted)
-    kept: Ints | slice = slice(None) if counted.all() else origin
+    origin, notes = np.flatnonzero(counted), []
     rows, count = _observations(
-        inputs.take(kept), task[kept], target.y[kept], weight[kept], weights, is_plain
+        _take(inputs, origin), target.y[origin], weight[origin], weights, is_plain
     )
-    weight_unit = float(weight[kept].sum() / count.sum())
+    weight_unit = float(weight.sum() / count.sum())
     if rows is not None:
-        if len(rows) < len(origin):
-            notes.append(
-                f"{len(origin) - len(rows):,} rows repeat others, and were merged with them."
-            )
-        kept = origin = origin[rows]
+        if (merged := len(origin) - len(rows)) > 0:
+            notes.append(f"{merged:,} rows repeat others, and were merged with them.")
+        origin = origin[rows]
+    trust = np.zeros(table.n_rows)
+    trust[origin] = 1.0
+    screening = Screening(table, features, assignment.exposure, target, inputs, trust)
+    notes += screening.run(is_plain=is_plain)
+    kept = trust[origin] > 0
+    inputs, count, origin = screening.inputs, (count * trust[origin])[kept], origin[kept]
     if assignment.task:
-        warn_if_all_distinct(
-            len(groupings[0].index), len(origin), table.describe(assignment.task[0])
-        )
+        where = table.names[assignment.task[0]] if table.names else assignment.task[0]
+        warn_if_all_distinct(len(groupings[0].index), len(origin), where)
+
     if not is_plain or len(origin) <= VALIDATED_ROWS:
-        by_row, by_column = _fixed_order(inputs.take(kept), task[kept], target.y[kept])
-        kept = origin = origin[by_row]
-        count = count[by_row]
+        by_row, by_column = _fixed_order(inputs.take(origin), task[origin], target.y[origin])
+        origin, count = origin[by_row], count[by_row]
         if not is_plain:
             names = [(table.describe(f.column), f.part or "") for f in features]
             order = sorted(range(len(features)), key=lambda j: (by_column[j], names[j]))
-            features, inputs = (
-                [features[j] for j in order],
-                replace(inputs, values=inputs.values[:, order]),
-            )
-    inputs = inputs.take(kept)
+            features = [features[j] for j in order]
+            inputs = replace(inputs, values=inputs.values[:, order])
+    inputs = _take(inputs, origin)
 
     n_categories = np.array([feature.n_levels for feature in features], int)
     design = Design.learn(
@@ -85,10 +83,10 @@ def prepare(
         replace(ids, is_nested=bool(assignment.task) and _is_nested(own, inputs.levels[:, 0]))
         for ids, own in zip(groupings, inputs.levels.T, strict=True)
     ]
-    schema = Schema(table.n_columns, table.names, table.library, assignment.task, {})
+    schema = Schema(table.n_columns, table.names, table.own_library, assignment.task, {})
     roles = Roles(schema, groupings, features, design, assignment.exposure, assignment.time)
-    y = target.y[kept]
-    likelihood = target.likelihood(y, task[kept]).start(y, count, inputs.offset)[0]
+    y = target.y[origin]
+    likelihood = target.likelihood(y, task[origin]).start(y, count, inputs.offset)[0]
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
         design.source, _slope_columns(table, roles, assignment.slopes),
@@ -97,7 +95,7 @@ def prepare(
 
 
 def _columns(
-    table: Table, assignment: Assignment, counted: Bools
+    table: Table, assignment: Assignment, counted: Bools, is_plain: bool
 ) -> tuple[list[Ids], list[Ints], list[Feature]]:
     """The groupings, each one's levels by row, and the features."""
     found = [Ids.learn("task", table, assignment.task, counted)] if assignment.task else []
@@ -108,74 +106,35 @@ def _columns(
             continue
         if j not in assignment.categorical and not table.is_categorical(j):
             numeric.append(j)
-        elif len(levels := Levels.find(table.labels(j)[counted])[0]) > MANY_LEVELS:
+            continue
+        levels = find_categories(table, j, counted)
+        if j not in assignment.categorical:
+            if not table.is_declared(j) and spell_dates(levels):
+                numeric.append(j)
+                continue
+            warn_if_numbers(table, j, levels)
+        if len(levels) > MANY_LEVELS:
             found.append(Ids.learn("category", table, [j], counted))
         else:
             features.append(Feature(j, levels))
-    features += number_features(table, numeric, counted, assignment.time)
+    features += number_features(table, numeric, counted, assignment.time, calendar=not is_plain)
     features.sort(key=lambda feature: feature.column)
     return [ids for ids, _ in found], [codes for _, codes in found], features
 
 
-def without_typos(
-    table: Table, features: list[Feature], inputs: Inputs, target: Target, counted: Bools
-) -> tuple[Inputs, Bools, list[str]]:
-    """A mistyped feature becomes an empty cell, and a row with a mistyped target is left out."""
-    task = inputs.levels[:, 0] + 1 if inputs.levels.shape[1] else None
-    rows, places = find_typos(inputs.values, task)
-    is_number = (
-        np.array([not feature.n_levels for feature in features], bool)[places] & counted[rows]
-    )
-    rows, places, notes = rows[is_number], places[is_number], []
-    if len(rows):
-        columns = [table.describe(feature.column) for feature in features]
-        warn_of_typos(
-            inputs.values,
-            (rows, places),
-            columns.__getitem__,
-            "The fit takes such a cell as empty.",
-        )
-        notes += [
-            f"In {columns[j]}, {_some_rows(rows[places == j])} looked mistyped and was left empty."
-            for j in np.unique(places)
-        ]
-        inputs = replace(inputs, values=inputs.values.copy())
-        inputs.values[rows, places] = np.nan
-    if target.classes is None:
-        # A count is large for a reason where its exposure is.
-        y = np.where(counted, target.y, np.nan)[:, None]
-        rows = (
-            np.intersect1d(
-                find_typos(y, task)[0], find_typos(y / np.exp(inputs.offset[:, None]), task)[0]
-            )
-            if inputs.offset.any()
-            else find_typos(y, task)[0]
-        )
-        if len(rows):
-            warn_of_typos(
-                y, (rows, 0 * rows), lambda _: target.name, "The fit leaves such a row out."
-            )
-            notes.append(f"In {target.name}, {_some_rows(rows)} looked mistyped, and was left out.")
-            counted = counted & ~np.isin(np.arange(len(counted)), rows)
-    return inputs, counted, notes
-
-
-def _some_rows(rows: Ints) -> str:
-    return f"row {rows[0]}" + (f" (and {len(rows) - 1:,} more)" if len(rows) > 1 else "")
+def _take(inputs: Inputs, rows: Ints) -> Inputs:
+    """Without a copy if these are all the rows in their order."""
+    return inputs if np.array_equal(rows, np.arange(len(inputs))) else inputs.take(rows)
 
 
 def _observations(
-    inputs: Inputs, task: Ints, y: Floats, weight: Floats, meaning: str, is_plain: bool
+    inputs: Inputs, y: Floats, weight: Floats, meaning: str, is_plain: bool
 ) -> tuple[Ints | None, Floats]:
     """The rows that are independent observations, or None for all, and what each counts for."""
-    others = (
-        [inputs.levels[:, 1:], inputs.offset[:, None]]
-        if inputs.levels.shape[1] > 1 or inputs.offset.any()
-        else []
-    )
-    if inputs.levels.shape[1] == 1 and not task.any():
-        others.append(inputs.levels)
-    X = np.hstack([inputs.values, *others]) if others else inputs.values
+    task = inputs.levels[:, 0] if inputs.levels.shape[1] else np.zeros(len(y), int)
+    X = inputs.values
+    if inputs.levels.shape[1] > 1 or inputs.offset.any():
+        X = np.column_stack([X, inputs.levels[:, 1:], inputs.offset])
     rows, count = find_observations(X, task, y, weight, meaning).rows()
     if is_plain and rows is not None and len(y) >= len(rows) > (1 - FEW_COPIES) * len(y):
         return None, weight if meaning == "repeats" else weight / weight.mean()
@@ -219,11 +178,8 @@ def _slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints 
     if named is None:
         return None
     design, columns = roles.design, []
-    is_own = (
-        [roles.features[j].part is None for j in design.source] & (design.level != EMPTY)
-        if len(design.source)
-        else np.zeros(0, bool)
-    )
+    is_own = np.array([roles.features[j].part is None for j in design.source], bool)
+    is_own &= design.level != EMPTY
     for j in named:
         own = np.flatnonzero((roles.term_columns() == j) & is_own) + 1
         if not len(own):
@@ -237,7 +193,7 @@ def _slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints 
 
 def _column_notes(roles: Roles, assignment: Assignment) -> list[str]:
     many = [ids for ids in roles.groupings if ids.role == "category"]
-    used = {feature.column for feature in roles.features} | {ids.columns[0] for ids in many}
+    used = {*roles.term_columns().tolist(), *(ids.columns[0] for ids in many)}
     idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]
     empty = np.unique(roles.term_columns()[roles.design.level == EMPTY]).tolist()
     notes = [

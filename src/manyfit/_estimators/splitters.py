@@ -71,7 +71,12 @@ def split_rows(cv: Any, X: UserTable, y: UserTable, task: Ints | None) -> list[t
     else:
         pairs = cv
     rows = np.arange(table.n_rows)
-    splits = [(rows[_index(train)], rows[_index(test)]) for train, test in pairs]
+    try:
+        splits = [(rows[_index(train)], rows[_index(test)]) for train, test in pairs]
+    except IndexError as error:
+        raise ValueError(
+            f"cv names a row that X lacks ({error}); give positions from 0, not an index's labels."
+        ) from None
     if not any(len(test) for _, test in splits):
         raise ValueError(f"cv={cv!r} holds out no rows; give a number of folds, or a splitter.")
     return splits

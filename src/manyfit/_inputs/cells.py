@@ -11,6 +11,7 @@ import numpy as np
 from manyfit._typing import Array, Bools, Floats, Ints
 
 ROUNDING = 16 * float(np.finfo(np.float32).eps)  # the relative range that a few operations leave
+DOUBLE_ROUNDING = 256 * float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)
@@ -138,7 +139,7 @@ def _as_number(cell: object, row: int, what: str) -> float:
 
 
 def varies_by_rounding(column: Array) -> bool:
-    """Whether a column is one number but for errors of single precision. NaN is skipped.
+    """Whether a column is one number but for errors of rounding. NaN is skipped.
 
     It may have been widened since, or printed and read again. Whole numbers are exact.
     """
@@ -148,6 +149,8 @@ def varies_by_rounding(column: Array) -> bool:
     values = np.unique(column[column == column])
     if column.dtype == np.float32 or len(values) == 1:
         return True
+    if high - low <= DOUBLE_ROUNDING * abs(high):
+        return bool((values % 1).any())
     single = values[:100].astype(np.float32)
     was_single = (single == values[:100]) | (single.astype(str).astype(float) == values[:100])
     return bool(was_single.all() and (values % 1).any())

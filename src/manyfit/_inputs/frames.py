@@ -20,7 +20,7 @@ NESTED = (nw.List, nw.Array, nw.Struct)
 
 
 def make_frame(names: Sequence[str], columns: Sequence[UserTable], library: str) -> UserTable:
-    """A pandas or polars frame. A name that is taken already gets underscores after it."""
+    """A frame in that library. A name that is taken already gets underscores after it."""
     named: dict[str, UserTable] = {}
     for name, column in zip(names, columns, strict=True):
         while name in named:
@@ -60,6 +60,10 @@ class FrameTable(Table):
             self.names = [str(key) for key in self.keys]
         if frame.implementation.is_pandas():
             self.library = "pandas"
+        self.is_arrow = frame.implementation.is_pyarrow()
+
+    def beside(self, frame: UserTable) -> UserTable:
+        return frame.set_axis(self.source.to_native().index) if self.library == "pandas" else frame
 
     def _series(self, position: int) -> nw.Series[UserTable]:
         return self.source.get_column(self.keys[position])

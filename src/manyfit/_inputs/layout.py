@@ -1,10 +1,12 @@
 """How a user's X and y map to numbered tasks, encoded features and classes."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 
 from manyfit._inputs.levels import Levels
+from manyfit._inputs.misfits import mistyped_targets
 from manyfit._inputs.rows import Rows
 from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import Table, as_table, is_empty
@@ -21,7 +23,7 @@ from manyfit._inputs.task_index import (
     warn_if_all_distinct,
     warn_if_fewer_rows,
 )
-from manyfit._inputs.typos import find_typos, warn_of_target_typos, warn_of_typos
+from manyfit._inputs.typos import Cell, find_typos, warn_of_cells
 from manyfit._model.matrices import Matrix
 from manyfit._model.records import storable
 from manyfit._typing import Array, UserTable
@@ -128,10 +130,19 @@ def _warn_of_typos(schema: Schema, observed: Observed, is_wide: bool) -> None:
     used = np.unique(source) if is_wide else source
     X = rows.X if len(used) == rows.X.shape[0] else rows.X[used]
     found, features = find_typos(X, None if is_wide else rows.task)
-    warn_of_typos(rows.X, (used[found], features), lambda j: f"column {names()[j]!r}")
-    if not rows.n_classes:
-        columns = observed.index.labels.tolist() if is_wide else None
-        warn_of_target_typos(rows.y, source, rows.task, columns)
+    cells = [
+        Cell(rows.X[i, j], f"column {names()[j]!r}", i)
+        for i, j in zip(used[found], features, strict=True)
+    ]
+    if is_wide and not rows.n_classes:  # each column may have units of its own
+        starts = np.searchsorted(rows.task, np.arange(rows.n_tasks + 1))
+        for label, ends in zip(observed.index.labels.tolist(), pairwise(starts), strict=True):
+            far = ends[0] + find_typos(rows.y[slice(*ends), None], n_columns=rows.n_tasks)[0]
+            cells += [Cell(rows.y[i], f"y's column {label!r}", source[i]) for i in far]
+    elif not rows.n_classes:
+        far = mistyped_targets(rows.y, rows.task)
+        cells += [Cell(rows.y[i], "the target y", source[i]) for i in far]
+    warn_of_cells(cells)
 
 
 def _observe(

@@ -2,7 +2,7 @@
 
 import datetime
 import re
-import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._checks import preview, suggestion
+from manyfit._checks import preview, suggestion, warn
 from manyfit._inputs.cells import CellTypeError, Coded, as_numbers, is_empty
 from manyfit._inputs.levels import Levels, as_text
 from manyfit._inputs.spelling import YES_NO, spell_quantities
@@ -19,7 +19,7 @@ from manyfit._inputs.task_index import UnseenWarning, read_ids
 from manyfit._model.matrices import Matrix, is_sparse, sparse
 from manyfit._model.records import storable
 from manyfit._threads import parallel_stream
-from manyfit._typing import Array
+from manyfit._typing import Array, Bools
 
 CHECKED_CELLS = 2**22
 DENSE_LEVELS = 256  # more indicator columns than these are kept sparse
@@ -48,7 +48,7 @@ class Schema:
         categories = {}
         for position in range(table.n_columns):
             if position not in task_columns and table.is_categorical(position):
-                levels = categories[position] = Levels.find(table.labels(position)[count > 0])[0]
+                levels = categories[position] = find_categories(table, position, count > 0)
                 if len(levels) > MAX_LEVELS:
                     raise ValueError(
                         f"The {table.describe(position)} has {len(levels):,} different values, "
@@ -89,10 +89,9 @@ class Schema:
                     f"{self.n_columns} features as input; give the same columns as in fit."
                 )
             if self.names is not None:
-                warnings.warn(
+                warn(
                     f"X does not have valid feature names, but {estimator} was fitted with feature "
                     "names; its columns are taken to be in the same order as in fit.",
-                    stacklevel=5,
                 )
             return list(range(self.n_columns))
         places = {name: place for place, name in enumerate(table.names)}
@@ -112,7 +111,7 @@ class Schema:
         """The encoded features, as an array or a CSR matrix. `quiet` accepts unknown levels."""
         numeric = self.numeric_columns
         positions = [places[j] for j in numeric]
-        X = self._complete(_numbers(table, positions), table, positions)
+        X = self._complete(read_spelled(table, positions), table, positions)
         if not self.categories:
             return X
         (starts, width), rows, columns = self._starts, [], []
@@ -149,11 +148,10 @@ class Schema:
             raise _empty_cell(table, position, unknown[empty][0])
         if not quiet and not empty.all():
             new = Levels.find(values[unknown])[0].labels
-            warnings.warn(
+            warn(
                 f"The {table.describe(position)} has categories that were not seen in fit: "
                 f"{preview(new)}. They count as none of the known ones.",
                 UnseenWarning,
-                stacklevel=6,
             )
         return codes
 
@@ -184,15 +182,29 @@ class Schema:
         return X
 
 
+def find_categories(table: Table, position: int, rows: Bools) -> Levels:
+    try:
+        return Levels.find(table.labels(position)[rows])[0]
+    except TypeError as error:
+        raise ValueError(
+            f"The {table.describe(position)} holds a cell that is no category ({error}); spread "
+            "the column over several, or make it text."
+        ) from None
+
+
+def spell_dates(levels: Levels) -> bool:
+    """Whether all labels are ISO dates as text."""
+    return len(levels) > 0 and _spelled(levels.labels).dtype.kind == "M"
+
+
 def warn_if_numbers(table: Table, position: int, levels: Levels) -> None:
     """Question a column of text that became categories although its `levels` are numbers."""
     sample = levels.labels[:: len(levels) // 1000 + 1]
     if not table.is_declared(position) and spell_quantities([as_text(label) for label in sample]):
-        warnings.warn(
+        warn(
             f"The {table.describe(position)} holds numbers as text ({preview(levels.labels, 3)}), "
             f"so each of its {len(levels):,} values is a category of its own. Convert it to "
             "numbers or, if they are codes, give it a categorical type.",
-            stacklevel=6,
         )
 
 
@@ -208,7 +220,7 @@ def _has_finite_sum(values: Array) -> bool:
         return bool(np.isfinite(values.sum()))
 
 
-def _numbers(table: Table, positions: list[int]) -> Matrix:
+def read_spelled(table: Table, positions: Sequence[int]) -> Matrix:
     """The numeric columns. Those of yes and no, or of ISO dates, may have been read as text."""
     try:
         return table.numbers(positions)

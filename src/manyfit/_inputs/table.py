@@ -18,6 +18,7 @@ TRANSPOSED_ROWS = 4096  # at a time, so that they stay in the cache
 class Table(ABC):
     names: list[str] | None = None
     library = "polars"  # in which tables for this user are made
+    is_arrow = False
 
     def __init__(self, source: UserTable, shape: tuple[int, ...]) -> None:
         if not all(shape):
@@ -28,6 +29,15 @@ class Table(ABC):
     @abstractmethod
     def column(self, position: int) -> Array:
         """Values as they are, so that no id is rounded. Empty cells are NaN, NaT or None."""
+
+    @property
+    def own_library(self) -> str:
+        """As `library`, which must stay polars for pyarrow where a release has answered so."""
+        return "pyarrow" if self.is_arrow else self.library
+
+    def beside(self, frame: UserTable) -> UserTable:
+        """A frame with a row for each of these rows, with their index if they have one."""
+        return frame
 
     def labels(self, position: int) -> Array | Coded:
         """A column of ids or categories, in the form that `Levels` reads fastest."""
@@ -86,7 +96,7 @@ class Table(ABC):
         """As `locate`, for None, one column or a list."""
         if keys is None:
             return []
-        is_list = isinstance(keys, list | tuple | np.ndarray)
+        is_list = not _is_cell(keys)
         if is_list and len(keys) > self.n_columns:
             raise ValueError(
                 f"{role} has {len(keys)} entries, but X has {self.n_columns} columns; {role} says "
@@ -181,6 +191,8 @@ def read_column(cells: UserTable, what: str) -> tuple[Array, bool]:
         if cells.ndim != 1:
             raise ValueError(f"{what} has the shape {cells.shape}; give it one value a row.")
         return unmask(cells) if type(cells) is np.ma.MaskedArray else cells, False
+    if isinstance(cells, Mapping):
+        raise ValueError(f"{what} is a dict; give a list of its values, as to_dict('list') does.")
     if not isinstance(cells, Sequence):
         from manyfit._inputs.frames import read_series
 
@@ -200,6 +212,7 @@ def as_table(X: UserTable) -> Table:
             "X is a Dask frame, which only fit and the predictions of MultiTaskRegressor and "
             "MultiTaskClassifier take; pass X.compute()."
         )
+    X = _as_records(X)
     if is_records(X):
         return _Columns(X if isinstance(X, Mapping) else _by_column(X))
     if not isinstance(X, np.ndarray | list | tuple):
@@ -213,6 +226,13 @@ def as_table(X: UserTable) -> Table:
         X = unmask(X) if isinstance(X, np.ma.MaskedArray) else X
         X = check_array(X, accept_sparse="csr", dtype=None, ensure_all_finite=False, input_name="X")
     return _Sparse(sparse().csr_array(X), X.shape) if is_sparse(X) else _Array(X, X.shape)
+
+
+def _as_records(X: UserTable) -> UserTable:
+    """A structured array or a batch of pyarrow's as a dict of columns; anything else as it is."""
+    if isinstance(X, np.ndarray):
+        return {name: X[name] for name in X.dtype.names} if X.dtype.names else X
+    return X.to_pydict() if type(X).__name__ == "RecordBatch" else X
 
 
 def is_records(X: UserTable) -> bool:

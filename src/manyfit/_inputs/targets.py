@@ -1,10 +1,8 @@
 """Targets and sample weights."""
 
-import warnings
-
 import numpy as np
 
-from manyfit._checks import preview
+from manyfit._checks import preview, warn
 from manyfit._inputs.cells import as_numbers, is_empty, unmask
 from manyfit._model.matrices import is_sparse
 from manyfit._typing import Array, UserTable
@@ -31,11 +29,10 @@ def read_target(y: UserTable, n_rows: int, wide: bool) -> tuple[Array, list[str]
     else:
         values = series[0] if (series := read_series(y, "y")) else np.asarray(y)
     if values.ndim == 2 and values.shape[1] == 1 and not wide:
-        warnings.warn(
+        warn(
             "A column-vector y was passed when a 1d array was expected. Please change the shape "
             "of y to (n_samples,), for example using ravel().",
             DataConversionWarning,
-            stacklevel=5,
         )
         values, names = values[:, 0], None
     if values.ndim != 1 and not (wide and values.ndim == 2):

@@ -1,14 +1,13 @@
 """From the id columns to task numbers."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
-from manyfit._checks import preview
+from manyfit._checks import preview, warn
 from manyfit._inputs.cells import Coded, is_empty
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.table import Table
@@ -141,10 +140,9 @@ def check_ids(column: Array | Coded, what: str) -> None:
 
 def warn_if_all_distinct(n_tasks: int, n_rows: int, task: object) -> None:
     if n_rows >= 20 and n_tasks > 0.9 * n_rows:
-        warnings.warn(
+        warn(
             f"Nearly every row is its own task ({n_tasks:,} tasks in {n_rows:,} rows); check that "
             f"task={task!r} is the right column.",
-            stacklevel=5,
         )
 
 
@@ -152,12 +150,11 @@ def warn_if_fewer_rows(labels: Array, had: Array, has: Array) -> None:
     """`adapt` forgets a known task's old rows, which is seldom meant where the new are fewer."""
     if len(fewer := np.flatnonzero(has < had)):
         first = fewer[0]
-        warnings.warn(
+        warn(
             f"adapt forgets the old rows of a known task, and gives fewer rows than fit did to "
             f"{preview(labels[fewer])}: the first had {had[first]:,} and now has {has[first]:,}. "
             "Pass the old rows with the new, or use update of ManyfitRegressor or "
             "ManyfitClassifier.",
-            stacklevel=4,
         )
 
 
@@ -169,8 +166,7 @@ def report_unseen(rule: str, columns: Sequence[Array | Coded], unseen: Array, ou
     message = f"{unseen.sum():,} row(s) have ids that were not seen in fit: {preview(labels)}."
     if rule == "error":
         raise ValueError(f"{message} Call adapt with rows of theirs, or set unseen='warn'.")
-    warnings.warn(
+    warn(
         f"{message} {outcome} Call adapt with rows of theirs, or set unseen='ignore'.",
         UnseenWarning,
-        stacklevel=5,
     )

@@ -5,12 +5,11 @@ of the ratio of neighbours among the largest is at most exponential, with a mean
 distances estimate (Hill's estimator). A typo stands beyond a ratio that is too large for that.
 """
 
-import warnings
-from collections.abc import Callable
-from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
+from manyfit._checks import warn
 from manyfit._model.matrices import Matrix, as_dense, is_sparse
 from manyfit._typing import Array, Floats, Ints
 
@@ -18,6 +17,7 @@ FALSE_ALARMS = 1e-3  # the chance of one in a table whose every column has a pow
 LEAST_RATIO = 6.0
 LEAST_RATIO_OVER_TIES = 20.0  # a few distinct values, such as small counts, say little of a tail
 MOST_SHARE = 0.02  # of a column's cells; more such values are a part of the data
+MOST_DISTINCT = 10  # and so are more different ones, whereas a code such as -999 may recur
 TAIL, LEAST_TAIL = 30, 4  # distances from which the tail is estimated
 SCREENED_ROWS, MOST_SPARSE_COLUMNS = 1024, 200
 NAMED = 3  # cells in a warning
@@ -27,55 +27,66 @@ class TypoWarning(UserWarning):
     """A target or a feature lies so far from all the others that it is probably mistyped."""
 
 
-def find_typos(values: Matrix, task: Ints | None = None) -> tuple[Ints, Ints]:
+class Cell(NamedTuple):
+    value: float
+    column: str
+    row: int
+
+    def __str__(self) -> str:
+        return f"{self.value:.10g} in {self.column}, row {self.row}"
+
+
+def find_typos(
+    values: Matrix, levels: Ints | None = None, n_columns: int = 10
+) -> tuple[Ints, Ints]:
     """The rows and columns of such cells in (n, d) `values`. NaN is skipped.
 
-    `task` numbers each row's task. Values are no typos where most of their task's rows are as far.
+    `levels` numbers each row's task, or has a column for each grouping, as in `unexplained`.
+    `n_columns` is how many are searched in all.
     """
-    chance = FALSE_ALARMS / max(values.shape[1], 10)
+    chance = FALSE_ALARMS / max(values.shape[1], n_columns, 10)
     rows, columns = [np.empty(0, int)], [np.empty(0, int)]
-    for column in _sparse_suspects(values) if is_sparse(values) else _suspects(values):
-        far = _beyond_the_tail(as_dense(values[:, [column]])[:, 0].astype(float), chance)
-        if task is not None and len(far):
-            own = np.bincount(task[far])[task[far]]
-            far = far[(own < 2) | (2 * own <= np.bincount(task)[task[far]])]
-        rows.append(far)
-        columns.append(np.full(len(far), column))
+    for place in _sparse_suspects(values) if is_sparse(values) else _suspects(values):
+        column = as_dense(values[:, [place]])[:, 0].astype(float)
+        distance = np.abs(column - np.median(column[~np.isnan(column)]))
+        far = beyond_the_tail(distance, chance)
+        rows.append(far if levels is None else unexplained(far, levels))
+        columns.append(np.full(len(rows[-1]), place))
     return np.concatenate(rows), np.concatenate(columns)
 
 
-def warn_of_typos(
-    values: Matrix, typos: tuple[Ints, Ints], describe: Callable[[int], str], outcome: str = ""
-) -> None:
-    """`describe` names a column of `values`, and `outcome` says what the fit does about them."""
-    _warn([(values[i, j], describe(j), i) for i, j in zip(*typos, strict=True)], outcome)
+def unexplained(
+    far: Ints, levels: Ints, features: Floats | None = None, y: Floats | None = None
+) -> Ints:
+    """Far rows are no typos where they are several, and most of those with some level.
+
+    The same goes for a value of one of the `features`, unless the rows are copies with one `y`.
+    """
+    if len(far) < 2:
+        return far
+    columns = [*np.atleast_2d(levels.T)]
+    if features is not None and y is not None and np.ptp(y[far]):
+        columns += [*features.T]
+    is_odd = np.ones(len(far), bool)
+    for column in columns:
+        shared, counts = np.unique(column[far], return_counts=True, equal_nan=False)
+        for value, count in zip(shared[counts > 1], counts[counts > 1], strict=True):
+            if 2 * count > np.count_nonzero(column == value):
+                is_odd &= column[far] != value
+    return far[is_odd]
 
 
-def warn_of_target_typos(
-    y: Floats, rows: Ints, task: Ints | None, columns: list[object] | None = None
-) -> None:
-    """`rows` is where each target stands in the user's y; `columns` are a wide y's, one a task."""
-    if columns is None or task is None:
-        _warn([(y[i], "the target y", rows[i]) for i in find_typos(y[:, None], task)[0]])
-        return
-    # Each column may have units of its own. The targets come column after column.
-    starts = np.searchsorted(task, np.arange(len(columns) + 1))
-    chance = FALSE_ALARMS / max(len(columns), 10)
-    found = [start + _beyond_the_tail(y[start:end], chance) for start, end in pairwise(starts)]
-    _warn([(y[i], f"y's column {columns[task[i]]!r}", rows[i]) for i in np.concatenate(found)])
-
-
-def _warn(cells: list[tuple[float, str, int]], outcome: str = "") -> None:
+def warn_of_cells(cells: list[Cell], outcome: str = "") -> None:
+    """`outcome` says what the fit does about them."""
     if not cells:
         return
-    named = "; ".join(f"{value:.10g} in {where}, row {row}" for value, where, row in cells[:NAMED])
     more = f"; and {len(cells) - NAMED:,} more" if len(cells) > NAMED else ""
-    outcome = outcome or "One such value can spoil every task's model."
-    warnings.warn(
-        f"Possibly mistyped, being far beyond all the other values: {named}{more} (rows count "
-        f"from 0). {outcome} Correct it or drop the row, or, if it is right, take logarithms.",
+    warn(
+        f"Possibly mistyped, being far beyond what the other rows suggest: "
+        f"{'; '.join(map(str, cells[:NAMED]))}{more} (rows count from 0). "
+        f"{outcome or 'One such value can spoil the model of every task.'} "
+        "Correct it or drop the row, or, if it is right, take logarithms.",
         TypoWarning,
-        stacklevel=7,
     )
 
 
@@ -101,10 +112,8 @@ def _sparse_suspects(values: Matrix) -> Ints:
     return np.sort(suspects[np.argsort(-ratios[suspects])[:MOST_SPARSE_COLUMNS]])
 
 
-def _beyond_the_tail(column: Floats, chance: float) -> Ints:
-    if len(column) <= 2 * LEAST_TAIL:
-        return np.empty(0, int)
-    distance = np.abs(column - np.median(column[~np.isnan(column)]))
+def beyond_the_tail(distance: Floats, chance: float, least_ratio: float = LEAST_RATIO) -> Ints:
+    """The rows past a gap that a tail would leave with at most this chance."""
     apart = distance[distance > 0]  # where most cells are 0, the others are judged among themselves
     most = max(2, int(MOST_SHARE * len(apart)))
     tail = min(TAIL, (len(apart) - most) // 2)
@@ -112,12 +121,12 @@ def _beyond_the_tail(column: Floats, chance: float) -> Ints:
         return np.empty(0, int)
     logs = np.log(-np.sort(np.partition(-apart, most + tail)[: most + tail + 1]))
     gaps = logs[:most] - logs[1 : most + 1]
-    for last in np.flatnonzero(gaps > np.log(LEAST_RATIO))[::-1]:
+    for last in np.flatnonzero(gaps > np.log(least_ratio))[::-1]:
         below = logs[last + 1 : last + tail + 2]
         # The gap over the estimate of its mean has an F distribution.
         least = (below[:-1] - below[-1]).mean() * tail * (chance ** (-1 / tail) - 1)
         if 2 * len(np.unique(below)) <= tail:
             least = max(least, np.log(LEAST_RATIO_OVER_TIES))
-        if gaps[last] > least:
+        if gaps[last] > least and len(np.unique(logs[: last + 1])) <= MOST_DISTINCT:
             return np.flatnonzero(distance > np.exp(logs[last] - gaps[last] / 2))
     return np.empty(0, int)

@@ -106,7 +106,7 @@ class RolePredictor(Predictor):
         chunks = row_chunks(len(inputs), width // 8)
         parts = np.vstack([self._parts(inputs.take(rows), label) for rows in chunks])
         names = ["baseline", *map(schema.name, range(schema.n_columns))]
-        return _frame(names, list(parts.T), table.library)
+        return table.beside(_frame(names, list(parts.T), table.own_library))
 
     def _parts(self, inputs: Inputs, label: object) -> Floats:
         """The baseline, then a part for each column of X."""

@@ -1,15 +1,15 @@
 """How the feature columns of a table become numbers. A date gives its calendar parts as well."""
 
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from manyfit._checks import preview
+from manyfit._checks import preview, warn
 from manyfit._inputs.cells import as_numbers, is_empty, varies_by_rounding
 from manyfit._inputs.levels import Levels, as_text
+from manyfit._inputs.schema import read_spelled
 from manyfit._inputs.table import Table
 from manyfit._inputs.task_index import UnseenWarning
 from manyfit._model.records import storable
@@ -24,9 +24,8 @@ def _dates(days: Floats) -> Array:
 
 def _since(days: Floats, unit: str, start: str) -> Floats:
     dates = _dates(days)
-    return (dates.astype(f"datetime64[{unit}]") - dates.astype(f"datetime64[{start}]")).astype(
-        float
-    )
+    elapsed = dates.astype(f"datetime64[{unit}]") - dates.astype(f"datetime64[{start}]")
+    return elapsed.astype(float)
 
 
 @dataclass(frozen=True)
@@ -36,12 +35,14 @@ class _Part:
     n_levels: int = 0  # if it is a category
 
 
+FILLED = ""  # the only part of a constant column with empty cells: whether it is there
 CALENDAR = {
     "month": _Part(lambda days: _since(days, "M", "Y"), 400, 12),
     "weekday": _Part(lambda days: (np.floor(days) + 3) % 7, 10, 7),
     "hour": _Part(lambda days: np.floor(days % 1 * 24 + 1e-6) % 24, 1.5, 24),
     "day of the year": _Part(lambda days: _since(days, "D", "Y"), 400),
     "day of the month": _Part(lambda days: _since(days, "D", "M"), 90),
+    FILLED: _Part(np.zeros_like, np.inf),
 }
 
 
@@ -79,7 +80,7 @@ def _spells_date(cell: object) -> bool:
 
 
 def number_features(
-    table: Table, columns: list[int], rows: Bools, time: int | None
+    table: Table, columns: list[int], rows: Bools, time: int | None, *, calendar: bool
 ) -> list[Feature]:
     """The features of these numeric columns and of the time. A constant column gives none."""
     features = [Feature(j, is_time=True) for j in ([] if time is None else [time])]
@@ -92,8 +93,9 @@ def number_features(
             is_constant = not len(known) or not np.ptp(known) or varies_by_rounding(known)
             if is_constant and len(known) in (0, len(values)):
                 continue
+            feature = replace(feature, part=FILLED) if is_constant else feature
         found.append(feature)
-        if table.names is not None and holds_dates(table, feature.column):
+        if calendar and feature.part is None and holds_dates(table, feature.column):
             found += [replace(feature, part=part) for part in _calendar(values)]
     return found
 
@@ -115,7 +117,7 @@ def _calendar(days: Floats) -> list[str]:
 
 def read_numbers(table: Table, columns: Sequence[int]) -> Floats:
     """Numeric columns with NaN in their empty cells, refusing infinite ones."""
-    numbers = table.numbers(columns)
+    numbers = read_spelled(table, columns)
     if not isinstance(numbers, np.ndarray):
         if table.n_rows * len(columns) > MOST_DENSE_CELLS:
             raise ValueError(
@@ -141,7 +143,7 @@ def read_features(
         j for j, feature in enumerate(features) if feature.levels is None and not feature.is_time
     ]
     values = read_numbers(table, [places[features[j].column] for j in numeric])
-    if len(numeric) == len(features) and not any(feature.part for feature in features):
+    if len(numeric) == len(features) and all(feature.part is None for feature in features):
         return values
     out = np.empty((table.n_rows, len(features)))
     out[:, numeric] = values
@@ -160,11 +162,10 @@ def _codes(levels: Levels, table: Table, position: int, quiet: bool) -> Floats:
     cells = table.labels(position)
     codes = levels.lookup(cells)
     if not quiet and not is_empty(cells[codes < 0]).all():
-        warnings.warn(
+        warn(
             f"The {table.describe(position)} has categories that were not seen in fit: "
             f"{preview(Levels.find(cells[codes < 0])[0].labels)}. They count as empty cells.",
             UnseenWarning,
-            stacklevel=7,
         )
     return np.where(codes < 0, np.nan, codes)
 
