@@ -12,6 +12,8 @@ from sklearn.exceptions import NotFittedError
 
 from manyfit import (
     LatentSubcategoryClassifier,
+    ManyfitClassifier,
+    ManyfitRegressor,
     MultiTaskClassifier,
     MultiTaskRegressor,
     bounds,
@@ -173,3 +175,44 @@ def test_figures_that_do_not_apply_say_why(table, ax):
             draw(model)
     with pytest.raises(NotFittedError):
         plot.task_map(MultiTaskRegressor())
+
+
+def segments(ax):
+    return np.array(ax.collections[0].get_segments())
+
+
+def test_ranked_effects_are_the_models_own_in_order(table, ax):
+    model = ManyfitRegressor("shop", shared="linear", slopes=["a"], cv=2).fit(*table)
+    rows = model.effects(coverage=0.8, centered=True).filter(term="a").sort("estimate")
+    plot.ranked_effects(model, term="a", coverage=0.8, ax=ax)
+    np.testing.assert_allclose(segments(ax)[:, :, 0], rows["lower", "upper"])
+    assert all(name in svg(ax) for name in rows["level"])
+    few = plot.ranked_effects(model, term="a", extremes=2, ax=Figure().subplots())
+    np.testing.assert_allclose(segments(few)[:, :, 0].mean(1), rows["estimate"][[0, 1, -2, -1]])
+    with pytest.raises(ValueError, match="term='c' does not vary by level"):
+        plot.ranked_effects(model, term="c")
+
+
+def test_ranked_effects_of_many_levels_of_a_factor_under_a_log_link(table, ax):
+    X = table[0].with_columns(till=np.arange(240) % 30).to_pandas()
+    counts = np.random.default_rng(0).poisson(1 + X["till"])
+    model = ManyfitRegressor("shop", factors="till", loss="poisson", shared="linear", slopes=())
+    rows = model.set_params(cv=2).fit(X, counts).effects("till").sort_values("estimate")
+    plot.ranked_effects(model, "till", ax=ax)
+    np.testing.assert_allclose(segments(ax)[:, :, 1], 100 * np.expm1(rows[["lower", "upper"]]))
+
+
+def test_ranked_effects_of_one_class(table, ax):
+    X = table[0]["shop", "a"]
+    labels = np.array(list("xyz"))[(np.arange(240) // 20 + (table[1] > 0)) % 3]
+    model = ManyfitClassifier("shop", shared="linear", slopes=(), cv=2).fit(X, labels)
+    rows = model.effects().filter(pl.col("class") == "y").sort("estimate")
+    plot.ranked_effects(model, label="y", ax=ax)
+    np.testing.assert_allclose(segments(ax)[:, :, 0], rows["lower", "upper"])
+    with pytest.raises(ValueError, match="label='w' is not a class"):
+        plot.ranked_effects(model, label="w")
+
+
+def test_ranked_effects_need_a_posterior(model):
+    with pytest.raises(ValueError, match="MultiTaskRegressor keeps no intervals"):
+        plot.ranked_effects(model)

@@ -5,6 +5,7 @@ them. Names of tasks and features are shown as they are, never read as mathtext.
 """
 
 from manyfit.plot._bounds import bound_curves
+from manyfit.plot._effects import ranked_effects
 from manyfit.plot._gains import task_gains
 from manyfit.plot._structure import coefficient_map, directions, spectrum, task_map
 from manyfit.plot._validation import validation_path
@@ -13,6 +14,7 @@ __all__ = [
     "bound_curves",
     "coefficient_map",
     "directions",
+    "ranked_effects",
     "spectrum",
     "task_gains",
     "task_map",
