@@ -50,6 +50,13 @@ TEXTS = {
         for line in [HEADER, "----,---,----,---,-", *BODY.splitlines()]
     ),
     "sas dates": TABLE.assign(day=TABLE["day"].dt.strftime("%d%b%Y:%X").str.upper()).to_csv(),
+    "short sas dates": TABLE.assign(day=TABLE["day"].dt.strftime("%d%b%y:%X")).to_csv(),
+    "oracle dates": TABLE.assign(day=TABLE["day"].dt.strftime("%d-%b-%y %I.%M.%S.%f %p")).to_csv(),
+    "row names with spaces": TABLE.set_axis([f"Case no {k}" for k in range(5)]).to_string(),
+    "aligned with a remark": TABLE.to_string(show_dimensions=True),
+    "savetxt": "# " + TABLE.to_csv(sep=" ", index=False, na_rep="nan"),
+    "close notes": f"{HEADER}\n{BODY}Notes,,,,\n1. Provisional,,,,\nPage 1 of 1,,,,\n",
+    "dated notes": f"{HEADER}\n{BODY},,,,\nExported on,2024-05-03,,,\n12:30,,,,\n",
     "notes": f"{HEADER}\n{BODY},,,,\nSource,our survey,,,\n* provisional,,,,\n",
 }
 
@@ -137,10 +144,11 @@ def test_a_workbooks_times_are_numbers_and_its_errors_are_missing(path, error):
     assert column(path, [error, 3]) == [None, 3]
 
 
-def test_a_jobs_leftovers_are_not_data(tmp_path):
+@pytest.mark.parametrize("ending", [".parquet", ""])
+def test_a_jobs_leftovers_are_not_data(tmp_path, ending):
     for name in ["k=1/a", "k=__HIVE_DEFAULT_PARTITION__/a", "_temporary/0/a", "k=1/.tmp/a", "_a"]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        pl.DataFrame({"x": [1]}).write_parquet(tmp_path / f"{name}.parquet")
+        pl.DataFrame({"x": [1]}).write_parquet(tmp_path / f"{name}{ending}")
     assert read_column(read(tmp_path), "k").to_list() == [1, None]
 
 
@@ -193,6 +201,14 @@ def test_a_missing_code_matches_by_its_value(path):
     assert read_column(read(path, missing=["-99"]), "x").to_list() == [None, 1.234]
 
 
+def test_the_t_of_october_does_not_begin_a_time(path):
+    assert column(path, ["10OCT21:09:30:00"]) == [datetime(2021, 10, 10, 9, 30)]
+
+
+def test_other_programs_marks_for_no_value(path):
+    assert column(path, ["#ÜBERLAUF!", "#N/D", "Err:502", ".A", 3]) == [None] * 4 + [3]
+
+
 def test_two_digit_years_are_not_put_in_the_future_in_silence(path):
     births, notes = ["25/03/67", "14-Jan-85"], []
     with pytest.raises(ValueError, match=r"row 2 .* 1967 or in 2067.*--last-year"):
@@ -203,13 +219,17 @@ def test_two_digit_years_are_not_put_in_the_future_in_silence(path):
     assert "--last-year" in notes[0]
 
 
-@pytest.mark.parametrize("cells", [["1,2", "3", "1,3,4"], ["1", "2", "3", "2;4"], ["1, 2", "3"]])
+@pytest.mark.parametrize(
+    "cells", [["1,2", "3", "1,3,4"], ["1", "2", "3", "2;4"], ["1, 2", "01,03"]]
+)
 def test_multiple_choices_are_categories(path, cells):
     assert column(path, cells) == cells
 
 
 def test_pairs_of_choices_are_decimals_unless_the_file_has_points(path):
-    assert column(path, ["1,2", "3"]) == [1.2, 3]
+    notes = []
+    assert column(path, ["1,2", "3"], note=notes.append) == [1.2, 3]
+    assert "--categorical" in notes[0]
     assert read_column(read(path, 'x,y\n"1,2",0.5\n3,1.5\n'), "x").to_list() == ["1,2", "3"]
 
 

@@ -6,7 +6,8 @@ import polars as pl
 
 from manyfit._app.files.sheet import Sheet
 
-_DAY_AND_TIME = r"^(?<day>.+?)(?:,?[ T:](?<time>\d\d?:\d\d.*?)(?<zone> ?(?:Z|UTC|[-+][\d:]+))?)?$"
+_ZONE = r"(?<zone> ?(?:Z|UTC|[-+][\d:]+))?"
+_DAY_AND_TIME = rf"^(?<day>.*?\d)(?:,?[ T:](?<time>\d\d?[:.]\d\d.*?){_ZONE})?$"
 _YEAR = r"(\d{4}|\d\d)$"
 _EITHER_ORDER = r"^\d\d?[-/]\d\d?[-/]" + _YEAR
 _DAYS = {  # each shape, and its format once its parts have single spaces between them
@@ -15,7 +16,7 @@ _DAYS = {  # each shape, and its format once its parts have single spaces betwee
     r"^\d\d?\.?[- ]?[A-Za-z]{3,9}\.?,?[- ]?" + _YEAR: "%d %B %Y",
     r"^[A-Za-z]{3,9}\.? \d\d?,? \d{4}$": "%B %d %Y",
 }
-_TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p")
+_TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p", "%I.%M.%S%.f%p")
 _LAST_YEAR = 2068  # of those that two digits stand for, by the convention of POSIX
 _YEARS_AHEAD = 20  # a later date is as likely to be a birth in the last century
 _SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899

@@ -44,7 +44,7 @@ def find_table(grid: Sheet, widths: pl.Series | None = None) -> Sheet:
     body = grid.keep(pl.int_range(len(grid.rows), eager=True) > place)
     if place < 0:
         return without_total(replace(_named(body, [None] * grid.cells.width), unnamed=frozenset()))
-    header = grid.cells.row(place)
+    header: Row = grid.cells.row(place)
     n_names = sum(map(bool, header))
     if widths is None:
         body = without_remarks(body, n_names, body.rows < 0)

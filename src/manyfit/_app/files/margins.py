@@ -15,7 +15,8 @@ _SAMPLE = 200  # of the rows and of the columns
 _TOTAL = re.compile(r"(grand )?(totals?|totale|sum|summe|gesamt|gesamtergebnis):?", re.IGNORECASE)
 _VALUE = re.compile(r"(?!.*[^\W\d]{4}|.*[^\W\d] [^\W\d])\W{0,2}\d.*", re.DOTALL)  # roughly
 _NO_UNIT = re.compile(r"\W*[\d.,' ]+([eE][-+]?\d+)?\W*|(\D*\d){6}.*")  # 1/s and 10^9/L are units
-_PROSE = re.compile(r"^[*\u2020#(]|[^\W\d] ?[:=]( |$)|(\S+ ){4}")
+_PROSE = re.compile(r"^[*\u2020\xa9#(]|^\d[.)] [^\W\d]|[^\W\d] ?[:=]( |$)|(\S+ ){4}")
+_HEADING = re.compile(r"notes?|sources?|.*:", re.IGNORECASE)
 
 Column = Sequence[str | None]
 
@@ -62,18 +63,16 @@ def without_remarks(body: Sheet, width: int, is_bare: pl.Series) -> Sheet:
     end = len(body.rows) - int(is_bare.cast(pl.Int8).cum_min(reverse=True).sum())
     for place in range(end - 1, max(end - _MOST_REMARKS, 0), -1):
         (name, first), *others = [(n, c) for n, c in body.cells.row(place, named=True).items() if c]
-        is_prose = bool(_PROSE.search(first))
-        is_short = len(others) < min(2, width - 1) or (
-            first.endswith(":") and len(others) < width - 1
-        )
-        has_value = any(_VALUE.fullmatch(cell) for cell in [first, *dict(others).values()])
-        if not is_short or (has_value and not is_prose):
+        is_heading, above = bool(_HEADING.fullmatch(first)), body.cells[name].head(place)
+        if len(others) >= (width - 1 if is_heading else min(2, width - 1)) or first in above:
             break
         # A row of data may have little but its id. Remarks are set apart, or read as sentences.
         is_apart = body.rows[place] > body.rows[place - 1] + 1
-        if is_apart and first in body.cells[name].head(place):
-            break
-        if is_apart or (is_prose and end == place + 1):
+        most_spaces = max(cell.count(" ") for cell in ["", *above.head(_SAMPLE).drop_nulls()])
+        is_wordy = width > 1 and first.count(" ") > most_spaces + (not is_apart)
+        is_prose = is_heading or is_wordy or bool(_PROSE.search(first))
+        has_value = any(_VALUE.fullmatch(cell) for cell in [first, *dict(others).values()])
+        if (is_apart and (is_prose or not has_value)) or (is_prose and end == place + 1):
             end = place
     if end == len(body.rows):
         return body

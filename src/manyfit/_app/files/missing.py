@@ -1,5 +1,6 @@
 """The ways in which a file says that there is no value."""
 
+import re
 from collections.abc import Collection, Sequence
 
 import polars as pl
@@ -17,17 +18,20 @@ _AMONG_VALUES = {
     *(word.lower() for word in _AMONG_WORDS),
     *("none", "nil", "missing", "n.a.", "nat", "-nan", ".", "..", "-", "--", "\u2013", "\u2014"),
 }
+# A spreadsheet's errors in any language, and the special missing values of SAS and Stata.
+_MARKS = r"^(#[\w/.\xa1\xbf-]+[!?]|#n/[a-z]|err:5\d\d|\.[a-z_])$"
 
 
 def is_missing_word(cell: str, declared: Sequence[str]) -> bool:
-    return cell.lower() in _AMONG_VALUES or cell.lower() in map(str.lower, declared)
+    word = cell.lower()
+    return word in _AMONG_VALUES or word in map(str.lower, declared) or bool(re.match(_MARKS, word))
 
 
 def without_missing(sheet: Sheet, name: str) -> pl.Series:
     """A column's text, with null for whatever stands for a missing number, date or answer."""
     text = sheet.text(name)
-    words = [*_AMONG_VALUES, *map(str.lower, sheet.options.missing)]
-    return text.set(text.str.to_lowercase().is_in(words) | _is_code(sheet, name), None)
+    words, lower = [*_AMONG_VALUES, *map(str.lower, sheet.options.missing)], text.str.to_lowercase()
+    return text.set(lower.is_in(words) | lower.str.contains(_MARKS) | _is_code(sheet, name), None)
 
 
 def read_categories(sheet: Sheet, name: str, known: Collection[str] = ()) -> pl.Series:

@@ -10,7 +10,7 @@ from manyfit._app.files.sheet import Sheet
 _CURRENCY = r"\p{Sc}"
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}%?$"  # 1.234 may be about one, or over a thousand
 _ONLY_DECIMAL = re.compile(r"\.(\d{1,2}$|\d{4})|^-?0\.")
-_CHOICES = r"^(0|[1-9]\d?)(([,;|] ?| )[1-9]\d?)*$"
+_CHOICES = r"^\d\d?(([,;|] ?| )\d\d?)*$"
 _SAMPLE_ROWS = 2000
 
 
@@ -71,9 +71,17 @@ def holds_choices(sheet: Sheet, text: pl.Series) -> bool:
     if not lists.str.contains(r"^\d+,\d+$").all():
         return True
     # Pairs alone could be decimals, unless the file's decimal mark is the point.
-    if sheet.options.decimal is not None:
-        return sheet.options.decimal == "."
-    return "." in _marks_elsewhere(sheet) and (picks.list.first() < picks.list.last()).all()
+    if lists.str.contains(",0").any() or sheet.options.decimal == ",":
+        return False
+    is_sorted = (picks.list.first() < picks.list.last()).all()
+    if sheet.options.decimal == "." or (is_sorted and "." in _marks_elsewhere(sheet)):
+        return True
+    if is_sorted and not text.str.contains(",").all():
+        sheet.options.note(
+            f"Read {lists.min()!r} in {text.name!r} as a number; if it lists several choices, "
+            "pass that column to --categorical."
+        )
+    return False
 
 
 def _read_text(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:

@@ -25,10 +25,16 @@ def parquet_files(folder: Path) -> list[Path]:
     paths = [
         path
         for path in folder.rglob("*")
-        if path.suffix.lower() in (".parquet", ".pq")
+        if path.is_file()
         and not any(name.startswith(("_", ".")) for name in path.relative_to(folder).parts)
     ]
-    return sorted(filter(Path.is_file, paths), key=order)
+    named = [path for path in paths if path.suffix.lower() in (".parquet", ".pq")]
+    return sorted(named or filter(_is_parquet, paths), key=order)  # Hive's files have no ending
+
+
+def _is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
 
 
 def partition_keys(path: Path, folder: Path) -> dict[str, str | None]:

@@ -39,9 +39,7 @@ class Sheet:
     separator: str | None = None
     stored: pl.DataFrame | None = None  # the number behind each cell, where the file has one
     unnamed: frozenset[str] = field(default_factory=frozenset)  # had no name in the header
-    found: dict[str, set[str]] = field(
-        default_factory=dict
-    )  # about the whole file; worked out once
+    found: dict[str, set[str]] = field(default_factory=dict)  # facts of the whole file, cached
 
     @cached_property
     def names(self) -> list[str]:

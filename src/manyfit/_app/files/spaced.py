@@ -11,6 +11,7 @@ from manyfit._app.files import limits
 from manyfit._app.files.grid import SAMPLE_ROWS, count_expected
 
 _RULE = re.compile(r"[-=_ ]*[-=_]{3}[-=_ ]*")  # a line under the header
+_REMARK = re.compile(r"[(\[*#].*|[^\W\d]+: .*")
 
 Span = tuple[int, int]
 
@@ -18,6 +19,15 @@ Span = tuple[int, int]
 def split_spaced(text: str, source: str, expected: Sequence[str]) -> list[list[str]]:
     """The cells of each line."""
     lines = ["" if _RULE.fullmatch(line) else line for line in text.split("\n")]
+    end = len(lines)
+    while end > 1 and (not lines[end - 1].strip() or _REMARK.fullmatch(lines[end - 1])):
+        end -= 1
+    if end == len(lines) or lines[end].strip():  # remarks come after a blank line
+        return _split(lines, source, expected)
+    return _split(lines[:end], source, expected) + [[line] if line else [] for line in lines[end:]]
+
+
+def _split(lines: list[str], source: str, expected: Sequence[str]) -> list[list[str]]:
     rows = [
         next(csv.reader([line.strip()], delimiter=" ", skipinitialspace=True)) for line in lines
     ]
@@ -27,6 +37,8 @@ def split_spaced(text: str, source: str, expected: Sequence[str]) -> list[list[s
     )
     names, *body = [row for row in rows[header:] if row] or [[]]
     widths = {len(row) for row in body}
+    if names[:1] == ["#"] and widths == {len(names) - 1}:  # as NumPy writes a header
+        return [row[1:] if row is names else row for row in rows]
     has_row_names = widths == {len(names) + 1} and len({row[0] for row in body}) == len(body)
     if widths <= {len(names)} or has_row_names:
         return rows
@@ -57,8 +69,14 @@ def _aligned_columns(lines: list[str]) -> list[Span]:
     edges = np.flatnonzero(np.diff(header | body, prepend=False, append=False))
     spans: list[Span] = [(start, end) for start, end in edges.reshape(-1, 2).tolist()]
     to_right = sum(int(header[end - 1]) - int(header[start]) for start, end in spans) > 0
-    labels = [line[slice(*spans[0])] for line in lines[1:] if line.strip()]
-    place = int(len(set(labels)) == len(labels) and not header[slice(*spans[0])].any())
+    place = 0
+    for n_pieces, (_, end) in enumerate(spans, 1):  # rows' names are distinct, and have no heading
+        labels = [line[:end] for line in lines[1:] if line.strip()]
+        if header[:end].any():
+            break
+        if len(set(labels)) == len(labels):
+            spans[:n_pieces], place = [(0, end)], 1
+            break
     while place < len(spans) > 1:
         if header[slice(*spans[place])].any() and body[slice(*spans[place])].any():
             place += 1
