@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
+from scipy.special import xlogy
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor
 from manyfit._rows.build import Rows, Weighting, build
 from manyfit._rows.scaling import Scaling
 
-LOSSES = ["squared", "huber", "absolute", "logistic", "hinge"]
+LOSSES = ["squared", "huber", "absolute", "logistic", "hinge", "poisson"]
 
 
 def estimator_for(loss, **params):
@@ -25,6 +26,8 @@ def small_tasks(loss="squared", seed=0, sizes=(1, 3, 6, 9, 14, 20), n_features=4
     coef = rng.normal(size=(len(sizes), 2)) @ rng.normal(size=(2, n_features)) / 2 + 0.3
     y = (features * coef[task]).sum(axis=1) + rng.normal(size=len(sizes))[task]
     y += rng.normal(size=len(task))
+    if loss == "poisson":
+        y = rng.poisson(np.exp(np.minimum(y / 2 + 0.5, 3.5))).astype(float)
     return np.column_stack([task, features]), np.sign(y) if loss in ("logistic", "hinge") else y
 
 
@@ -35,6 +38,7 @@ def loss_terms(loss, y, fitted):
         "absolute": lambda: cp.abs(fitted - y),
         "logistic": lambda: cp.logistic(-cp.multiply(y, fitted)),
         "hinge": lambda: cp.pos(1 - cp.multiply(y, fitted)),
+        "poisson": lambda: cp.exp(fitted) - y - cp.multiply(y, fitted) + xlogy(y, y),
     }[loss]()
 
 
@@ -47,6 +51,7 @@ class Oracle:
     y: np.ndarray
     sharing: object
     n_tasks: int | None = None
+    offset: np.ndarray | float = 0.0
 
     def __post_init__(self):
         self.task, self.features = self.X[:, 0].astype(int), self.X[:, 1:]
@@ -60,7 +65,7 @@ class Oracle:
     def objective(self, V, w0, b, b0):
         model = self.model
         fitted = cp.sum(cp.multiply(self.features, V[self.task]), axis=1)
-        fitted = fitted + self.features @ w0 + b[self.task] + b0
+        fitted = fitted + self.features @ w0 + b[self.task] + b0 + self.offset
         penalty, constraints = self.sharing(V, self.S)
         value = self.weight @ loss_terms(model.loss, self.y, fitted) + penalty
         value += (model.shared_alpha or 0) / 2 * cp.sum_squares(w0)

@@ -123,6 +123,7 @@ def test_joint_sparsity_gives_exact_zeros(loss):
     task, features = np.arange(400) % 10, rng.normal(size=(400, 8))
     y = (features[:, :2] * rng.normal(0, 2, (10, 2))[task]).sum(axis=1) + 0.1 * rng.normal(size=400)
     y = np.sign(y) if loss in ("logistic", "hinge") else y
+    y = np.round(np.exp(y / 6)) if loss == "poisson" else y
     model = estimator_for(loss, sharing=sharing.JointSparse(0.2), **PARTS["neither"])
     used = model.fit(np.c_[task, features], y).coef_.any(axis=0)
     assert used.tolist() == [True] * 2 + [False] * 6

@@ -10,21 +10,26 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit._dictionary.ball_quadratic import SCRATCH_ROWS, code_size, minimise_in_ball
+from manyfit._likelihoods.numeric import LARGEST_LOG
 from manyfit._numerics.compiled import jit
 from manyfit._typing import Array
 
 FAINT = 1e-8  # the penalty that breaks ties between codes, relative to a typical gradient
 MOST_STEPS = 300
+IDENTITY, LOGIT, LOG = range(3)
+LINKS = {"identity": IDENTITY, "logit": LOGIT, "log": LOG}
 
 
 class SmoothLoss(NamedTuple):
-    """The logistic loss, or the one whose slope is (f - y) / band, cut off at +-limit.
+    """A loss for compiled code, which cannot call its methods: the slope is the mean less y.
 
-    That is the squared or Huber loss if band is 1, and tends to the absolute loss or, with
-    `one_sided`, the hinge as band tends to 0.
+    Under the identity link it is (f - y) / band, cut off at +-limit. That is the squared or Huber
+    loss if band is 1, and tends to the absolute loss or, with `one_sided`, the hinge as band tends
+    to 0.
     """
 
-    logistic: bool
+    link: int
+    is_quadratic: bool
     one_sided: bool
     band: float
     limit: float
@@ -35,7 +40,10 @@ class SmoothLoss(NamedTuple):
 @jit
 def _terms(loss: SmoothLoss, y: float, fitted: float) -> tuple[float, float, float]:
     """The value, slope and curvature."""
-    if loss.logistic:
+    if loss.link == LOG:
+        mean = np.exp(min(fitted, LARGEST_LOG))
+        return mean - y - y * (fitted - np.log(y + (y == 0))), mean - y, mean
+    if loss.link == LOGIT:
         margin = y * fitted
         small = np.exp(-abs(margin))
         wrong = (small if margin > 0 else 1.0) / (1 + small)
@@ -118,7 +126,7 @@ def _quadratic_model(
     has_intercept = precision < np.inf
     mass, pull = (precision, precision * intercept) if has_intercept else (0.0, 0.0)
     # Flat pieces must give finite steps.
-    least = 1e-16 if loss.logistic else 1e-9 * loss.typical_slope / loss.typical_residual
+    least = 1e-9 * loss.typical_slope / loss.typical_residual if loss.link == IDENTITY else 1e-16
     for j in range(n_atoms):
         gradient[j] = coupling[j] = 0.0
     for i in range(len(y)):
@@ -182,7 +190,6 @@ def solve_codes(
     gradient, coupling, target = np.empty(n_atoms), np.empty(n_atoms), np.empty(n_atoms)
     scratch, used = np.empty((SCRATCH_ROWS, n_atoms)), np.empty(n_atoms, np.int64)
     ridge = precision if precision < np.inf else 0.0
-    is_quadratic = not loss.logistic and loss.limit == np.inf
     unfinished = 0
     for t in range(len(codes)):
         first, last = starts[t], starts[t + 1]
@@ -217,7 +224,7 @@ def solve_codes(
                     total += features[i, j] * (target[j] - codes[t, j])
                 change[i] = total
             length = 1.0
-            if not is_quadratic:
+            if not loss.is_quadratic:
                 linear = price * (code_size(target, width) - code_size(codes[t], width))
                 length = _step_length(
                     loss, y[first:last], weight[first:last], fitted[first:last], change[first:last],
@@ -228,7 +235,7 @@ def solve_codes(
             intercepts[t] += length * shift
             for i in range(first, last):
                 fitted[i] += length * change[i]
-            if is_quadratic or length == 0:
+            if loss.is_quadratic or length == 0:
                 break
             unfinished += step == MOST_STEPS - 1
         values[t] = ridge / 2 * intercepts[t] ** 2 + strength * code_size(codes[t], width)

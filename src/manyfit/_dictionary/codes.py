@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from manyfit._dictionary.code_kernels import SmoothLoss, solve_codes
+from manyfit._dictionary.code_kernels import LINKS, SmoothLoss, solve_codes
 from manyfit._dictionary.code_sets import BlockBall, CodeSet
-from manyfit._likelihoods import Absolute, ConvexLoss, Hinge, Logistic
+from manyfit._likelihoods import ConvexLoss
 from manyfit._rows.kernels import task_products
 from manyfit._rows.problem import Problem, intercept_penalty
 from manyfit._rows.tasks import Block, PerBlock
@@ -43,16 +43,13 @@ class Coder:
     def stages(cls, problem: Problem, code_set: CodeSet, strength: float) -> list["Coder"]:
         """One coder for a smooth loss; for a kinked one, a series that comes ever closer to it."""
         loss = problem.loss
-        size, mass = problem.data.total(_target_size)
-        residual = float(size / mass) if size > 0 else 1.0
-        limit = float(loss.largest_gradient)
-        is_kinked = isinstance(loss, Absolute | Hinge)
+        residual, limit = problem.target_size, float(loss.largest_gradient)
         smooth = SmoothLoss(
-            isinstance(loss, Logistic), loss.is_margin, 1.0, limit,
-            1.0 if is_kinked else min(residual, limit), residual,
+            LINKS[loss.link], loss.is_quadratic, loss.is_margin, 1.0, limit,
+            1.0 if loss.has_kink else min(residual, limit), residual,
         )  # fmt: skip
         coder = cls(code_set, loss, smooth, float(problem.intercept_precision), float(strength))
-        if not is_kinked:
+        if not loss.has_kink:
             return [coder]
         return [replace(coder, smooth=smooth._replace(band=band * residual)) for band in BANDS]
 
@@ -63,8 +60,7 @@ def fit_codes(
     """`previous`, whose codes must lie in the set, only makes it faster."""
     design, code_set = block.design, coder.code_set
     features = np.ascontiguousarray(design.project(atoms))
-    offset = design.project(shared[[block.group]])[:, 0]
-    offset = offset + (0.0 if block.offset is None else block.offset)
+    offset = block.shifted(np.ascontiguousarray(design.project(shared[[block.group]])[:, 0]))
     intercepts = np.zeros(design.n_tasks) if previous is None else previous.intercepts.copy()
     if isinstance(code_set, BlockBall):
         codes = (
@@ -127,7 +123,3 @@ def _solve(
         coder.smooth, features, block.design.ones, offset, block.y, block.weight, block.starts,
         coder.precision, width, coder.code_set.radius, coder.strength, codes, intercepts,
     )  # fmt: skip
-
-
-def _target_size(block: Block) -> tuple[float, float]:
-    return float(block.weight @ np.abs(block.y)), float(block.weight.sum())

@@ -22,6 +22,7 @@ from manyfit._inputs.targets import (
     read_target,
 )
 from manyfit._inputs.task_index import TaskIndex
+from manyfit._likelihoods import Loss
 from manyfit._rows.build import Rows, Weighting, build
 from manyfit._rows.scaling import Scaling, moments
 from manyfit._typing import Array
@@ -46,8 +47,10 @@ class RemoteTable:
     """X, y and the sample weights on the current client."""
 
     def __init__(
-        self, X: Any, y: Any, sample_weight: Any, task: Any, impute: bool, classify: bool
-    ) -> None:
+        self, X: Any, y: Any, sample_weight: Any, task: Any, impute: bool, classify: bool,
+        loss: Loss, exposure: object = None,
+    ) -> None:  # fmt: skip
+        self.loss = loss
         try:
             self.client = get_client()
         except ValueError:
@@ -57,7 +60,7 @@ class RemoteTable:
             ) from None
         frame = _assemble(X, y, sample_weight)
         parts = [
-            dask.delayed(_survey)(part, number, task, impute, classify)
+            dask.delayed(_survey)(part, number, task, impute, classify, loss, exposure)
             for number, part in enumerate(frame.to_delayed())
         ]
         self.survey = _combine([part for part in self.client.compute(parts, sync=True) if part])
@@ -77,7 +80,7 @@ class RemoteTable:
         return self.survey.task_counts / unit, unit, is_discrete
 
     def moments(self) -> tuple[Array, Array]:
-        """The mean and variance of each encoded feature, and last of y."""
+        """The mean and variance of each encoded feature, then of y and of the exposure."""
         mass, means, variances = map(
             np.array, zip(*self.client.gather(self._map(_moments)), strict=True)
         )
@@ -94,7 +97,7 @@ class RemoteTable:
         return RemoteData.of(self.client, futures, len(scaling.center), n_groups)
 
     def _map(self, function: Any, **arguments: Any) -> list[Any]:
-        reader = _Reader(self.survey.schema, self.survey.classes)
+        reader = _Reader(self.survey.schema, self.survey.classes, self.loss)
         return self.client.map(function, self.partitions, reader=reader, pure=False, **arguments)
 
     def _shuffle(self, frame: Any) -> list[Any]:
@@ -142,20 +145,24 @@ def _features(part: pd.DataFrame) -> Any:
 
 
 def _survey(
-    part: pd.DataFrame, number: int, task: Any, impute: bool, classify: bool
-) -> Survey | None:
+    part: pd.DataFrame, number: int, task: Any, impute: bool, classify: bool, loss: Loss,
+    exposure: object,
+) -> Survey | None:  # fmt: skip
     if not (part[COUNT] != 0).any():
         return None
     try:
         table = _features(part)
         count = read_sample_weight(part[COUNT], len(part))
-        schema, places = Schema.learn(table, task, impute, count), list(range(table.n_columns))
-        schema.features(table, places, quiet=True)
+        schema = Schema.learn(table, task, impute, count, exposure)
+        places = list(range(table.n_columns))
+        features, _ = schema.features(table, places, quiet=True), schema.offsets(table, places)
         target = read_target(part[TARGET], len(part), wide=False)[0]
         classes = pd.unique(target[count > 0]) if classify else None
-        if classes is None:
-            numeric_target(target)
+        kept = np.flatnonzero(count)
         index, own = TaskIndex.find(schema.ids(table, places, count > 0))
+        if classes is None:
+            y = numeric_target(target)[kept]
+            Rows(features, own, len(index), y, count[kept], kept).under(loss)
     except ValueError as error:
         raise ValueError(f"In partition {number}: {error}") from None
     filled = count @ np.isfinite(table.numbers(schema.numeric_columns)) if impute else np.empty(0)
@@ -233,13 +240,16 @@ def _numbered(part: pd.DataFrame, numbering: _Numbering) -> pd.DataFrame:
 class _Reader:
     schema: Schema
     classes: Array | None
+    loss: Loss
 
     def rows(self, part: pd.DataFrame) -> Rows:
-        X = self.schema.features(_features(part), list(range(self.schema.n_columns)), quiet=True)
+        table, places = _features(part), list(range(self.schema.n_columns))
+        X = self.schema.features(table, places, quiet=True)
         task, y = part.index.to_numpy() - part.index.min(), part[TARGET].to_numpy()
         count = part[COUNT].to_numpy(float)
         if self.classes is None:
-            return Rows(X, task, task.max() + 1, numeric_target(y), count)
+            y, offset = numeric_target(y), self.schema.offsets(table, places)
+            return Rows(X, task, task.max() + 1, y, count, offset=offset).under(self.loss)
         y = class_positions(self.classes, y)
         return Rows(X, task, task.max() + 1, y, count, n_classes=len(self.classes))
 
@@ -254,7 +264,8 @@ def _count_observations(
 
 def _moments(part: pd.DataFrame, reader: _Reader) -> tuple[float, Array, Array]:
     rows = reader.rows(part)
-    both = moments(rows.X, rows.count), moments(rows.y[:, None], rows.count)
+    exposure = np.ones(len(rows.y)) if rows.offset is None else np.exp(rows.offset)
+    both = moments(rows.X, rows.count), moments(np.c_[rows.y, exposure], rows.count)
     mean, variance = map(np.concatenate, zip(*both, strict=True))
     return rows.count.sum(), mean, variance
 

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from manyfit._likelihoods import NegativeBinomial
 from manyfit._likelihoods.logistic import mean_sigmoid
-from manyfit._model.intervals import Intervals
+from manyfit._model.intervals import CountIntervals, Intervals
 from manyfit._model.spread import Spread
 from manyfit._rows.design import Design
 from manyfit._rows.kernels import per_row, task_sums
 from manyfit._rows.problem import Solution
-from manyfit._rows.tasks import Block
+from manyfit._rows.tasks import Block, TaskData
 from manyfit._rows.weights import Weights, predict_block
 from manyfit._typing import Array
 from manyfit.sharing._choice import Choice
@@ -28,21 +29,8 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
     design, counts, weight, y, fitted, shared = _sample(choice, fallback, seed)
     residual, unseen_residual = y - fitted, y - shared
     share = weight / weight.sum()
-    squares = design.squares(share)
     noise = share @ residual**2 + 1e-12 * share @ unseen_residual**2 + 1e-300
-    diagonal, directions = _prior_spread(choice, squares, noise)
-    projected = design.project(directions)
-    values, rotation = np.linalg.eigh(projected.T @ (projected * share[:, None]))
-    signals = np.append(diagonal * squares, np.maximum(values, 0.0))
-    # What a task's rows leave unknown lies along the weak directions as much as the strong.
-    left = 1 / (1 + signals * (share @ counts))
-    left /= left @ signals or 1.0
-    scale, width = np.sqrt(diagonal * left[: len(diagonal)]), len(diagonal)
-    directions = np.sqrt(left[width:, None]) * (rotation.T @ directions)
-    none = np.empty(0)
-    shape = Intervals(
-        task_counts, _thinned(signals), scale[:-1], directions, float(scale[-1] ** 2), none, none
-    )
+    shape, signals = _shape(choice, design, share, noise, share @ counts, task_counts)
     size = _sizes(shape.size, design)
     if choice.held_out is None:
         variance = shape.posterior_variance(counts)
@@ -62,6 +50,69 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
     seen = residual / np.sqrt(1 + shape.posterior_variance(counts) * size)
     unseen = unseen_residual / np.sqrt(1 + shape.posterior_variance(np.zeros(1)) * size)
     return replace(shape, seen=_table(seen, share), unseen=_table(unseen, share))
+
+
+def _shape(
+    choice: Choice, design: Design, share: Array, noise: float, rows: float, task_counts: Array
+) -> tuple[Intervals, Array]:
+    """Intervals with no quantiles yet, and all their signals. A typical task has `rows` rows."""
+    squares = design.squares(share)
+    diagonal, directions = _prior_spread(choice, squares, noise)
+    projected = design.project(directions)
+    values, rotation = np.linalg.eigh(projected.T @ (projected * share[:, None]))
+    signals = np.append(diagonal * squares, np.maximum(values, 0.0))
+    # What a task's rows leave unknown lies along the weak directions as much as the strong.
+    left = 1 / (1 + signals * rows)
+    left /= left @ signals or 1.0
+    scale, width = np.sqrt(diagonal * left[: len(diagonal)]), len(diagonal)
+    directions = np.sqrt(left[width:, None]) * (rotation.T @ directions)
+    floor, none = float(scale[-1] ** 2), np.empty(0)
+    shape = Intervals(task_counts, _thinned(signals), scale[:-1], directions, floor, none, none)
+    return shape, signals
+
+
+def learn_count_intervals(
+    choice: Choice, fallback: Array, seed: int
+) -> tuple[CountIntervals, float]:
+    """Also what an unseen task's intercept gains, for its prediction to be the mean over tasks."""
+    design, counts, weight, y, fitted, shared = _sample(choice, fallback, seed)
+    problem, share = choice.solutions[0].problem, weight / weight.sum()
+    events, noise = task_events(problem.data), 1 / problem.loss_curvature
+    shape, signals = _shape(choice, design, share, noise, share @ counts, events)
+    size, total, expected = _sizes(shape.size, design), share @ y, share @ np.exp(shared)
+    shift = 0.0
+    if signals.any() and total > 0 and problem.data.n_tasks > 1:
+        shift = float(np.log(total / expected))
+
+    def likeliest(link: Array, known: Array | float, unit: Array | float) -> float:
+        """The multiple of `unit` that the variance lacks, by a distribution with its moments."""
+
+        def loss(log_factor: float) -> float:
+            variance = np.clip(known + np.exp(log_factor) * unit, 1e-7, 30.0)
+            counts = NegativeBinomial(1.0).scaled(np.expm1(variance))
+            return share @ (counts.value(y, link) + counts.normalizer(y))
+
+        return float(np.exp(minimize_scalar(loss, bounds=(-16, 3), options={"xatol": 0.02}).x))
+
+    # The rows of a fit with no folds lie closer to it than new ones will, by its own variance.
+    seen = TRAINED * counts * np.exp(fitted) if choice.held_out is not None else None
+    dispersion = 0.0
+    for _ in range(2):
+        known = 0.0 if seen is None else shape.posterior_variance(seen) * size
+        dispersion = likeliest(fitted, known, 1.0)
+        if signals.any():
+            between = likeliest(shared + shift, dispersion, size)
+            shape = replace(shape, signals=_thinned(signals * between / signals.sum()))
+    return CountIntervals(shape, dispersion), shift
+
+
+def task_events(data: TaskData) -> Array:
+    """The sum of each task's counts."""
+    return np.concatenate(data.gather(data.map(_events)))
+
+
+def _events(block: Block) -> Array:
+    return task_sums(block.count * block.y, block.starts)
 
 
 def learn_unseen_spread(choice: Choice, fallback: Array, seed: int) -> Spread | None:
@@ -128,13 +179,13 @@ def _sample_block(
     count = int(np.ceil(min(share, 1.0) * len(usable)))
     rows = np.sort(np.random.default_rng(seed).choice(usable, count, replace=False))
     design = block.design.take(rows, np.searchsorted(rows, block.starts))
+    few = replace(block, design=design, offset=None if block.offset is None else block.offset[rows])
     if held_out is None:
-        few = replace(block, design=design)
         fitted = np.array(shares) @ np.array([predict_block(few, part) for part in parts])
     else:
         fitted = held_out[rows]
     counts = per_row(task_sums(block.count, block.starts), design.starts)
-    shared = design.project(fallback[[block.group]])[:, 0]
+    shared = few.shifted(design.project(fallback[[block.group]])[:, 0])
     design = design.stack([design])  # as one task, so that nothing grows with the tasks
     return [(design, counts, block.count[rows], block.y[rows], fitted, shared)]
 

@@ -5,25 +5,32 @@ import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._estimators.base import UNSEEN_RULES, TaskEstimator
+from manyfit._estimators.base import TaskEstimator
 from manyfit._estimators.fitted_rows import remember_rows
-from manyfit._estimators.intervals import learn_intervals, learn_unseen_spread
+from manyfit._estimators.intervals import (
+    learn_count_intervals,
+    learn_intervals,
+    learn_unseen_spread,
+    task_events,
+)
 from manyfit._estimators.prepare import Prepared, prepare
 from manyfit._estimators.splitters import check_cv
 from manyfit._inputs.copies import WEIGHT_MEANINGS
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.rows import Rows
+from manyfit._inputs.task_index import UNSEEN_RULES
 from manyfit._kernels.feature_map import check_saveable
 from manyfit._kernels.kernel import Kernel
 from manyfit._likelihoods import ConvexLoss, make_loss
-from manyfit._model.intervals import Intervals
+from manyfit._likelihoods.numeric import Counts
+from manyfit._model.intervals import CountIntervals, Intervals
 from manyfit._model.kernel_map import KernelMap, LandmarkMap
 from manyfit._model.task_linear import BY_TASK, LinearModel, Member
 from manyfit._model.weights import average
@@ -41,7 +48,7 @@ from manyfit.sharing._choice import choose, listed_kinds
 class LinearEstimator(TaskEstimator):
     _loss_names: ClassVar[tuple[str, ...]]
     _kernel_map: KernelMap | None
-    _intervals: Intervals | None
+    _intervals: Intervals | CountIntervals | None
     _saved = (
         "_model",
         "_layout",
@@ -69,7 +76,7 @@ class LinearEstimator(TaskEstimator):
         kinds = self._check_parameters()
         control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
         with threads(self.n_jobs), progress(self.verbose) as report:
-            given = prepare(self, kinds, X, y, sample_weight, control)
+            given = prepare(self, kinds, self._loss(), X, y, sample_weight, control)
             problem = Problem(
                 given.data, self._loss(), self.fit_shared, self.shared_alpha, self.fit_intercept,
                 self.intercept_alpha, given.layout.index,
@@ -77,8 +84,11 @@ class LinearEstimator(TaskEstimator):
             )  # fmt: skip
             choice = choose(kinds, problem, replace(given.search, report=report))
             model = _assemble(choice.members, choice.solutions, given)
-            intervals = None
-            if not is_classifier(self):
+            intervals: Intervals | CountIntervals | None = None
+            if isinstance(problem.loss, Counts):
+                intervals, shift = learn_count_intervals(choice, model.fallback, control.seed)
+                model = replace(model, unseen_shift=shift)
+            elif not is_classifier(self):
                 intervals = learn_intervals(choice, model.fallback, given.task_counts, control.seed)
             elif hasattr(self, "predict_proba") and self.task is not None:
                 spread = learn_unseen_spread(choice, model.fallback, control.seed)
@@ -104,7 +114,7 @@ class LinearEstimator(TaskEstimator):
         control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
         with threads(self.n_jobs):
             observed = layout.observe(X, y, sample_weight, type(self).__name__)
-            rows = self._counted(observed.rows)
+            rows = self._counted(observed.rows.under(self._loss(), getattr(y, "name", None)))
             rows = replace(rows, X=self.__manyfit_predictor__().features(rows.X))
             data, _ = build(rows, model.scaling, model.weighting)
             solutions = []
@@ -124,7 +134,9 @@ class LinearEstimator(TaskEstimator):
         by_task = [solution.details.get(BY_TASK) for solution in solutions]
         adapted._model = model.merged([solution.weights for solution in solutions], by_task, source)
         if self._intervals is not None:
-            adapted._intervals = self._intervals.merged(rows.task_counts(), source)
+            by_events = isinstance(self._intervals, CountIntervals)
+            sizes = task_events(data) if by_events else rows.task_counts()
+            adapted._intervals = self._intervals.merged(sizes, source)
         adapted._layout = merged
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
@@ -179,8 +191,8 @@ class LinearEstimator(TaskEstimator):
 
     @property
     def shared_intercept_(self) -> float | Array:
-        """The same as `unseen_intercept_`: it goes with `unseen_coef_`, not `shared_coef_`."""
-        return self.unseen_intercept_
+        """`unseen_intercept_`, so it goes with `unseen_coef_`; for counts, the median task's."""
+        return self.unseen_intercept_ - self._fitted_model().unseen_shift
 
     @property
     def unseen_coef_(self) -> Array:
@@ -193,7 +205,10 @@ class LinearEstimator(TaskEstimator):
 
     @property
     def unseen_intercept_(self) -> float | Array:
-        """The intercept that goes with `unseen_coef_`; one a class past two classes."""
+        """The intercept that goes with `unseen_coef_`; one a class past two classes.
+
+        Under the Poisson loss it gives the mean count over tasks.
+        """
         intercepts = self._fitted_model().unseen[:, -1]
         return intercepts if len(intercepts) > 1 else float(intercepts[0])
 
@@ -212,7 +227,7 @@ class LinearEstimator(TaskEstimator):
     def kernel_(self) -> Kernel | None:
         """The kernel that was fitted, with its gamma chosen; None without one."""
         self._fitted_layout()
-        return None if self._kernel_map is None else self._kernel_map.kernel
+        return None if self._kernel_map is None else cast(Kernel, self._kernel_map.kernel)
 
     @property
     def blend_(self) -> list[tuple[Any, float]]:
@@ -291,6 +306,11 @@ class LinearEstimator(TaskEstimator):
             if not (name == "intercept_alpha" and isinstance(value, float) and value == np.inf):
                 check_number(name, value, zero=True, optional=True)
         check_number("huber_delta", getattr(self, "huber_delta", 1.0))
+        if getattr(self, "exposure", None) is not None and not isinstance(self._loss(), Counts):
+            raise ValueError(
+                f"exposure needs a loss with a log link, and loss={self.loss!r} has none; use "
+                "loss='poisson', or leave exposure out."
+            )
         check_number("tol", self.tol)
         check_count("max_iter", self.max_iter)
         check_cv(self.cv)

@@ -32,8 +32,13 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
     sharing : "auto", an object from `manyfit.sharing`, or a list of them
         What the tasks share. Of a list, the one with the least held-out loss is kept. "auto" picks
         kinds that suit the problem's shape and averages those that validate well.
-    loss : {"squared", "huber", "absolute"}, default="squared"
-        ``(y - f)^2 / 2``; the same up to `huber_delta` and linear beyond; or ``|y - f|``.
+    loss : {"squared", "huber", "absolute", "poisson"}, default="squared"
+        ``(y - f)^2 / 2``; the same up to `huber_delta` and linear beyond; ``|y - f|``; or, for
+        counts, half the deviance, ``m - y + y log(y / m)``, where ``m = exposure * exp(f)`` is what
+        `predict` returns.
+    exposure : str or int, optional
+        For the Poisson loss, the column of X to which the expected count is proportional, such as
+        years at risk. It is not a feature, and X needs it to predict too.
     huber_delta : float, default=1.0
         Where the Huber loss turns linear, in the units of y.
     task_weight : {"size", "equal"}, default="size"
@@ -98,7 +103,7 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
     (142, 3)
     """
 
-    _loss_names = ("squared", "huber", "absolute")
+    _loss_names = ("squared", "huber", "absolute", "poisson")
 
     def __init__(
         self,
@@ -106,6 +111,7 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         sharing: Any = "auto",
         *,
         loss: str = "squared",
+        exposure: str | int | None = None,
         huber_delta: float = 1.0,
         task_weight: str = "size",
         weights: str = "auto",
@@ -133,7 +139,8 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         from the others. Its scale is a quantile of the held-out residuals or, if `fit` used no
         folds, of its own residuals enlarged for the parameters that it spent. That assumes that new
         rows and tasks resemble those of `fit`, and that all tasks have the same noise. The coverage
-        is an average over rows, not a promise for each task.
+        is an average over rows, not a promise for each task. Under the Poisson loss the ends are
+        whole numbers, from a Poisson distribution whose mean is as uncertain as those errors show.
 
         Returns
         -------

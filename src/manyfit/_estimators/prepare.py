@@ -5,23 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from numbers import Integral
-from typing import Any
 
 import numpy as np
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, is_classifier
 
 from manyfit._distributed import is_dask
-from manyfit._estimators.layout import Layout
 from manyfit._estimators.validation import dealt_search, make_search
+from manyfit._inputs.layout import Layout
 from manyfit._inputs.schema import Schema
 from manyfit._inputs.task_index import warn_if_all_distinct
 from manyfit._kernels.feature_map import KernelMap, learn_map
+from manyfit._likelihoods import ConvexLoss
+from manyfit._likelihoods.numeric import LogLink
 from manyfit._rows.build import Weighting, build
 from manyfit._rows.problem import Control
 from manyfit._rows.scaling import Scaling, moments
 from manyfit._rows.tasks import TaskData
 from manyfit._tuning.search import Search
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 from manyfit.sharing import Independent, Mean, Pooled
 from manyfit.sharing._base import Sharing
 
@@ -40,16 +41,18 @@ class Prepared:
 
 
 def prepare(
-    model: Any, kinds: Sequence[Sharing], X: Any, y: Any, sample_weight: Any, control: Control
-) -> Prepared:
+    model: BaseEstimator, kinds: Sequence[Sharing], loss: ConvexLoss, X: UserTable, y: UserTable,
+    sample_weight: UserTable, control: Control,
+) -> Prepared:  # fmt: skip
     """`model` is the estimator, which is only read."""
     if is_dask(X):
-        _check_distributable(model, kinds)
-        return _on_cluster(model, kinds, X, y, sample_weight, control)
+        _check_distributable(model, kinds, loss)
+        return _on_cluster(model, kinds, loss, X, y, sample_weight, control)
     layout, observed = Layout.learn(
         X, y, sample_weight, task=model.task, impute=model.missing == "impute",
-        classify=is_classifier(model),
+        classify=is_classifier(model), exposure=getattr(model, "exposure", None),
     )  # fmt: skip
+    observed = replace(observed, rows=observed.rows.under(loss, getattr(y, "name", None)))
     for kind in kinds:
         observed = observed.reindexed(kind.extend(observed.index))
     _warn_if_slow(layout.schema, kinds)
@@ -68,9 +71,9 @@ def prepare(
     if model.standardize:
         scaling = Scaling.standard(*moments(rows.X, rows.row_counts()), center=model.fit_intercept)
         scaling = scaling if kernel_map is None else kernel_map.scaling(scaling)
-    if _centres_y(model):
-        center = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
-        scaling = replace(scaling, y_center=float(center))
+    mean = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
+    exposure = 1.0 if rows.offset is None else np.average(np.exp(rows.offset), weights=rows.count)
+    scaling = replace(scaling, y_center=_y_center(model, loss, mean, exposure))
     counts = rows.task_counts()
     weighting = replace(
         Weighting.of(model.task_weight, counts), meaning=model.weights,
@@ -96,16 +99,18 @@ def _warn_if_slow(schema: Schema, kinds: Sequence[Sharing]) -> None:
         )
 
 
-def _centres_y(model: Any) -> bool:
-    """b0 is free, so centring y changes nothing but the rounding."""
-    return model.fit_intercept and not is_classifier(model)
+def _y_center(model: BaseEstimator, loss: ConvexLoss, mean: float, exposure: float) -> float:
+    """From the means of y and the exposure. b0 is free, so this only gives solvers a good start."""
+    if not model.fit_intercept or is_classifier(model):
+        return 0.0
+    return float(np.log((mean or 1e-6) / exposure) if isinstance(loss, LogLink) else mean)
 
 
-def _check_distributable(model: Any, kinds: Sequence[Sharing]) -> None:
+def _check_distributable(model: BaseEstimator, kinds: Sequence[Sharing], loss: ConvexLoss) -> None:
     if not find_spec("distributed"):
         raise ImportError("Fitting a Dask frame needs the extra: pip install 'manyfit[dask]'.")
     refused = {
-        f"loss={model.loss!r}": not model._loss().has_newton_solve,
+        f"loss={model.loss!r}": not loss.has_newton_solve,
         "task=None": model.task is None,
         "a kernel": model.kernel is not None,
         "a splitter as cv": not isinstance(model.cv, Integral),
@@ -115,29 +120,30 @@ def _check_distributable(model: Any, kinds: Sequence[Sharing]) -> None:
             raise ValueError(
                 f"A Dask frame cannot be fitted with {what}. On a cluster manyfit fits 'auto', "
                 "TraceNorm(alpha), RandomEffects, Mean, JointSparse and the baselines, with the "
-                "squared or logistic loss, a task column and a number of folds. Use those, or "
-                "pass X.compute()."
+                "squared, logistic or Poisson loss, a task column and a number of folds. Use "
+                "those, or pass X.compute()."
             )
 
 
 def _on_cluster(
-    model: Any, kinds: Sequence[Sharing], X: Any, y: Any, sample_weight: Any, control: Control
-) -> Prepared:
+    model: BaseEstimator, kinds: Sequence[Sharing], loss: ConvexLoss, X: UserTable, y: UserTable,
+    sample_weight: UserTable, control: Control,
+) -> Prepared:  # fmt: skip
     from manyfit._distributed.frames import RemoteTable
 
     table = RemoteTable(
-        X, y, sample_weight, model.task, model.missing == "impute", is_classifier(model)
-    )
+        X, y, sample_weight, model.task, model.missing == "impute", is_classifier(model),
+        loss, getattr(model, "exposure", None),
+    )  # fmt: skip
     survey = table.survey
     _warn_if_slow(survey.schema, kinds)
     warn_if_all_distinct(len(survey.index), int(survey.task_rows.sum()), model.task)
     counts, unit, is_discrete = table.count_observations(model.weights)
     mean, variance = table.moments()
-    scaling = Scaling.identity(len(mean) - 1)
+    scaling = Scaling.identity(len(mean) - 2)
     if model.standardize:
-        scaling = Scaling.standard(mean[:-1], variance[:-1], center=model.fit_intercept)
-    if _centres_y(model):
-        scaling = replace(scaling, y_center=float(mean[-1]))
+        scaling = Scaling.standard(mean[:-2], variance[:-2], center=model.fit_intercept)
+    scaling = replace(scaling, y_center=_y_center(model, loss, *mean[-2:]))
     weighting = Weighting.of(model.task_weight, counts)
     weighting = replace(weighting, unit=unit, meaning=model.weights, is_discrete=is_discrete)
     data = table.build(scaling, weighting)

@@ -14,6 +14,7 @@ from manyfit._inputs.targets import (
     class_positions,
     find_classes,
     numeric_target,
+    read_exposure,
     read_sample_weight,
     read_target,
 )
@@ -60,11 +61,11 @@ class Layout:
     @classmethod
     def learn(
         cls, X: UserTable, y: UserTable, sample_weight: UserTable, *, task: object,
-        impute: bool, classify: bool, allow_wide: bool = True,
+        impute: bool, classify: bool, allow_wide: bool = True, exposure: object = None,
     ) -> tuple["Layout", Observed]:  # fmt: skip
         table = as_table(X)
         count = read_sample_weight(sample_weight, table.n_rows)
-        schema = Schema.learn(table, task, impute, count)
+        schema = Schema.learn(table, task, impute, count, exposure)
         target, names = read_target(y, table.n_rows, wide=allow_wide and task is None)
         classes = None
         if classify:
@@ -110,6 +111,15 @@ class Layout:
             self.schema, table, places, target, labels, count, self.classes, quiet=False
         )
 
+    def offsets(self, X: UserTable, estimator: str) -> Array | float:
+        """The logarithm of each row's exposure; 0 without one."""
+        if self.schema.exposure is None:
+            return 0.0
+        table = as_table(X)
+        return np.log(
+            read_exposure(table, self.schema.align(table, estimator)[self.schema.exposure])
+        )
+
     def queries(self, X: UserTable, estimator: str, unseen: str) -> tuple[Matrix, Array | None]:
         """The features, and each row's task: -1 if unseen. None if every row is for all tasks."""
         table = as_table(X)
@@ -140,7 +150,8 @@ def _warn_of_typos(schema: Schema, observed: Observed, is_wide: bool) -> None:
             far = ends[0] + find_typos(rows.y[slice(*ends), None], n_columns=rows.n_tasks)[0]
             cells += [Cell(rows.y[i], f"y's column {label!r}", source[i]) for i in far]
     elif not rows.n_classes:
-        far = mistyped_targets(rows.y, rows.task)
+        rates = rows.y if rows.offset is None else rows.y / np.exp(rows.offset)
+        far = mistyped_targets(rates, rows.task)
         cells += [Cell(rows.y[i], "the target y", source[i]) for i in far]
     warn_of_cells(cells)
 
@@ -180,4 +191,6 @@ def _observe(
     rows = Rows(
         features, task, len(index), y, count, source, 0 if classes is None else len(classes)
     )
+    if (offset := schema.offsets(table, places)) is not None:
+        rows = replace(rows, offset=offset if source is None else offset[source])
     return Observed(index, rows)

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from manyfit._inputs.copies import Observations, find_observations
+from manyfit._likelihoods import Loss
+from manyfit._likelihoods.numeric import LogLink
 from manyfit._model.matrices import Matrix
 from manyfit._typing import Array
 
@@ -20,6 +22,7 @@ class Rows:
     count: Array  # sample weights, all positive
     source: Array | None = None  # each observation's row of X, unless that is its own position
     n_classes: int = 0  # 0 for regression
+    offset: Array | None = None  # a fixed part of each observation's link: the log of its exposure
 
     @property
     def n_groups(self) -> int:
@@ -35,8 +38,11 @@ class Rows:
         return np.bincount(self.source, self.count, self.X.shape[0])
 
     def observations(self, meaning: str, is_discrete: bool | None = None) -> Observations:
+        task = self.task
+        if self.offset is not None and self.offset.any():  # it tells rows apart too
+            task = task + self.n_tasks * np.unique(self.offset, return_inverse=True)[1]
         return find_observations(
-            self.X, self.task, self.y, self.count, meaning, source=self.source,
+            self.X, task, self.y, self.count, meaning, source=self.source,
             is_discrete=is_discrete,
         )  # fmt: skip
 
@@ -46,4 +52,22 @@ class Rows:
         if kept is None:
             return replace(self, count=count)
         source = kept if self.source is None else self.source[kept]
-        return replace(self, task=self.task[kept], y=self.y[kept], count=count, source=source)
+        offset = None if self.offset is None else self.offset[kept]
+        return replace(
+            self, task=self.task[kept], y=self.y[kept], count=count, source=source, offset=offset
+        )
+
+    def under(self, loss: Loss, target: object = None) -> "Rows":
+        """Refuse a y that the loss cannot take; `target` is its name. A log link has an offset."""
+        if not isinstance(loss, LogLink):
+            return self
+        bad = np.flatnonzero(~loss.admits(self.y))
+        if len(bad):
+            places = bad if self.source is None else self.source[bad]
+            name = repr(target) if isinstance(target, str) and target else "y"
+            raise ValueError(
+                f"In the target {name}, row {places.min()} has {self.y[bad[places.argmin()]]:g}, "
+                f"but loss={loss.name!r} needs it to be {loss.requirement}. Correct or drop the "
+                f"{len(bad):,} row(s) like it, or choose another loss."
+            )
+        return replace(self, offset=np.zeros(len(self.y))) if self.offset is None else self

@@ -15,6 +15,7 @@ from manyfit._inputs.cells import CellTypeError, Coded, as_numbers, is_empty
 from manyfit._inputs.levels import Levels, as_text
 from manyfit._inputs.spelling import YES_NO, spell_quantities
 from manyfit._inputs.table import Table
+from manyfit._inputs.targets import read_exposure
 from manyfit._inputs.task_index import UnseenWarning, read_ids
 from manyfit._model.matrices import Matrix, is_sparse, sparse
 from manyfit._model.records import storable
@@ -37,17 +38,24 @@ class Schema:
     task_columns: list[int]
     categories: dict[int, Levels]
     fill: Array | None = None  # for each numeric column, the mean that stands in for empty cells
+    exposure: int | None = None  # the column to which the expected y is proportional
 
     @classmethod
     def learn(
-        cls, table: Table, task: object, impute: bool = False, count: Array | None = None
-    ) -> "Schema":
+        cls, table: Table, task: object, impute: bool = False, count: Array | None = None,
+        exposure: object = None,
+    ) -> "Schema":  # fmt: skip
         """`count` is each row's sample weight; rows that have none leave no trace."""
         task_columns = table.locate_all(task)
+        place = None if exposure is None else table.locate(exposure, "exposure")
+        if place is not None and place in task_columns:
+            raise ValueError(
+                f"The {table.describe(place)} is both the task and the exposure; give it one role."
+            )
         count = np.ones(table.n_rows) if count is None else count
         categories = {}
         for position in range(table.n_columns):
-            if position not in task_columns and table.is_categorical(position):
+            if position not in (*task_columns, place) and table.is_categorical(position):
                 levels = categories[position] = find_categories(table, position, count > 0)
                 if len(levels) > MAX_LEVELS:
                     raise ValueError(
@@ -55,14 +63,16 @@ class Schema:
                         f"over the limit of {MAX_LEVELS:,} for a category; drop it if it is an id."
                     )
                 warn_if_numbers(table, position, levels)
-        schema = cls(table.n_columns, table.names, table.library, task_columns, categories)
+        schema = cls(
+            table.n_columns, table.names, table.library, task_columns, categories, None, place
+        )
         if impute:
             return replace(schema, fill=_column_means(table.numbers(schema.numeric_columns), count))
         return schema
 
     @cached_property
     def feature_columns(self) -> list[int]:
-        return [j for j in range(self.n_columns) if j not in self.task_columns]
+        return [j for j in range(self.n_columns) if j not in (*self.task_columns, self.exposure)]
 
     @cached_property
     def numeric_columns(self) -> list[int]:
@@ -107,6 +117,12 @@ class Schema:
     ) -> list[Array | Coded]:
         return read_ids(table, [places[j] for j in self.task_columns], rows)
 
+    def offsets(self, table: Table, places: list[int]) -> Array | None:
+        """The logarithm of each row's exposure, if there is one."""
+        if self.exposure is None:
+            return None
+        return np.log(read_exposure(table, places[self.exposure]))
+
     def features(self, table: Table, places: list[int], quiet: bool = False) -> Matrix:
         """The encoded features, as an array or a CSR matrix. `quiet` accepts unknown levels."""
         numeric = self.numeric_columns
@@ -132,8 +148,8 @@ class Schema:
     @cached_property
     def _starts(self) -> tuple[Array, int]:
         """Where each column's features begin, and how many there are in all."""
-        widths = np.ones(self.n_columns, int)
-        widths[self.task_columns] = 0
+        widths = np.zeros(self.n_columns, int)
+        widths[self.numeric_columns] = 1
         widths[list(self.categories)] = [len(levels) for levels in self.categories.values()]
         return np.cumsum(widths) - widths, int(widths.sum())
 

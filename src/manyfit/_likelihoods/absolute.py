@@ -11,6 +11,7 @@ from manyfit._typing import Floats
 @dataclass(frozen=True)
 class Absolute(ConvexLoss):
     name = "absolute"
+    has_kink = True
 
     def value(self, y: Floats, fitted: Floats) -> Floats:
         return np.abs(fitted - y)

@@ -15,10 +15,12 @@ from manyfit._typing import Bools, Floats
 
 class Loss(ABC):
     name: ClassVar[str]
+    link: ClassVar[str] = "identity"  # or "log" or "logit"
     is_quadratic: ClassVar[bool] = False  # one Newton step is exact
     is_convex: ClassVar[bool] = True  # in the prediction
     is_margin: ClassVar[bool] = False  # y is -1 or +1, and the loss falls as y * fitted grows
     has_newton_solve: ClassVar[bool] = False  # it has a curvature that never vanishes
+    has_kink: ClassVar[bool] = False  # its slope jumps, so smooth methods must round it off
     requirement: ClassVar[str] = "a finite number"  # of y, for messages
 
     @abstractmethod
@@ -67,7 +69,6 @@ class Likelihood(Loss):
     Subclasses are frozen dataclasses whose fields are the distribution's own parameters.
     """
 
-    link: ClassVar[str] = "identity"  # or "log" or "logit"
     positive: ClassVar[tuple[str, ...]] = ()  # the fields that are learned, on the log scale
 
     @property

@@ -11,6 +11,7 @@ from manyfit._typing import Floats
 @dataclass(frozen=True)
 class Hinge(ConvexLoss):
     name = "hinge"
+    has_kink = True
     is_margin = True
 
     def value(self, y: Floats, fitted: Floats) -> Floats:

@@ -13,6 +13,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from manyfit._likelihoods import Poisson
 from manyfit._model.records import storable
 from manyfit._model.spread import Spread
 from manyfit._typing import Array
@@ -72,3 +73,33 @@ def _quantile(table: Array, coverage: float) -> float:
         return float(np.interp(coverage, levels, values))
     normal = NormalDist().inv_cdf
     return float(values[-1] * normal((1 + coverage) / 2) / normal((1 + levels[-1]) / 2))
+
+
+@storable("count_intervals")
+@dataclass(frozen=True)
+class CountIntervals:
+    """A count is Poisson, and the logarithm of its mean is normal around the model's.
+
+    One event says as much about that logarithm as a row with a noise of 1 does about a number. So
+    `effects` serves as it is, with each task's events in place of its rows, and has no quantiles.
+    """
+
+    effects: Intervals
+    dispersion: float  # the variance that a row keeps however much is known of its task
+
+    @property
+    def size(self) -> Spread:
+        return self.effects.size
+
+    def variance(self, size: Array, events: Array) -> Array:
+        return self.dispersion + self.effects.posterior_variance(events) * size
+
+    def ends(self, link: Array, size: Array, task: Array, coverage: float) -> Array:
+        """Whole numbers, along a new last axis. `link` is the logarithm of the mean."""
+        variance = self.variance(size, np.append(self.effects.task_counts, 0.0)[task]).ravel()
+        score, median = NormalDist().inv_cdf((1 + coverage) / 2), link.ravel() - variance / 2
+        ends = [Poisson().quantile(np.array(z), median, variance) for z in (-score, score)]
+        return np.stack(ends, axis=-1).reshape(*link.shape, 2)
+
+    def merged(self, events: Array, source: Array) -> "CountIntervals":
+        return replace(self, effects=self.effects.merged(events, source))

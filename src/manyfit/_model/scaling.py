@@ -13,7 +13,10 @@ from manyfit._typing import Array
 @storable("scaling")
 @dataclass(frozen=True)
 class Scaling:
-    """Solvers see (x - center) * factor and y - y_center. A constant column's factor is 0."""
+    """Solvers see (x - center) * factor and y - y_center. A constant column's factor is 0.
+
+    Under a log link y stays as it is, and y_center joins the rows' offsets.
+    """
 
     center: Array
     factor: Array

@@ -106,6 +106,7 @@ class LinearModel:
     scaling: Scaling
     weighting: Weighting
     unseen_spread: Spread | None = None  # of a classifier's scores over tasks, around `fallback`
+    unseen_shift: float = 0.0  # under a log link, from the median task's intercept to the mean's
 
     @property
     def n_groups(self) -> int:
@@ -133,8 +134,10 @@ class LinearModel:
 
     @cached_property
     def unseen(self) -> Array:
-        """(n_groups, n_features + 1): `fallback` in the user's units."""
-        return self.scaling.restore_models(self.fallback)
+        """(n_groups, n_features + 1): `fallback` in the user's units, with `unseen_shift`."""
+        models = self.scaling.restore_models(self.fallback)
+        models[:, -1] += self.unseen_shift
+        return models
 
     def by_task(self, values: Array) -> Array:
         """From one row a (class, task) to an axis of tasks and, past two, one of classes."""

@@ -109,6 +109,8 @@ def schema_columns(schema: Schema, id_levels: list[Levels]) -> list[Column]:
     return [
         Column(schema.name(j), "task", ids[j])
         if j in ids
+        else Column(schema.name(j), "exposure")
+        if j == schema.exposure
         else Column(schema.name(j), "category", schema.categories[j], imputes)
         if j in schema.categories
         else Column(schema.name(j), "number", None, imputes)

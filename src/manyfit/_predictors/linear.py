@@ -9,7 +9,8 @@ import numpy as np
 from manyfit._checks import check_share
 from manyfit._likelihoods import ConvexLoss, Likelihood, make_loss
 from manyfit._likelihoods.logistic import mean_sigmoid
-from manyfit._model.intervals import Intervals
+from manyfit._likelihoods.numeric import LogLink
+from manyfit._model.intervals import CountIntervals, Intervals
 from manyfit._model.kernel_map import KernelMap
 from manyfit._model.matrices import Matrix
 from manyfit._model.task_linear import LinearModel
@@ -22,7 +23,7 @@ class LinearPredictor(TaskPredictor):
     model: LinearModel  # the weights, their scaling, and the kinds of sharing that were blended
     loss: ConvexLoss
     kernel_map: KernelMap | None
-    intervals: Intervals | None
+    intervals: Intervals | CountIntervals | None
 
     @classmethod
     def of(cls, estimator: str, attributes: Mapping[str, Any]) -> Self:
@@ -57,7 +58,11 @@ class LinearPredictor(TaskPredictor):
         return self.features(encoded), task
 
     def scores(self, X: UserTable) -> Floats:
-        return self.model.scores(*self.queries(X))
+        """A regressor's are on the scale of y."""
+        scores = self.model.scores(*self.queries(X))
+        if isinstance(self.loss, LogLink):
+            return self.loss.from_link((scores.T + self.layout.offsets(X, self.estimator)).T)
+        return scores
 
     def log_odds(self, X: UserTable) -> Floats:
         """An unseen task has the mean probability over tasks, not that of the median task."""
@@ -78,4 +83,7 @@ class LinearPredictor(TaskPredictor):
         size = self.intervals.size.at(features, self.model.scaling)
         if task is None:
             size, task = size[:, None], np.arange(center.shape[1])
+        if isinstance(self.intervals, CountIntervals):
+            link = (center[..., 0].T + self.layout.offsets(X, self.estimator)).T
+            return self.intervals.ends(link, size, task, coverage)
         return center + self.intervals.half_widths(size, task, coverage)[..., None] * [-1, 1]

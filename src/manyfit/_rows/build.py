@@ -48,7 +48,10 @@ def build(rows: Rows, scaling: Scaling, weighting: Weighting) -> tuple[TaskData,
         count, scale = rows.count[own].copy(), task_scale[first:last]
         # Under either rule a_ti is s_t^2 / N.
         weight = count * per_row(scale**2, own_starts) / (weighting.n_rows * rows.n_groups)
-        return Block(design, rows.y[own] - scaling.y_center, weight, count, scale)
+        if rows.offset is None:
+            return Block(design, rows.y[own] - scaling.y_center, weight, count, scale)
+        offset = rows.offset[own] + scaling.y_center
+        return Block(design, rows.y[own].copy(), weight, count, scale, offset=offset)
 
     blocks = list(parallel_stream(make, pairwise(_cuts(starts, block_rows))))
     if rows.n_classes:

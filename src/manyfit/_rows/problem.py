@@ -92,10 +92,15 @@ class Problem:
         return self.data.total(_null_loss, self.loss)
 
     @cached_property
+    def target_size(self) -> float:
+        """The mean of |y|, or 1 if that is 0."""
+        size, mass = self.data.total(_target_size)
+        return size / mass if size > 0 else 1.0
+
+    @property
     def loss_curvature(self) -> float:
         """A typical second derivative of the loss, which sets the scale of every strength."""
-        size, mass = self.data.total(_target_size)
-        return self.loss.typical_curvature(size / mass if size > 0 else 1.0)
+        return self.loss.typical_curvature(self.target_size)
 
     def relative_gap(self, objective: float, lower_bound: float) -> float:
         """The gap over the objective. A perfect fit has none to speak of, hence the floor."""

@@ -14,7 +14,7 @@ from scipy import sparse
 from manyfit._convex.duality import lower_bound
 from manyfit._convex.penalties.base import Conjugate, Penalty
 from manyfit._convex.ridge_system import RidgeSystem, decompose
-from manyfit._likelihoods import ConvexLoss, Squared
+from manyfit._likelihoods import ConvexLoss
 from manyfit._numerics.linalg import thin_svd
 from manyfit._rows.design import DenseDesign, Design, SparseDesign
 from manyfit._rows.gradients import Gradients
@@ -75,7 +75,7 @@ class TensorRows:
         models = np.column_stack([weights.codes, weights.intercepts])
         models = models.reshape(len(weights.shared), -1, models.shape[1]) + weights.shared[:, None]
         parts = self.data.split_tasks(models.reshape(self.data.n_tasks, -1))
-        return np.concatenate(self.data.map(lambda block, own: block.design.predict(own), parts))
+        return np.concatenate(self.data.map(lambda b, own: b.shifted(b.design.predict(own)), parts))
 
     def adjoint(self, values: Array) -> Array:
         """(n_tasks, n_features + 1): the sum of each task's rows times their values."""
@@ -129,7 +129,7 @@ class ConvexTasks(_Term):
     def __init__(self, problem: Problem, rows: TensorRows, start: Tie | None) -> None:
         super().__init__(problem, rows)
         self.root = np.sqrt(rows.weight)
-        zeros = np.zeros(0 if isinstance(problem.loss, Squared) else len(rows.y))
+        zeros = np.zeros(0 if problem.loss.is_quadratic else len(rows.y))
         self.tie = self.earlier = start or Tie(zeros, zeros, rows.loss_curvature)
 
     def restart(self, stiffness: float) -> Array:

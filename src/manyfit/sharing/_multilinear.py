@@ -10,7 +10,6 @@ from sklearn.base import clone
 from manyfit._checks import check_choice, check_number
 from manyfit._convex.solve import solve_ridge
 from manyfit._inputs.task_index import TaskIndex
-from manyfit._likelihoods import Absolute, Hinge
 from manyfit._model.records import storable
 from manyfit._rows.problem import Control, Problem, Solution, split_weights
 from manyfit._rows.weights import Weights
@@ -219,7 +218,7 @@ class Multilinear(Sharing):
         )
         ranks = self._ranks(problem)
         unit = 1 / rows.loss_curvature
-        for rounding in ROUNDINGS if isinstance(problem.loss, Absolute | Hinge) else (0.0,):
+        for rounding in ROUNDINGS if problem.loss.has_kink else (0.0,):
             term = SmoothTasks(problem, rows, rounding * unit) if rounding else exact
             found = descend(term, ranks, self.alpha, control, found)
             ranks, n_iter = found.tensor.ranks, n_iter + found.n_iter

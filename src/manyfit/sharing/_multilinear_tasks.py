@@ -124,7 +124,7 @@ def _move(
     n_units = len(starts) - 1
     block = Block(
         DenseDesign(features, starts), y, weight, count, np.ones(n_units),
-        offset=predict(models)[order],
+        offset=np.concatenate(data.map(Block.shifted, data.split_rows(predict(models))))[order],
     )  # fmt: skip
     regrouped = TaskData([block], n_units, len(moves), len(order))
     solution = solve_ridge(problem.tasks_alone(regrouped), 1.0, control)
