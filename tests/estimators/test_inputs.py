@@ -252,7 +252,11 @@ def test_awkward_tables_just_work(loss):
     plain, scaled = estimator_for(loss).fit(X, y), estimator_for(loss).fit(X * units, y)
     assert plain.score(X, y) > 0.5
     assert not plain.coef_[:, 2].any()
-    np.testing.assert_allclose(scaled._scores(X * units), plain._scores(X), atol=0.1)
+    np.testing.assert_allclose(
+        scaled.__manyfit_predictor__().scores(X * units),
+        plain.__manyfit_predictor__().scores(X),
+        atol=0.1,
+    )
 
 
 @pytest.mark.parametrize("kind", ["auto", sharing.TraceNorm(), sharing.Mean()], ids=str)

@@ -254,11 +254,18 @@ class TestSparse:
         monkeypatch.setattr(per_task, "SPARSE_WEIGHTS_FROM", 0)
         model.fit(X[:100], y[:100])
         np.testing.assert_allclose(model.coef_, dense.coef_, atol=1e-9)
-        np.testing.assert_allclose(model._scores(X), dense._scores(X), atol=1e-9)
+        np.testing.assert_allclose(
+            model.__manyfit_predictor__().scores(X),
+            dense.__manyfit_predictor__().scores(X),
+            atol=1e-9,
+        )
         codes = model._model.weights.codes
         np.testing.assert_allclose(2 * codes, 2 * dense._model.weights.codes, atol=1e-9)
         for new in (X[90:], X[90:].toarray()):
-            scores = (m.adapt(new, y[90:])._scores(X.toarray()) for m in (model, dense))
+            scores = (
+                m.adapt(new, y[90:]).__manyfit_predictor__().scores(X.toarray())
+                for m in (model, dense)
+            )
             np.testing.assert_allclose(*scores, atol=1e-9)
 
     @pytest.mark.parametrize("loss", ["squared", "logistic"])
@@ -280,7 +287,11 @@ class TestSparse:
         direct = clone(model).fit(X, y)
         monkeypatch.setattr(tall_tasks, "DIRECT_LIMIT", 0)
         assert model.fit(X, y).objective_ == pytest.approx(direct.objective_, rel=2e-6)
-        np.testing.assert_allclose(model._scores(X), direct._scores(X), atol=1e-2)
+        np.testing.assert_allclose(
+            model.__manyfit_predictor__().scores(X),
+            direct.__manyfit_predictor__().scores(X),
+            atol=1e-2,
+        )
 
     def test_a_basis_that_outgrows_its_room_is_given_up(self):
         X, y = planted(100, 20)

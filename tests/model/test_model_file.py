@@ -67,7 +67,9 @@ def test_round_trip(table, tmp_path, model):
     model.fit(X, y).save(tmp_path / "model")
     loaded = manyfit.load(tmp_path / "model")
     assert type(loaded) is type(model)
-    np.testing.assert_array_equal(loaded._scores(X), model._scores(X))
+    np.testing.assert_array_equal(
+        loaded.__manyfit_predictor__().scores(X), model.__manyfit_predictor__().scores(X)
+    )
     np.testing.assert_equal(loaded.cv_results_, model.cv_results_)
     pd.testing.assert_frame_equal(loaded.coef_table(), model.coef_table())
     np.testing.assert_array_equal(loaded.adapt(X[:9], y[:9]).coef_, model.adapt(X[:9], y[:9]).coef_)

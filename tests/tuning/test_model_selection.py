@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import small_tasks, task_data
 from sklearn import metrics as sk
-from sklearn.model_selection import cross_val_predict
+from sklearn.model_selection import GroupKFold, cross_val_predict
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, metrics, sharing
 from manyfit._likelihoods import make_loss
@@ -153,3 +153,15 @@ def test_one_wild_row_does_not_decide_a_blend():
     assert blend(problem, [data.split_rows(first), data.split_rows(lucky)], prior)[0] > 0.7
     steady = np.append(y[:-1] / 2, 0.0)
     assert blend(problem, [data.split_rows(first), data.split_rows(steady)], prior)[0] < 0.5
+
+
+@pytest.mark.parametrize("orient", ["list", "records"])
+def test_compare_holds_out_whole_tasks_of_a_dict(orient):
+    X, y, _ = datasets.make_low_rank_tasks(6, 10, 2, 1)
+    frame, kinds = pd.DataFrame(X, columns=["task", "a", "b"]), [sharing.Pooled()]
+    folds = list(GroupKFold(2).split(X, y, X[:, 0]))
+    by_hand, by_task = (
+        compare(rows, y, task="task", sharings=kinds, cv=cv)["error"].to_list()
+        for rows, cv in [(frame, folds), (frame.to_dict(orient), GroupKFold(2))]
+    )
+    assert by_task == pytest.approx(by_hand)

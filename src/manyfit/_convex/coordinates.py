@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from manyfit._model.weights import Weights
 from manyfit._numerics.compiled import jit
 from manyfit._rows.problem import Control, Prior, Problem, Solution, split_weights
 from manyfit._rows.shared_design import Grid
-from manyfit._rows.weights import Weights
 from manyfit._typing import Array
 
 PANEL = 16  # features

@@ -7,13 +7,13 @@ from scipy import sparse
 
 from manyfit._convex.tall_tasks import TallRegressions, is_tall
 from manyfit._likelihoods import ConvexLoss
+from manyfit._model.sparse_rows import SparseRows
 from manyfit._model.task_linear import Prior
+from manyfit._model.weights import Weights
 from manyfit._rows.design import DenseDesign, Design, SparseDesign
 from manyfit._rows.kernels import per_row
 from manyfit._rows.ridge import DirectRegressions, TaskRegressions
-from manyfit._rows.sparse_rows import SparseRows
 from manyfit._rows.tasks import Block
-from manyfit._rows.weights import Weights
 from manyfit._typing import Array, Floats
 
 SPARSE_WEIGHTS_FROM = 10_000  # features; with more sparse ones, V is never formed

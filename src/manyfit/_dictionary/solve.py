@@ -14,9 +14,9 @@ from manyfit._dictionary.atom_starts import block_usage, first_atoms, into_ball,
 from manyfit._dictionary.atoms import Covariance, Point, descend, evaluate
 from manyfit._dictionary.code_sets import BlockBall, CodeSet
 from manyfit._dictionary.codes import BANDS, CodeFit, Coder, fit_in_stages
+from manyfit._model.weights import Weights
 from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.tasks import Block
-from manyfit._rows.weights import Weights
 from manyfit._typing import Array
 
 WINDOW = 3  # the steps over which progress is measured; one alone is often short by chance

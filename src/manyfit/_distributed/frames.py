@@ -8,12 +8,11 @@ import numpy as np
 import pandas as pd
 from distributed import get_client
 
-from manyfit._distributed import is_dask
 from manyfit._distributed.remote import Held, RemoteData
 from manyfit._inputs.cells import ROUNDING
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.schema import Schema
-from manyfit._inputs.table import as_table
+from manyfit._inputs.table import as_table, is_dask
 from manyfit._inputs.targets import (
     class_positions,
     find_classes,

@@ -1,7 +1,8 @@
 """What every estimator here has in common: saving, and turning scores into classes."""
 
+import copy
 import os
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -9,16 +10,15 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit._distributed import is_dask
 from manyfit._estimators.splitters import storable_splitter
+from manyfit._inputs.cells import is_empty
 from manyfit._inputs.frames import read_frame
 from manyfit._inputs.layout import Layout
-from manyfit._inputs.table import is_empty
+from manyfit._inputs.table import is_dask
 from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
-from manyfit._inputs.task_index import UNSEEN_RULES  # noqa: F401
 from manyfit._model.archive import write_model
 from manyfit._predictors import Predictor
-from manyfit._predictors.tasks import ScoredPredictor, TaskPredictor
+from manyfit._predictors.tasks import TaskPredictor
 from manyfit._typing import Array
 
 
@@ -49,6 +49,12 @@ class SavedEstimator(BaseEstimator):
             if name not in ("self", "__class__"):
                 setattr(self, name, value)
 
+    def _with(self, **attributes: object) -> Self:
+        """A copy that has these fitted attributes, and shares all others with this one."""
+        changed = copy.copy(self)
+        vars(changed).update(attributes)
+        return changed
+
     def __sklearn_is_fitted__(self) -> bool:
         return self._saved[0] in vars(self)
 
@@ -63,7 +69,7 @@ class SavedEstimator(BaseEstimator):
 
 def set_origin(estimator: SavedEstimator, origin: dict[str, Any]) -> None:
     """Record where the training rows came from. It is `Predictor.origin` until the next fit."""
-    estimator._origin = origin
+    estimator._origin = origin  # noqa: SLF001  (this module's own)
 
 
 def _simplify(argument: object) -> object:
@@ -82,10 +88,7 @@ class TaskEstimator(SavedEstimator):
         return self._layout
 
     def __manyfit_predictor__(self) -> TaskPredictor:
-        subcategories = getattr(self, "predict_subcategory", None)
-        can_weigh = hasattr(self, "predict_proba")
-        predictor = ScoredPredictor(self._fitted_layout(), self._scores, can_weigh, subcategories)
-        return predictor.serving(type(self).__name__, vars(self))
+        raise NotImplementedError
 
     @property
     def tasks_(self) -> Array:
@@ -104,10 +107,6 @@ class TaskEstimator(SavedEstimator):
         if names is None:
             raise AttributeError("X had no column names, so there is no feature_names_in_.")
         return np.array(names, object)
-
-    def _scores(self, X: Any) -> Array:
-        """Raw predictions: (n_rows, n_groups), or (n_rows, n_tasks, n_groups) after a wide y."""
-        raise NotImplementedError
 
     def _lazily(
         self, method: str, X: Any, columns: Any, dtype: Any = float, *arguments: Any

@@ -9,12 +9,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from manyfit._checks import check_choice
-from manyfit._estimators.base import UNSEEN_RULES, SavedEstimator
+from manyfit._estimators.base import SavedEstimator
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import Table, as_table
 from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
-from manyfit._inputs.task_index import report_unseen
+from manyfit._inputs.task_index import UNSEEN_RULES, report_unseen
 from manyfit._inputs.typos import Cell, find_typos, warn_of_cells
 from manyfit._matrix.entries import Entries
 from manyfit._model.records import storable

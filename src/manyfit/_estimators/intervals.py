@@ -10,11 +10,12 @@ from manyfit._likelihoods import NegativeBinomial
 from manyfit._likelihoods.logistic import mean_sigmoid
 from manyfit._model.intervals import CountIntervals, Intervals
 from manyfit._model.spread import Spread
+from manyfit._model.weights import Weights
 from manyfit._rows.design import Design
 from manyfit._rows.kernels import per_row, task_sums
 from manyfit._rows.problem import Solution
 from manyfit._rows.tasks import Block, TaskData
-from manyfit._rows.weights import Weights, predict_block
+from manyfit._rows.weights import predict_block
 from manyfit._typing import Array
 from manyfit.sharing._choice import Choice
 

@@ -1,6 +1,5 @@
 """Fitting and adapting, for `MultiTaskRegressor` and `MultiTaskClassifier` alike."""
 
-import copy
 import os
 import warnings
 from collections.abc import Sequence
@@ -130,14 +129,13 @@ class LinearEstimator(TaskEstimator):
                 )
         self._warn_if_short(model.members, solutions)
         merged, source = layout.merged(observed)
-        adapted = copy.copy(self)
         by_task = [solution.details.get(BY_TASK) for solution in solutions]
-        adapted._model = model.merged([solution.weights for solution in solutions], by_task, source)
-        if self._intervals is not None:
-            by_events = isinstance(self._intervals, CountIntervals)
+        model = model.merged([solution.weights for solution in solutions], by_task, source)
+        if (intervals := self._intervals) is not None:
+            by_events = isinstance(intervals, CountIntervals)
             sizes = task_events(data) if by_events else rows.task_counts()
-            adapted._intervals = self._intervals.merged(sizes, source)
-        adapted._layout = merged
+            intervals = intervals.merged(sizes, source)
+        adapted = self._with(_model=model, _intervals=intervals, _layout=merged)
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -166,7 +164,7 @@ class LinearEstimator(TaskEstimator):
         if groups > 1:
             names.append("class")
             columns.append(np.tile(self.classes_, len(layout.index)))
-        names += ["intercept", *self._feature_names()]
+        names += ["intercept", *self.__manyfit_predictor__().feature_names]
         columns += [self.intercept_.ravel(), *self.coef_.reshape(self.intercept_.size, -1).T]
         return make_frame(names, columns, schema.library)
 
@@ -271,15 +269,6 @@ class LinearEstimator(TaskEstimator):
     def _fitted_model(self) -> LinearModel:
         self._fitted_layout()
         return self._model
-
-    def _feature_names(self) -> list[str]:
-        return self.__manyfit_predictor__().feature_names
-
-    def _features(self, encoded: Any) -> Any:
-        return self.__manyfit_predictor__().features(encoded)
-
-    def _scores(self, X: Any) -> Array:
-        return self.__manyfit_predictor__().scores(X)
 
     def _counted(self, rows: Rows) -> Rows:
         """Later rows, with their weights in observations."""

@@ -1,6 +1,5 @@
 """Fitting, updating and reading, for `ManyfitRegressor` and `ManyfitClassifier` alike."""
 
-import copy
 import warnings
 from dataclasses import replace
 from numbers import Integral
@@ -167,9 +166,7 @@ class ManyfitEstimator(SavedEstimator):
     def _learned(self, X: UserTable, y: UserTable, sample_weight: UserTable, forget: bool) -> Self:
         with threads(self.n_jobs), warning_if_short(REMEDY):
             predictor = learn(self._fitted(), X, y, sample_weight, forget)
-        learned = copy.copy(self)
-        learned._predictor = predictor
-        return remember_rows(learned, X, y, sample_weight, earlier=self)
+        return remember_rows(self._with(_predictor=predictor), X, y, sample_weight, earlier=self)
 
     def effects(
         self, of: Key | None = None, coverage: float = 0.9, *, centered: bool = False

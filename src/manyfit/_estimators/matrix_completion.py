@@ -1,6 +1,5 @@
 """Matrix completion by the trace norm."""
 
-import copy
 import warnings
 from dataclasses import replace
 from typing import Any, Self
@@ -9,11 +8,10 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._inputs.frames import make_frame
-from manyfit._inputs.task_index import check_ids, report_unseen
+from manyfit._inputs.task_index import UNSEEN_RULES, check_ids, report_unseen
 from manyfit._matrix.entries import Entries
 from manyfit._matrix.factors import Factors
 from manyfit._matrix.fit import Fit, Settings, fit_matrix
@@ -172,10 +170,9 @@ class MatrixCompletion(CellEstimator):
         places = [new.lookup(old.labels) for new, old in zip(levels, grid.levels, strict=True)]
         cells = [level.lookup(column) for level, column in zip(levels, ids, strict=True)]
         entries = Entries(np.column_stack(cells), target, count, wider.shape)
-        adapted = copy.copy(self)
         with threads(self.n_jobs):
-            adapted._model = self._model.folded_in(entries, places)
-        adapted._grid, adapted._seen = wider, self._seen.updated(entries, places)
+            model = self._model.folded_in(entries, places)
+        adapted = self._with(_model=model, _grid=wider, _seen=self._seen.updated(entries, places))
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def recommend(self, rows: Any, n: int = 10) -> Any:

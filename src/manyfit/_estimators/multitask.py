@@ -6,9 +6,9 @@ from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from manyfit._checks import check_share
-from manyfit._distributed import is_dask
 from manyfit._estimators.base import TaskClassifier, TaskRegressor
 from manyfit._estimators.linear import LinearEstimator
+from manyfit._inputs.table import is_dask
 from manyfit._model.records import storable
 from manyfit._typing import Array
 

@@ -1,8 +1,8 @@
 """Estimators with shared layers and a head for each task."""
 
-import copy
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -18,15 +18,25 @@ from manyfit._checks import (
     check_share,
     draw_seed,
 )
-from manyfit._estimators.base import UNSEEN_RULES, TaskClassifier, TaskEstimator, TaskRegressor
+from manyfit._estimators.base import TaskClassifier, TaskEstimator, TaskRegressor
 from manyfit._estimators.fitted_rows import remember_rows
-from manyfit._estimators.layout import Layout
+from manyfit._inputs.layout import Layout
+from manyfit._inputs.task_index import UNSEEN_RULES
 from manyfit._model.records import storable
 from manyfit._network.layers import ACTIVATIONS
 from manyfit._network.model import Codes, Network
 from manyfit._network.training import Settings, train
+from manyfit._predictors.tasks import TaskPredictor
 from manyfit._progress import progress
-from manyfit._typing import Array
+from manyfit._typing import Array, Floats, UserTable
+
+
+@dataclass(frozen=True)
+class NetworkPredictor(TaskPredictor):
+    network: Network
+
+    def scores(self, X: UserTable) -> Floats:
+        return self.network.scores(*self.layout.queries(X, self.estimator, self.unseen))
 
 
 class NetworkEstimator(TransformerMixin, TaskEstimator):
@@ -96,9 +106,7 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         layout = self._fitted_layout()
         observed = layout.observe(X, y, sample_weight, type(self).__name__)
         merged, source = layout.merged(observed)
-        adapted = copy.copy(self)
-        adapted._network = self._network.adapted(observed.rows, source)
-        adapted._layout = merged
+        adapted = self._with(_network=self._network.adapted(observed.rows, source), _layout=merged)
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def transform(self, X: Any) -> Array:
@@ -132,10 +140,9 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         self._fitted_layout()
         return self._network
 
-    def _scores(self, X: Any) -> Array:
-        layout = self._fitted_layout()
-        check_choice("unseen", self.unseen, UNSEEN_RULES)
-        return self._network.scores(*layout.queries(X, type(self).__name__, self.unseen))
+    def __manyfit_predictor__(self) -> TaskPredictor:
+        predictor = NetworkPredictor(self._fitted_layout(), self._network)
+        return predictor.serving(type(self).__name__, vars(self))
 
     def _settings(self) -> Settings:
         hidden = _layer_widths(self.hidden)

@@ -9,10 +9,10 @@ from numbers import Integral
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
 
-from manyfit._distributed import is_dask
 from manyfit._estimators.validation import dealt_search, make_search
 from manyfit._inputs.layout import Layout
 from manyfit._inputs.schema import Schema
+from manyfit._inputs.table import is_dask
 from manyfit._inputs.task_index import warn_if_all_distinct
 from manyfit._kernels.feature_map import KernelMap, learn_map
 from manyfit._likelihoods import ConvexLoss

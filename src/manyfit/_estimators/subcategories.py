@@ -1,6 +1,5 @@
 """`LatentSubcategoryClassifier`: its parameters, fitting and documentation."""
 
-import copy
 import warnings
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,14 +8,15 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._estimators.base import UNSEEN_RULES, TaskClassifier
+from manyfit._estimators.base import TaskClassifier
 from manyfit._estimators.fitted_rows import remember_rows
-from manyfit._estimators.layout import Layout
+from manyfit._inputs.layout import Layout
+from manyfit._inputs.task_index import UNSEEN_RULES
 from manyfit._model.records import storable
 from manyfit._progress import part, progress
 from manyfit._subcategories.alternation import MAX_ROUNDS, Fit
 from manyfit._subcategories.examples import Examples, Units, distinct_rows
-from manyfit._subcategories.model import SubcategoryModel
+from manyfit._subcategories.model import SubcategoryModel, SubcategoryPredictor
 from manyfit._subcategories.training import Settings, adapt_class, fit_class, positive_labels
 from manyfit._subcategories.tuning import choose
 from manyfit._threads import parallel_map, threads
@@ -200,9 +200,7 @@ class LatentSubcategoryClassifier(TaskClassifier):
             ]
         self._warn_if_short(fits)
         merged, source = layout.merged(observed)
-        adapted = copy.copy(self)
-        adapted._model = model.merged(examples, fits, source)
-        adapted._layout = merged
+        adapted = self._with(_model=model.merged(examples, fits, source), _layout=merged)
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def predict_subcategory(self, X: Any) -> Array:
@@ -211,8 +209,7 @@ class LatentSubcategoryClassifier(TaskClassifier):
         With two classes these are the subcategories of ``classes_[1]``, whatever the prediction.
         With more they are those of the predicted class.
         """
-        scores = self._subcategory_scores(X)
-        return scores[np.arange(len(scores)), scores.max(axis=2).argmax(axis=1)].argmax(axis=1)
+        return self.__manyfit_predictor__().predict_subcategory(X)
 
     @property
     def coef_(self) -> Array:
@@ -251,15 +248,9 @@ class LatentSubcategoryClassifier(TaskClassifier):
     def _per_class(self, models: Array, axis: int) -> Array:
         return models.squeeze(axis) if models.shape[axis] == 1 else models
 
-    def _subcategory_scores(self, X: Any) -> Array:
-        layout = self._fitted_layout()
-        check_choice("unseen", self.unseen, UNSEEN_RULES)
-        features, task = layout.queries(X, type(self).__name__, self.unseen)
-        assert task is not None
-        return self._model.scores(features, task)
-
-    def _scores(self, X: Any) -> Array:
-        return self._subcategory_scores(X).max(axis=2)
+    def __manyfit_predictor__(self) -> SubcategoryPredictor:
+        predictor = SubcategoryPredictor(self._fitted_layout(), self._model)
+        return predictor.serving(type(self).__name__, vars(self))
 
     def _settings(self, layout: Layout) -> Settings:
         return Settings(

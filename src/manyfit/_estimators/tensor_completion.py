@@ -9,9 +9,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
-from manyfit._estimators.base import UNSEEN_RULES
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._estimators.fitted_rows import remember_rows
+from manyfit._inputs.task_index import UNSEEN_RULES
 from manyfit._matrix.offsets import fit_offsets
 from manyfit._model.records import storable
 from manyfit._progress import Report, progress

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._checks import preview
-from manyfit._inputs.table import as_numbers, as_table
+from manyfit._inputs.cells import as_numbers
+from manyfit._inputs.table import as_table
 from manyfit._inputs.task_index import TaskIndex, check_ids
 from manyfit._typing import Array
 

@@ -5,11 +5,12 @@ from itertools import pairwise
 
 import numpy as np
 
+from manyfit._inputs.cells import is_empty
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.misfits import mistyped_targets
 from manyfit._inputs.rows import Rows
 from manyfit._inputs.schema import Schema
-from manyfit._inputs.table import Table, as_table, is_empty
+from manyfit._inputs.table import Table, as_table
 from manyfit._inputs.targets import (
     class_positions,
     find_classes,

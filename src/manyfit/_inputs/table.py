@@ -8,7 +8,7 @@ from numbers import Integral
 import numpy as np
 
 from manyfit._checks import suggestion
-from manyfit._inputs.cells import Coded, as_numbers, holds_text, is_empty, unmask  # noqa: F401
+from manyfit._inputs.cells import Coded, as_numbers, holds_text, unmask
 from manyfit._model.matrices import Matrix, is_sparse, sparse
 from manyfit._typing import Array, UserTable
 

@@ -63,18 +63,6 @@ class Kernel(BaseEstimator):
         self.degree = degree
         self.coef0 = coef0
 
-    def _check(self) -> None:
-        if not callable(self.name):
-            check_choice("kernel", self.name, FORMULAS)
-        check_number("Kernel's gamma", self.gamma, optional=True)
-        check_count("Kernel's n_components", self.n_components, optional=True)
-        check_count("Kernel's degree", self.degree)
-        check_number("Kernel's coef0", self.coef0, zero=True)
-        if self.gamma is not None and formula_of(self).scale is None:
-            raise ValueError(
-                f"The kernel {self.name!r} has no gamma, but got gamma={self.gamma}; leave it out."
-            )
-
 
 KernelLike = Kernel | str | Callable[[Array, Array], Array]
 
@@ -82,5 +70,18 @@ KernelLike = Kernel | str | Callable[[Array, Array], Array]
 def as_kernel(kernel: KernelLike) -> Kernel:
     """A checked copy of an estimator's `kernel` argument."""
     own = clone(kernel) if isinstance(kernel, Kernel) else Kernel(kernel)
-    own._check()
+    _check(own)
     return own
+
+
+def _check(kernel: Kernel) -> None:
+    if not callable(kernel.name):
+        check_choice("kernel", kernel.name, FORMULAS)
+    check_number("Kernel's gamma", kernel.gamma, optional=True)
+    check_count("Kernel's n_components", kernel.n_components, optional=True)
+    check_count("Kernel's degree", kernel.degree)
+    check_number("Kernel's coef0", kernel.coef0, zero=True)
+    if kernel.gamma is not None and formula_of(kernel).scale is None:
+        raise ValueError(
+            f"The kernel {kernel.name!r} has no gamma, but got gamma={kernel.gamma}; leave it out."
+        )

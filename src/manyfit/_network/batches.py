@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyfit._model.hashes import row_hashes
 from manyfit._rows.build import Rows
-from manyfit._rows.hashes import row_hashes
 from manyfit._typing import Array
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from manyfit._model.matrices import row_chunks
 from manyfit._model.records import storable
-from manyfit._rows.hashes import row_chunks
 from manyfit._rows.scaling import Scaling
 from manyfit._typing import Array
 

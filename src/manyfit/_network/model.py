@@ -7,11 +7,11 @@ import numpy as np
 
 from manyfit._dictionary.code_sets import BlockBall, CodeSet, make_code_set
 from manyfit._likelihoods import Logistic, Squared
+from manyfit._model.matrices import row_chunks
 from manyfit._model.records import storable
 from manyfit._network.heads import HeadRows, fit_heads
 from manyfit._network.layers import Layers
 from manyfit._rows.build import Rows
-from manyfit._rows.hashes import row_chunks
 from manyfit._typing import Array
 
 DEFAULT_RADIUS = 3.0

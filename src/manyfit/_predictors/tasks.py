@@ -1,7 +1,6 @@
 """A model that scores each row by its task, and past two classes each class against the rest."""
 
 from abc import abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +41,10 @@ class TaskPredictor(Predictor):
         return self.layout.classes
 
     @property
+    def methods(self) -> frozenset[str]:
+        return frozenset(() if self.classes is None else {"decision_function", "predict_proba"})
+
+    @property
     def is_wide(self) -> bool:
         return self.layout.wide
 
@@ -66,27 +69,3 @@ class TaskPredictor(Predictor):
         shares = np.exp(logs - logs.max(axis=-1, keepdims=True))
         shares /= shares.sum(axis=-1, keepdims=True)
         return list(shares.transpose(1, 0, 2)) if self.is_wide else shares
-
-
-@dataclass(frozen=True)
-class ScoredPredictor(TaskPredictor):
-    """A network, or a union of half-spaces: the estimator computes the scores."""
-
-    scorer: Callable[[UserTable], Floats]
-    has_probabilities: bool
-    subcategories: Callable[[UserTable], Array] | None
-
-    @property
-    def methods(self) -> frozenset[str]:
-        offered = {
-            "decision_function": self.classes is not None,
-            "predict_proba": self.has_probabilities,
-            "predict_subcategory": self.subcategories is not None,
-        }
-        return frozenset(name for name, holds in offered.items() if holds)
-
-    def scores(self, X: UserTable) -> Floats:
-        return self.scorer(X)
-
-    def predict_subcategory(self, X: UserTable) -> Array:
-        return (self.subcategories or super().predict_subcategory)(X)

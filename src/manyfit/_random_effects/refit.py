@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from manyfit._convex.per_task import in_basis
+from manyfit._model.weights import Weights
 from manyfit._numerics.linalg import thin_svd
 from manyfit._random_effects.solve import Structure, learn_variances
 from manyfit._rows.problem import Control, Prior, Solution
 from manyfit._rows.tasks import Block
-from manyfit._rows.weights import Weights
 from manyfit._typing import Floats
 
 

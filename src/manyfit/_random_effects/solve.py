@@ -11,13 +11,13 @@ import numpy as np
 import scipy.linalg
 
 from manyfit._convex.per_task import with_offset
+from manyfit._model.weights import Weights
 from manyfit._numerics.lbfgs import Bounds, minimize_in_box
 from manyfit._random_effects.covariances import Family
 from manyfit._random_effects.majorant import Majorant
 from manyfit._random_effects.marginal import Covariance, Mixed, Mode, Tasks, find_mode, gradient
 from manyfit._rows.problem import Control, Prior, Problem, Solution
 from manyfit._rows.tasks import Block, TaskData
-from manyfit._rows.weights import Weights
 from manyfit._typing import Floats
 
 STRUCTURES = ("spherical", "diagonal", "low_rank", "full")

@@ -12,6 +12,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from manyfit._model.sparse_rows import SparseRows
 from manyfit._numerics.linalg import by_size
 from manyfit._rows.kernels import (
     column_squares,
@@ -21,7 +22,6 @@ from manyfit._rows.kernels import (
     task_row_sums,
     task_sums,
 )
-from manyfit._rows.sparse_rows import SparseRows
 from manyfit._typing import Array
 
 COMPILED_CELLS = 2**15  # so that predicting a few rows needs no compilation

@@ -10,9 +10,10 @@ from scipy.sparse import csr_array
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._likelihoods import ConvexLoss
 from manyfit._model.task_linear import Prior
+from manyfit._model.weights import Weights, join
 from manyfit._rows.gradients import Gradients
 from manyfit._rows.tasks import Block, PerBlock, TaskData
-from manyfit._rows.weights import Weights, join, predict_block
+from manyfit._rows.weights import predict_block
 from manyfit._typing import Array
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from manyfit._model.matrices import CHUNK  # noqa: F401
-from manyfit._model.weights import Weights, average, join  # noqa: F401
+from manyfit._model.weights import Weights
 from manyfit._numerics.linalg import thin_svd
 from manyfit._rows.kernels import per_row
 from manyfit._rows.tasks import Block

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from manyfit._model.matrices import CHUNK, Matrix
 from manyfit._model.records import storable
-from manyfit._rows.weights import CHUNK
+from manyfit._predictors.tasks import TaskPredictor
 from manyfit._subcategories.alternation import Fit
 from manyfit._subcategories.examples import Examples, Units
-from manyfit._typing import Array
+from manyfit._typing import Array, Floats, UserTable
 
 
 @storable("subcategory_model")
@@ -55,7 +55,7 @@ class SubcategoryModel:
     def by_task(self) -> Array:
         return self.shared + self.offsets if len(self.offsets) else self.shared[None]
 
-    def scores(self, X: Any, task: Array) -> Array:
+    def scores(self, X: Matrix, task: Array) -> Array:
         """(n_rows, n_groups, n_subcategories), with -inf where unused. Task -1 has no offset."""
         n_groups, size, width = self.shared.shape
         shared = self.shared.reshape(-1, width)
@@ -72,11 +72,32 @@ class SubcategoryModel:
         return np.where(unused, -np.inf, out.reshape(-1, n_groups, size))
 
 
+@dataclass(frozen=True)
+class SubcategoryPredictor(TaskPredictor):
+    model: SubcategoryModel
+
+    @property
+    def methods(self) -> frozenset[str]:
+        return frozenset({"decision_function", "predict_subcategory"})
+
+    def scores(self, X: UserTable) -> Floats:
+        return self._by_subcategory(X).max(axis=2)
+
+    def predict_subcategory(self, X: UserTable) -> Array:
+        scores = self._by_subcategory(X)
+        return scores[np.arange(len(scores)), scores.max(axis=2).argmax(axis=1)].argmax(axis=1)
+
+    def _by_subcategory(self, X: UserTable) -> Floats:
+        features, task = self.layout.queries(X, self.estimator, self.unseen)
+        assert task is not None
+        return self.model.scores(features, task)
+
+
 def _padded(used: Array, size: int) -> Array:
     return np.append(used, np.full(size - len(used), used[0]))
 
 
-def _own_part(X: Any, offsets: Array, task: Array) -> Array:
+def _own_part(X: Matrix, offsets: Array, task: Array) -> Array:
     if not sparse.issparse(X):
         return np.einsum("ij,imj->im", X, offsets[task, :, :-1]) + offsets[task, :, -1]
     picked = offsets[np.repeat(task, np.diff(X.indptr)), :, X.indices]

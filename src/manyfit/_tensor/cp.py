@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from manyfit._model.matrices import CHUNK
 from manyfit._model.records import storable
 from manyfit._numerics.compiled import jit
-from manyfit._rows.weights import CHUNK
 from manyfit._tensor.factored import DEAD, Factored, SmoothTerm, Solve, ridge_solver
 from manyfit._typing import Array
 

@@ -15,12 +15,12 @@ from manyfit._convex.duality import lower_bound
 from manyfit._convex.penalties.base import Conjugate, Penalty
 from manyfit._convex.ridge_system import RidgeSystem, decompose
 from manyfit._likelihoods import ConvexLoss
+from manyfit._model.weights import Weights
 from manyfit._numerics.linalg import thin_svd
 from manyfit._rows.design import DenseDesign, Design, SparseDesign
 from manyfit._rows.gradients import Gradients
 from manyfit._rows.problem import Problem
 from manyfit._rows.tasks import Block, PerBlock, TaskData
-from manyfit._rows.weights import Weights
 from manyfit._tensor.consensus import Tie
 from manyfit._tensor.tucker import Tucker
 from manyfit._tensor.unfolding import unfold

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from manyfit._model.matrices import CHUNK
 from manyfit._model.records import storable
 from manyfit._numerics.linalg import thin_svd
-from manyfit._rows.weights import CHUNK
 from manyfit._tensor.factored import DEAD, Factored, SmoothTerm, Solve, ridge_solver
 from manyfit._tensor.unfolding import mode_gram, mode_product, unfold
 from manyfit._typing import Array

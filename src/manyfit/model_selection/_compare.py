@@ -10,15 +10,16 @@ from typing import Any
 import numpy as np
 from scipy.special import log_expit, softmax
 from sklearn.base import clone, is_classifier
-from sklearn.utils import _safe_indexing
 
 from manyfit import sharing
 from manyfit._checks import check_choice
-from manyfit._estimators.layout import Layout
+from manyfit._estimators.fitted_rows import take_rows
 from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
-from manyfit._estimators.splitters import check_cv
+from manyfit._estimators.splitters import check_cv, split_rows
+from manyfit._inputs.cells import is_empty
 from manyfit._inputs.frames import make_frame
-from manyfit._inputs.table import as_table, is_empty
+from manyfit._inputs.layout import Layout
+from manyfit._inputs.table import as_table
 from manyfit._inputs.targets import class_positions, read_target
 from manyfit._inputs.task_index import UnseenWarning
 from manyfit._progress import Report, progress, silent
@@ -149,11 +150,10 @@ def validate(
         classify=is_classifier(first),
     )  # fmt: skip
     rows, table = observed.rows, as_table(X)
-    X = X if hasattr(X, "columns") else table.source
     y = read_target(y, table.n_rows, layout.wide)[0]
     if isinstance(cv, Integral):
         cv = TaskKFold(first.task, int(cv), random_state=random_state)
-    splits = list(cv.split(X, y) if hasattr(cv, "split") else cv)
+    splits = split_rows(cv, X, y, None if layout.wide or first.task is None else rows.task)
     origin = np.arange(table.n_rows) if rows.source is None else rows.source
     losses = {name: np.full(len(origin), np.nan) for name in models}
     seconds = dict.fromkeys(models, 0.0)
@@ -165,13 +165,11 @@ def validate(
         for number, (name, model) in enumerate(models.items()):
             report(f"{name}, fold {fold + 1}", (fold + number / len(models)) / len(splits))
             start = time.perf_counter()
-            fitted = (
-                clone(model).set_params(unseen="ignore").fit(_safe_indexing(X, train), y[train])
-            )
+            fitted = clone(model).set_params(unseen="ignore").fit(take_rows(X, train), y[train])
             seconds[name] += (time.perf_counter() - start) / len(splits)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UnseenWarning)  # a rare category, held out whole
-                scores = fitted._scores(_safe_indexing(X, test))[where]
+                scores = fitted.__manyfit_predictor__().scores(take_rows(X, test))[where]
             losses[name][cells] = _losses(metric, scores, rows.y[cells], fitted, layout)
     tested = ~np.isnan(next(iter(losses.values())))
     losses = {name: values[tested] for name, values in losses.items()}

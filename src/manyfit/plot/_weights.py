@@ -113,31 +113,33 @@ def _class_names(model: Any, n_groups: int) -> list[str]:
 
 
 def _of_linear(model: LinearEstimator) -> TaskWeights:
-    weights, scaling = model._model.weights, model._model.scaling
+    predictor = model.__manyfit_predictor__()
+    weights, scaling = predictor.model.weights, predictor.model.scaling
     n_groups, codes, basis = len(weights.shared), weights.codes, weights.basis
     if basis is not None:
         orthonormal, triangle = np.linalg.qr(basis.T)
         codes, basis = codes @ triangle.T, orthonormal.T
     codes = codes.reshape(n_groups, len(model.tasks_), codes.shape[1]).swapaxes(0, 1)
     intercepts = weights.intercepts + weights.shared[0, -1] + scaling.y_center
-    atoms = model._model.members[0].details.get("atoms") if hasattr(model, "codes_") else None
+    atoms = predictor.model.members[0].details.get("atoms") if hasattr(model, "codes_") else None
     return TaskWeights(
         model.tasks_, _class_names(model, n_groups),
-        model._feature_names() if model.kernel_ is None else None, weights.shared[:, :-1], codes,
+        predictor.feature_names if model.kernel_ is None else None, weights.shared[:, :-1], codes,
         basis, intercepts if n_groups == 1 else None, model.standardize, atoms,
     )  # fmt: skip
 
 
 def _of_subcategories(model: LatentSubcategoryClassifier) -> TaskWeights:
-    fitted = model._model
+    predictor = model.__manyfit_predictor__()
+    fitted = predictor.model
     group, subcategory = np.nonzero(np.arange(fitted.shared.shape[1]) < fitted.n_used[:, None])
     factor = fitted.units.scaling.factor
     codes = fitted.by_task()[:, group, subcategory, :-1] / np.where(factor > 0, factor, np.inf)
     classes = _class_names(model, len(fitted.shared))
     groups = [f"{classes[g]} #{k}".strip() for g, k in zip(group, subcategory, strict=True)]
     return TaskWeights(
-        model.tasks_, groups, model._layout.schema.feature_names(), np.zeros(codes.shape[1:]),
-        codes, None, None, model.standardize,
+        model.tasks_, groups, predictor.layout.schema.feature_names(),
+        np.zeros(codes.shape[1:]), codes, None, None, model.standardize,
     )  # fmt: skip
 
 

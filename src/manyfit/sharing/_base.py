@@ -10,9 +10,9 @@ from sklearn.base import BaseEstimator
 from manyfit._convex.solve import solve_in_prior
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._model.task_linear import Member
+from manyfit._model.weights import Weights
 from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.scaling import Scaling
-from manyfit._rows.weights import Weights
 from manyfit._tuning.search import Axis, Candidate, Search, shared_axes, tune
 
 

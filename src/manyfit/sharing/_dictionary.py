@@ -12,9 +12,9 @@ from manyfit._dictionary.code_sets import CODE_SETS, DEFAULT_BLOCK_SIZE, CodeSet
 from manyfit._dictionary.solve import code_tasks, convex_start, learn_dictionary
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._model.records import storable
+from manyfit._model.weights import Weights
 from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.scaling import Scaling
-from manyfit._rows.weights import Weights
 from manyfit._tuning.search import Axis, Candidate, Search
 from manyfit._typing import Array
 from manyfit.sharing._base import Member, Sharing

@@ -11,8 +11,8 @@ from manyfit._checks import check_choice, check_number
 from manyfit._convex.solve import solve_ridge
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._model.records import storable
+from manyfit._model.weights import Weights
 from manyfit._rows.problem import Control, Problem, Solution, split_weights
-from manyfit._rows.weights import Weights
 from manyfit._tensor.consensus import DENSE_LIMIT, Tie, agree
 from manyfit._tensor.factored import RANKS, Descent, descend, largest_strength
 from manyfit._tensor.multilinear import ConvexTasks, SmoothTasks, TensorRows, tensor_shape

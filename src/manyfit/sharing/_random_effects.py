@@ -6,10 +6,10 @@ from manyfit._checks import check_choice, check_count, check_number
 from manyfit._inputs.task_index import TaskIndex
 from manyfit._likelihoods import LOSSES
 from manyfit._model.records import storable
+from manyfit._model.weights import Weights
 from manyfit._random_effects.solve import STRUCTURES, Structure, fit_new_tasks, learn_variances
 from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.scaling import Scaling
-from manyfit._rows.weights import Weights
 from manyfit._tuning.search import Axis
 from manyfit.sharing._base import Member, Sharing
 

@@ -1,1 +1,0 @@
-from manyfit._inputs.layout import Layout, Observed  # noqa: F401

@@ -1,1 +1,0 @@
-from manyfit._model.sparse_rows import SparseRows  # noqa: F401
