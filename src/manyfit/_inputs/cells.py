@@ -58,9 +58,16 @@ def is_empty(values: Array | Coded) -> Bools:
             return np.isnan(values)
         case "U" | "S" | "T":
             return np.strings.str_len(np.strings.strip(values)) == 0
+        case "O" if is_all_text(values):
+            return ~np.fromiter(map(bool, map(str.strip, values)), bool, len(values))
         case "O":
             return np.fromiter(map(_is_empty, values.flat), bool, values.size).reshape(values.shape)
     return np.zeros(values.shape, bool)
+
+
+def is_all_text(values: Array) -> bool:
+    """Whether a column of objects holds only `str`, so that no cell needs a look of its own."""
+    return values.ndim == 1 and set(map(type, values)) == {str}
 
 
 def _is_empty(value: object) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._inputs.cells import Coded, is_empty
+from manyfit._inputs.cells import Coded, is_all_text, is_empty
 from manyfit._inputs.spelling import plain_text
 from manyfit._model.records import storable
 from manyfit._typing import Array
@@ -152,6 +152,8 @@ def _common_type(values: Array) -> Array:
         return values.astype(np.int64, copy=False)
     if kind in "bfMmU":
         return values
+    if is_all_text(values):
+        return values.astype(str)
     plain = [_plain(value) for value in values]
     kinds = set(map(type, plain))
     fits = all(abs(value) < 2**63 for value in plain if type(value) is int)

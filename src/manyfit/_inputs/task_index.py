@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from manyfit._checks import preview, warn
-from manyfit._inputs.cells import Coded, is_empty
+from manyfit._inputs.cells import Coded, is_all_text, is_empty
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.table import Table
 from manyfit._model.records import storable
@@ -119,7 +119,7 @@ def check_ids(column: Array | Coded, what: str) -> None:
             f"{what} is empty (NaN or blank) in {len(empty):,} row(s), first row {empty[0]}; "
             "fill in those ids or drop the rows."
         )
-    if values.dtype.kind == "O":
+    if values.dtype.kind == "O" and not is_all_text(distinct):
         values = np.array([value for value in distinct if isinstance(value, float | np.floating)])
     if values.dtype.kind != "f" or not len(values):
         return

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import logsumexp
 
 from manyfit._likelihoods import Logistic
 from manyfit._mixed.problem import MixedFit, MixedProblem, Posterior, Unidentified, links_of
@@ -32,7 +31,7 @@ def fit_classes(
     for sweep in range(1, MOST_SWEEPS + 1):
         before, fits = links.copy(), []
         for k, part in enumerate(parts):
-            rest = logsumexp(np.delete(links, k, axis=1), axis=1, keepdims=True)
+            rest = np.logaddexp.reduce(np.delete(links, k, axis=1), axis=1, keepdims=True)
             y, offset = np.where(problem.y == k, 1.0, -1.0), problem.offset[:, [k]] - rest
             binary = replace(problem, likelihood=Logistic(), y=y, offset=offset)
             part = part and replace(part, fitted=links[:, [k]] - rest)

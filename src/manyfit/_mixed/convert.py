@@ -1,9 +1,8 @@
 """Between a `MixedFit`, which is in the user's units, and the points of a search."""
 
 import numpy as np
-from scipy.linalg import block_diag
 
-from manyfit._mixed.kernels import times
+from manyfit._mixed.kernels import block_diagonal, times
 from manyfit._mixed.problem import MixedFit, MixedProblem, Posterior, links_of
 from manyfit._mixed.search import Objective, Point, Solution
 from manyfit._mixed.units import Units
@@ -49,7 +48,7 @@ def conditional_covariance(objective: Objective, point: Point) -> Floats:
     """Of the weights and the likelihood's parameters, each given all else."""
     is_profiled = objective.profiled_rows < np.inf
     information = [[2 * objective.profiled_rows]] if is_profiled else point.terms.information
-    return block_diag(point.terms.solution.covariance, np.linalg.inv(information))
+    return block_diagonal(point.terms.solution.covariance, np.linalg.inv(information))
 
 
 def learned_ridge(units: Units, objective: Objective, point: Point) -> Floats:
@@ -65,7 +64,11 @@ def in_users_units(
     """`covariance` is that of the weights and the likelihood's parameters."""
     coef = units.basis @ solution.coef
     coef[0] += units.intercept
-    turn = block_diag(units.basis, np.eye(len(solution.likelihood.parameters)))
+    turn = block_diagonal(units.basis, np.eye(len(solution.likelihood.parameters)))
+    if problem.shrink:  # the basis only scales
+        covariance = covariance * np.outer(turn.diagonal(), turn.diagonal())
+    else:
+        covariance = turn @ covariance @ turn.T
     posteriors = []
     for grouping, k in zip(problem.groupings, np.argsort(units.order), strict=False):
         lift, size = (units.bases[k] @ solution.factors[k]).T, grouping.n_levels
@@ -79,7 +82,7 @@ def in_users_units(
     return MixedFit(
         solution.likelihood,
         coef[None],
-        (turn @ covariance @ turn.T)[None],
+        covariance[None],
         np.zeros(len(coef)),
         posteriors,
         links_of(problem, coef[None], posteriors),

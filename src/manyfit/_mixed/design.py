@@ -6,7 +6,7 @@ from itertools import combinations
 import numpy as np
 from scipy.sparse import bsr_array, csr_array
 
-from manyfit._mixed.kernels import by_row, level_sums
+from manyfit._mixed.kernels import by_row, level_sums, times
 from manyfit._typing import Floats, Ints
 
 
@@ -72,7 +72,7 @@ class Design:
     def spread(self, factors: list[Floats], effects: list[Floats]) -> Floats:
         """Z F effects: (n, n_columns)."""
         first, *others = (
-            by_row(codes, Z @ factor, part)
+            by_row(codes, times(Z, factor), part)
             for codes, Z, factor, part in zip(self.codes, self.Z, factors, effects, strict=True)
         )
         return sum(others, first)

@@ -5,11 +5,11 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from manyfit._mixed import convert
 from manyfit._mixed.classes import fit_classes
 from manyfit._mixed.identification import curvature_of_weights, unidentified
+from manyfit._mixed.kernels import block_diagonal
 from manyfit._mixed.laplace import FLAT, Laplace, Method
 from manyfit._mixed.mode import ModeSearch
 from manyfit._mixed.problem import MixedFit, MixedProblem
@@ -90,7 +90,7 @@ def fit_at(problem: MixedProblem, fit: MixedFit) -> MixedFit:
     mode, status = search.run(np.zeros(len(ridge)), links, 1e-4)
     spread, variances = search.border.covariance, search.precision.covariance(across=False).own
     solution = Solution(likelihood, mode.coef, spread, factors, mode.effects, variances, float)
-    covariance = block_diag(spread, fit.covariance[0, p:, p:])
+    covariance = block_diagonal(spread, fit.covariance[0, p:, p:])
     held = convert.in_users_units(problem, units, solution, covariance, status)
     return replace(held, ridge=fit.ridge, objective=fit.objective, unidentified=fit.unidentified)
 

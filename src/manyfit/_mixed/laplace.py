@@ -7,9 +7,9 @@ into the gradient in every parameter at once.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from manyfit._likelihoods import Likelihood
+from manyfit._mixed.kernels import block_diagonal
 from manyfit._mixed.mode import ModeSearch
 from manyfit._mixed.schur import Effort
 from manyfit._mixed.search import Objective, Solution, Terms
@@ -126,7 +126,7 @@ class Laplace(Objective):
             force = search.gradient + pull + search.curvature * (last_step - adjoint.links)
             gradient = np.append(force @ rows.X, gradient)
             own = search.weights_precision()[1] if method.informs else np.eye(len(held))
-            information = block_diag(spectral(np.abs, own), information)
+            information = block_diagonal(spectral(np.abs, own), information)
 
         known = search.value(mode) + rows.weight @ likelihood.normalizer(rows.y) + pull @ last_step
         if joint:

@@ -5,6 +5,7 @@ H = I + F Z' W Z F. The largest grouping is eliminated level by level, and `schu
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 
 import numpy as np
@@ -28,7 +29,7 @@ class Covariance:
 
     def of_links(self, design: Design, factors: list[Floats]) -> Floats:
         """The variance of the sum of each row's effects."""
-        A = [Z @ factor for Z, factor in zip(design.Z, factors, strict=True)]
+        A = [times(Z, factor) for Z, factor in zip(design.Z, factors, strict=True)]
         total = np.zeros(len(A[0]))
         for codes, rows, blocks in zip(design.codes, A, self.own, strict=True):
             total += np.einsum("ij,ij->i", by_row(codes, rows, blocks), rows)
@@ -187,7 +188,7 @@ class Border:
     def of(cls, solved: Solved, precision: Floats) -> "Border":
         return cls(solved, lapack.dtrtri(np.linalg.cholesky(precision), lower=True)[0].T)
 
-    @property
+    @cached_property
     def covariance(self) -> Floats:
         return self.root @ self.root.T
 
@@ -197,4 +198,4 @@ class Border:
     def shifts(self, precision: Precision) -> tuple[list[Floats], list[Floats]]:
         """The effects' moves along the root, and the sum over levels of the variance these add."""
         shifts = precision.effects(self.solved @ self.root)
-        return shifts, [times(part, part.mT).sum(axis=0) for part in shifts]
+        return shifts, [np.tensordot(part, part, ((0, 2), (0, 2))) for part in shifts]

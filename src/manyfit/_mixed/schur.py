@@ -11,7 +11,7 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
 from scipy.sparse import csr_array
 
-from manyfit._mixed.kernels import pieces, sample_product
+from manyfit._mixed.kernels import SMALL, pieces, sample_product
 from manyfit._numerics.conjugate_gradients import conjugate_gradients
 from manyfit._typing import Floats, Ints
 
@@ -58,6 +58,8 @@ class DenseSchur:
         starts, places = self.E.indptr.astype(np.int64), self.E.indices.astype(np.int64)
 
         def coupled(rows: Ints, columns: Ints) -> Floats:
+            if self.E.shape[0] * len(matrix) <= 8 * SMALL:
+                return (self.E @ matrix)[rows, columns]
             out = np.empty(len(rows))
             sample_product(starts, places, self.E.data, matrix, rows, columns, out)
             return out
@@ -77,11 +79,11 @@ class IterativeSchur:
     """
 
     def __init__(self, K: csr_array, E: csr_array, sizes: Ints, effort: Effort) -> None:
-        self.K, self.E, self.effort = K, E, effort
+        self.K, self.E, self.transpose, self.effort = K, E, E.T, effort
         self.is_single = np.repeat(sizes <= effort.singles, sizes)
 
     def multiply(self, columns: Floats) -> Floats:
-        return self.K @ columns - self.E.T @ (self.E @ columns)
+        return self.K @ columns - self.transpose @ (self.E @ columns)
 
     def solve(self, side: Floats) -> tuple[Floats, Floats]:
         """S^-1 side, and side' S^-1 side in a form that never errs upwards."""

@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from manyfit._likelihoods import Likelihood
+from manyfit._mixed.kernels import block_diagonal
 from manyfit._mixed.schur import Effort
 from manyfit._mixed.variances import Moments, Root
 from manyfit._numerics.lbfgs import Lbfgs
@@ -85,7 +85,7 @@ class Objective(ABC):
         prior = self.root_precision * (np.arange(len(x)) < len(x) - len(others))
         value = (terms.value or 0.0) + float(prior @ x**2) / 2
         gradient = np.concatenate([*gradients, terms.gradient]) + prior * x
-        information = block_diag(*informations, terms.information) + np.diag(prior)
+        information = block_diagonal(*informations, terms.information) + np.diag(prior)
         if not np.isfinite(value + gradient.sum() + information.sum()):
             raise np.linalg.LinAlgError("The objective is not finite.")
         return Point(x, value, gradient, information, terms)

@@ -6,7 +6,7 @@ import numpy as np
 
 from manyfit._likelihoods import Likelihood
 from manyfit._mixed.design import Design
-from manyfit._mixed.kernels import cross_products, level_totals
+from manyfit._mixed.kernels import cross_products, level_totals, times
 from manyfit._mixed.problem import Grouping, MixedProblem
 from manyfit._mixed.variances import Root
 from manyfit._typing import Bools, Floats
@@ -39,9 +39,10 @@ class Squares:
 
     @classmethod
     def of(cls, problem: MixedProblem) -> "Squares":
+        X = problem.X[:, :1] if problem.shrink else problem.X  # which is then not whitened
         X, *Z = (
             cross_products(part, problem.weight)
-            for part in (problem.X, *map(_columns, groupings_of(problem)))
+            for part in (X, *map(_columns, groupings_of(problem)))
         )
         return cls(X, Z)
 
@@ -68,7 +69,7 @@ class Units:
         likelihood, (intercept,) = problem.likelihood.start(
             problem.y[kept], problem.weight[kept], problem.offset[kept, 0]
         )
-        basis, aliased = np.eye(len(squares.X)), np.zeros(len(squares.X), bool)
+        basis, aliased = np.eye(problem.X.shape[1]), np.zeros(problem.X.shape[1], bool)
         if not problem.shrink:
             basis, aliased = _whitening(squares.X / n)
         sizes = [part.n_levels * len(Z) for part, Z in zip(groupings, squares.Z, strict=True)]
@@ -78,7 +79,7 @@ class Units:
             gram, codes = squares.Z[k] / n, groupings[k].codes[kept]
             roots.append(Root(len(gram), groupings[k].structure == "full" and len(gram) > 1))
             own = _whitening(gram)[0] if roots[-1].is_full else np.diag(_scales(gram))
-            own = np.pad(own, ((0, 0), (0, len(gram) - own.shape[1])))
+            own = np.hstack([own, np.zeros((len(gram), len(gram) - own.shape[1]))])
             # A level that holds every row is no different from the shared part.
             bases.append(likelihood.link_scale * own * (codes.min() < codes.max()))
         basis = likelihood.link_scale * basis
@@ -89,9 +90,13 @@ class Units:
         design = Design(
             [np.maximum(part.codes[kept], 0, dtype=np.int64) for part in groupings],
             [max(part.n_levels, 1) for part in groupings],
-            [_columns(part)[kept] @ own for part, own in zip(groupings, self.bases, strict=True)],
+            [
+                times(_columns(part)[kept], own)
+                for part, own in zip(groupings, self.bases, strict=True)
+            ],
         )
-        X, offset = problem.X[kept] @ self.basis, problem.offset[kept, 0] + self.intercept
+        X = problem.X[kept] * self.basis[0, 0] if problem.shrink else problem.X[kept] @ self.basis
+        offset = problem.offset[kept, 0] + self.intercept
         return Rows(problem.y[kept], X, design, problem.weight[kept].astype(float), offset)
 
 
