@@ -27,7 +27,7 @@ def small_tasks(loss="squared", seed=0, sizes=(1, 3, 6, 9, 14, 20), n_features=4
     y = (features * coef[task]).sum(axis=1) + rng.normal(size=len(sizes))[task]
     y += rng.normal(size=len(task))
     if loss == "poisson":
-        y = rng.poisson(np.exp(np.minimum(y / 2 + 0.5, 3.5))).astype(float)
+        y = np.round(np.maximum(y + 2, 0.0))
     return np.column_stack([task, features]), np.sign(y) if loss in ("logistic", "hinge") else y
 
 

@@ -225,6 +225,23 @@ def test_certify_gives_the_librarys_bound():
     assert "--range LOW HIGH" in refusal("certify m fresh.csv")
 
 
+def test_a_sum_takes_a_strength_for_each_part_and_names_its_outliers():
+    rng = np.random.default_rng(0)
+    dose, x = np.repeat(["0.5", "2.5", "10.5", "20.5", "100.5"], 20), rng.normal(size=100)
+    y = np.where(dose == "10.5", -3, 1) * x + 0.1 * rng.normal(size=100)
+    pl.DataFrame({"dose": dose, "x": x, "y": y}).write_csv("doses.csv")
+    fit = "fit doses.csv --task dose --target y --set intercept_alpha=1 -o m --sharing"
+    said = run(f"{fit} ordered+outlier-tasks --alpha 50 --set outlier-tasks.alpha=0.3").stdout
+    assert "ordered.alpha=50" in said and "outlier_tasks.alpha=0.3" in said
+    assert "1 task, largest first: '10.5'" in said
+    assert json.loads(run("inspect m --json").stdout)["outlier_tasks"] == ["10.5"]
+    run(f"{fit} ordered --alpha 1")
+    by_value = manyfit.load("m").coef_
+    run(f"{fit} ordered --alpha 1 --set order=0.5,2.5,10.5,20.5,100.5")
+    np.testing.assert_allclose(manyfit.load("m").coef_, by_value)
+    assert "convex kinds" in refusal(f"{fit} dictionary+sparse")
+
+
 @pytest.mark.parametrize(
     ("flags", "expected"),
     [

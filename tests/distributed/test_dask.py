@@ -78,6 +78,17 @@ def test_the_answer_is_the_local_one(client, kind, loss):
     np.testing.assert_allclose(remote.predict(spread).compute(), local.predict(frame), atol=1e-4)
 
 
+def test_counts_over_an_exposure_give_the_local_answer(client):
+    frame = table().assign(years=lambda f: np.linspace(1, 9, len(f)))
+    frame["y"] = np.round(frame.years * np.exp(frame.y / 2))
+    spread, kind = dd.from_pandas(frame, npartitions=3), sharing.TraceNorm(0.2)
+    local, remote = (
+        fit(MultiTaskRegressor("user", kind, loss="poisson", exposure="years", **FIXED), f)
+        for f in (frame, spread)
+    )
+    np.testing.assert_allclose(remote.predict(spread).compute(), local.predict(frame), rtol=1e-4)
+
+
 def test_tuning_picks_the_local_strength(client):
     frame = table()
     options = {"cv": 2, "fit_shared": False, "fit_intercept": False}

@@ -246,6 +246,8 @@ def test_a_column_of_row_numbers_is_questioned(table):
 def test_awkward_tables_just_work(loss):
     """Constant and collinear columns, extreme units, one-row and one-class tasks; all defaults."""
     X, y = small_tasks(loss, sizes=(1, 1, 2, 4, 30, 40), n_features=2)
+    if loss == "poisson":  # counts that are large enough to carry the signal
+        y = np.round(3 * (small_tasks(sizes=(1, 1, 2, 4, 30, 40), n_features=2)[1] + 8))
     y[X[:, 0] == 3] = 1
     X = np.c_[X, np.full(len(y), 0.1), X[:, 1] + X[:, 2]]
     units = np.array([1, 1e-6, 1e6, 1e3, 1])

@@ -1,5 +1,7 @@
 """A user's list of tasks, first to last."""
 
+from contextlib import suppress
+
 import numpy as np
 
 from manyfit._checks import preview
@@ -32,9 +34,19 @@ def with_listed_tasks(order: UserTable, index: TaskIndex) -> TaskIndex:
 def ranks(order: UserTable, index: TaskIndex) -> Ints:
     """A number for each task that sorts them as `order` does, with those that it lacks last."""
     listed = np.empty(0, int) if order is None else index.lookup(_columns(order, index))
-    rank = len(listed) + np.arange(len(index))
+    rank = (
+        len(listed) + np.lexsort([*map(_sort_key, index.columns(), index.cells.T)][::-1]).argsort()
+    )
     rank[listed[listed >= 0]] = np.flatnonzero(listed >= 0)
     return rank
+
+
+def _sort_key(labels: Array, places: Ints) -> Array:
+    """Numbers that came as text, as a file's ids do, sort as numbers; all else stays in place."""
+    if labels.dtype.kind == "U":
+        with suppress(ValueError):
+            return labels.astype(float)
+    return places
 
 
 def _columns(order: UserTable, index: TaskIndex) -> list[Array]:

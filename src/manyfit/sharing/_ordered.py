@@ -28,8 +28,9 @@ class Ordered(Penalised):
     Parameters
     ----------
     order : list of tasks, optional
-        Every task once, first to last; sorted if None. With several task columns a task is a
-        tuple. A listed task with no rows gets weights between its neighbours'.
+        Every task once, first to last; sorted if None, by value if the labels read as numbers.
+        With several task columns a task is a tuple. A listed task with no rows gets weights
+        between its neighbours'.
     alpha : float, optional
         The strength; tuned if None.
     jumps : bool, default=False

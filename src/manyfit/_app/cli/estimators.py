@@ -2,8 +2,10 @@
 
 import ast
 import difflib
+import re
 from collections.abc import Mapping
 
+import polars as pl
 from sklearn.base import BaseEstimator
 
 import manyfit
@@ -77,8 +79,14 @@ def settings(method: Method) -> dict[str, object]:
         name, equals, text = setting.partition("=")
         if not equals:
             raise ValueError(f"--set {setting!r} has no value; write NAME=VALUE, such as tol=1e-6.")
-        found[name.strip().replace("-", "_").replace("__", ".")] = _value(text.strip())
+        name = name.strip().replace("-", "_").replace("__", ".")
+        found[name] = _ids(text) if name.endswith("order") else _value(text.strip())
     return found
+
+
+def _ids(text: str) -> tuple[object, ...]:
+    """Tasks with commas between, read as a file's are."""
+    return tuple(as_integers(pl.Series([word.strip() for word in text.split(",")])))
 
 
 def _value(text: str) -> object:
@@ -95,11 +103,13 @@ def _set(estimator: BaseEstimator, name: str, value: object) -> None:
     kinds = (
         params["sharing"] if isinstance(params.get("sharing"), list) else [params.get("sharing")]
     )
+    kinds = [part for kind in kinds for part in getattr(kind, "parts", [kind])]
     owners: dict[str, list[BaseEstimator]] = {}
     for prefix, parts in (
         ("", [estimator]),
         ("sharing.", kinds),
         ("kernel.", [params.get("kernel")]),
+        *((f"{part_name(kind)}.", [kind]) for kind in kinds if len(kinds) > 1),
     ):
         for part in (part for part in parts if hasattr(part, "get_params")):
             for key in part.get_params(deep=False).keys() - {"task", "sharing", "kernel", "edges"}:
@@ -110,6 +120,11 @@ def _set(estimator: BaseEstimator, name: str, value: object) -> None:
     key = full.rpartition(".")[2]
     for part in owners[full]:
         part.set_params(**{key: (value,) if key == "hidden" and isinstance(value, int) else value})
+
+
+def part_name(kind: object) -> str:
+    """What a setting of one kind among several starts with, as in trace_norm.alpha."""
+    return re.sub("(?<=.)([A-Z])", r"_\1", type(kind).__name__).lower()
 
 
 def _no_such_setting(name: str, estimator: BaseEstimator, known: list[str]) -> str:
@@ -125,15 +140,17 @@ def _no_such_setting(name: str, estimator: BaseEstimator, known: list[str]) -> s
 
 def named_sharing(method: Method, task: Task) -> object:
     names = list(dict.fromkeys(method.sharing)) or (["graph"] if method.edges else [])
-    if ("graph" in names) != (method.edges is not None):
+    if any("graph" in name.split("+") for name in names) != (method.edges is not None):
         raise ValueError("--sharing graph and --edges FILE go together; give both or neither.")
-    kinds = []
-    for name in names:
-        if name == "auto":
-            kinds.append(name)
-        else:
-            kind = getattr(manyfit.sharing, name.title().replace("-", ""))
-            kinds.append(kind(_read_edges(str(method.edges), task)) if name == "graph" else kind())
+
+    def make(name: str) -> object:
+        if "+" in name:
+            return manyfit.sharing.Sum([make(part) for part in name.split("+")])
+        if name == "graph":
+            return manyfit.sharing.Graph(_read_edges(str(method.edges), task))
+        return name if name == "auto" else getattr(manyfit.sharing, name.title().replace("-", ""))()
+
+    kinds = [make(name) for name in names]
     return kinds[0] if len(kinds) == 1 else kinds or None
 
 

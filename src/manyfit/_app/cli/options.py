@@ -12,7 +12,7 @@ Command = Callable[..., Any]  # click passes each flag's value by name
 
 SHARINGS = (
     "auto", "independent", "pooled", "mean", "graph", "joint-sparse", "trace-norm",
-    "random-effects", "dictionary", "multilinear",
+    "random-effects", "dictionary", "multilinear", "sparse", "outlier-tasks", "ordered",
 )  # fmt: skip
 MODELS = ("linear", "network", "subcategories", "matrix", "tensor")
 LOSSES = (
@@ -76,12 +76,14 @@ class Auto:
 
 
 class _Name(click.Choice[str]):
-    """Takes TraceNorm and trace_norm for trace-norm too."""
+    """Takes TraceNorm and trace_norm for trace-norm too, and sums such as trace-norm+sparse."""
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         known = {re.sub("[-_]", "", name): name for name in self.choices}
         known |= {"separate": "independent", "trace": "trace-norm"}
-        return super().convert(known.get(re.sub("[-_]", "", value.lower()), value), param, ctx)
+        names = [known.get(re.sub("[-_ ]", "", name.lower()), name) for name in value.split("+")]
+        check = super().convert
+        return "+".join(check(name, param, ctx) for name in names)
 
 
 def with_flags(command: Command, options: Sequence[Command]) -> Command:
@@ -233,7 +235,8 @@ method = _gathered(
         type=_Name(SHARINGS),
         metavar="NAME",
         multiple=True,
-        help=f"What the tasks share: {', '.join(SHARINGS)}. Repeat it to try several.",
+        help=f"What the tasks share: {', '.join(SHARINGS)}, or a sum such as trace-norm+sparse. "
+        "Repeat it to try several.",
     ),
     click.option("--edges", type=TABLE, help="For graph: a table of task, task and any weight."),
     click.option("--kernel", metavar="NAME", help="For curves: rbf, poly, tanimoto or linear."),

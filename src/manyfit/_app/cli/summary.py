@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from manyfit._app.cli import saved
 from manyfit._app.cli.console import say, say_table
+from manyfit._app.cli.estimators import part_name
 from manyfit._app.files.sheet import count
 from manyfit._checks import preview
 from manyfit._predictors import Predictor, predictor_of
@@ -36,6 +37,7 @@ def summarize(estimator: BaseEstimator) -> dict[str, object]:
             for kind, share in _kinds(estimator)
         ],
         "parameters": plain_settings(estimator),
+        "outlier_tasks": getattr(estimator, "outlier_tasks_", None),
         "gap": getattr(estimator, "gap_", None),
         "n_iter": getattr(estimator, "n_iter_", None),
         "notes": model.origin.get("notes", record.get("notes", [])),
@@ -74,6 +76,8 @@ def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
     for kind, share in kinds:
         part = f"{share:.0%} " if len(kinds) > 1 else ""
         yield "sharing", f"{part}{type(kind).__name__}({listed(plain_settings(kind))})"
+    if len(outliers := getattr(estimator, "outlier_tasks_", ())):
+        yield "outliers", f"{count(len(outliers), 'task')}, largest first: {preview(outliers, 10)}"
     if math.isfinite(gap := getattr(estimator, "gap_", math.nan)):
         yield "solved", f"to a duality gap of {gap:.1e}"
 
@@ -99,9 +103,12 @@ def listed(settings: Mapping[str, object]) -> str:
 
 def plain_settings(part: BaseEstimator) -> dict[str, object]:
     """The parameters that are set, short of bulky ones such as a graph's edges."""
+    params = part.get_params()
+    for inner in params.get("parts", ()):
+        params |= {f"{part_name(inner)}.{key}": v for key, v in plain_settings(inner).items()}
     return {
         name: value
-        for name, value in part.get_params().items()
+        for name, value in params.items()
         if isinstance(value, bool | int | float | str | tuple)
         and not name.startswith(("sharing__", "edges", "verbose"))
     }
