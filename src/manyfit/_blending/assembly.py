@@ -11,7 +11,7 @@ from manyfit._blending.study import Member, Study
 from manyfit._likelihoods import Likelihood
 from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._model.calibration import Calibration
-from manyfit._model.model import BlendMember, Model
+from manyfit._model.model import NEW, BlendMember, Model
 from manyfit._model.term import variance_sum
 from manyfit._typing import Floats, Ints
 
@@ -48,60 +48,50 @@ def assemble(
     study: Study, members: list[Member], for_new_tasks: list[Member], noise: str,
     baselines: dict[str, Floats],
 ) -> Outcome:  # fmt: skip
-    """`members` were validated on rows of known tasks, and `for_new_tasks` on whole tasks."""
+    """`members` were validated on rows of known tasks.
+
+    `for_new_tasks` holds some of them again, under the same names, as validated on whole tasks.
+    """
     known = find_shares(study, members)
     updatable = [member for member in members if not member.knows_tasks]
     relearned = (
         known if len(updatable) == len(members) else find_shares(study, updatable, known.likelihood)
     )
     anchor = updatable[int(relearned.losses.argmin())]
-    new = relearned
+    new, is_numeric = relearned, isinstance(known.likelihood, NumericLikelihood)
     if for_new_tasks:
-        is_numeric = isinstance(known.likelihood, NumericLikelihood)
         new = find_shares(
             study, for_new_tasks, None if is_numeric else known.likelihood, study.task
         )
-    everyone = [*members, *for_new_tasks]
-    shares = np.zeros((3, len(everyone)))
+    names = [member.name for member in members]
+    shares = np.zeros((3, len(members)))
     for case, (own, found) in enumerate(
         [(members, known), (updatable, relearned), (for_new_tasks or updatable, new)]
     ):
-        shares[case, [everyone.index(member) for member in own]] = found.shares
+        shares[case, [names.index(member.name) for member in own]] = found.shares
 
-    likelihood = (
-        anchor.likelihood if isinstance(known.likelihood, NumericLikelihood) else known.likelihood
-    )
-    if any(member.has_trees for member in members) and len(
-        linear := [m for m in members if not m.has_trees]
-    ):
-        baselines = baselines | {
-            "linear": means(
-                likelihood, find_shares(study, linear, known.likelihood).links, anchor.variance
-            )
-        }
+    likelihood = anchor.likelihood if is_numeric else known.likelihood
     held_out, ratios = held_out_rows(
         study, likelihood, known.links, anchor.variance, baselines, noise
     )
     held_out_tasks = None
     weight = reweighted(study, likelihood, ratios)
-    used = [j for j, member in enumerate(everyone) if shares[:, j].any() or member is anchor]
-    fitted = [everyone[j].finish(weight) for j in used]
-    place = used.index(everyone.index(anchor))
+    used = [j for j, member in enumerate(members) if shares[:, j].any() or member is anchor]
+    fitted = [members[j].finish(weight) for j in used]
+    place = used.index(members.index(anchor))
     if for_new_tasks:
         unseen = study.inputs.as_new_tasks()
         variance = np.broadcast_to(variance_sum(fitted[place].terms, unseen), study.offset.shape)
         held_out_tasks = held_out_rows(study, likelihood, new.links, variance, {}, "shared")[0]
     model = Model(
         likelihood.name, asdict(likelihood),  # type: ignore[call-overload]
-        [BlendMember(everyone[j].name, own.terms) for j, own in zip(used, fitted, strict=True)],
+        [BlendMember(names[j], own.terms) for j, own in zip(used, fitted, strict=True)],
         shares[:, used], np.array([found.intercept for found in (known, relearned, new)]), place,
         np.zeros(len(study.task_sizes)), True, ratios,
         (held_out.calibration, (held_out_tasks or held_out).calibration),
     )  # fmt: skip
-    tried = [
-        (m, j >= len(members), shares[2 if j >= len(members) else 0, j])
-        for j, m in enumerate(everyone)
-    ]
+    tried = [(m, False, share) for m, share in zip(members, known.shares, strict=True)]
+    tried += [(m, True, shares[NEW, names.index(m.name)]) for m in for_new_tasks]
     return Outcome(model, fitted[place].covariance, tried, held_out, held_out_tasks)
 
 

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from manyfit._blending.effects import Mixed
-from manyfit._blending.study import Split, Study
+from manyfit._blending.shares import find_shares
+from manyfit._blending.study import Member, Split, Study
 from manyfit._likelihoods import Likelihood
 from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._mixed.backfit import Backfit, Block
@@ -33,6 +34,11 @@ def means(likelihood: Likelihood, averaged: Floats, variance: Floats | None = No
         np.zeros(averaged.shape) if variance is None else likelihood.averaged(averaged, variance)[1]
     )
     return likelihood.mean(averaged, left)
+
+
+def blended_means(study: Study, members: list[Member]) -> Floats:
+    found = find_shares(study, members)
+    return means(found.likelihood, found.links, members[int(found.losses.argmin())].variance)
 
 
 def _separate(study: Study, splits: list[Split], pooled: Mixed) -> Floats:

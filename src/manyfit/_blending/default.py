@@ -1,69 +1,93 @@
-"""The default: which members to try, in which order, and how much work each may take."""
+"""The default: which members to try, and in which order. `recipes` budgets the trees."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from manyfit._blending.assembly import Outcome, assemble
-from manyfit._blending.baselines import baselines
+from manyfit._blending.baselines import baselines, blended_means
 from manyfit._blending.effects import Mixed
-from manyfit._blending.folds import affordable, task_splits
-from manyfit._blending.slopes import about_own_means, slopes_of, weigh_slopes
+from manyfit._blending.folds import task_splits
+from manyfit._blending.kinds import with_kinds
+from manyfit._blending.recipes import Foundation, Recipe, recipes
+from manyfit._blending.slopes import weigh_slopes, with_slopes
 from manyfit._blending.study import Member, Split, Study
-from manyfit._blending.trees import boost
-from manyfit._boosting.grow import Growth
 from manyfit._progress import part
+
+LEAST_TASKS = 6  # for validation on whole tasks
+TASK_FOLDS = 3
+CLEAR_GAIN = 0.05  # in log likelihood a row, for trees to be worth learning the kinds again
 
 
 def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> Outcome:
     if not splits:  # a single row
         splits = [Split(np.ones(len(study), bool), np.arange(len(study)))]
     study.report("Fitting mixed models", 0.0)
-    intercepts = Mixed.learn(study, splits)
-    linear = with_slopes(intercepts)
-    members = [linear.member("linear mixed model")]
-    if linear is not intercepts and study.slopes is None:
-        members.append(intercepts.member("linear, with intercepts only"))
-    for_new_tasks: list[Member] = []
-    by_task = task_splits(study, 3) if np.count_nonzero(study.task_sizes) >= 6 else []
-    if by_task:
-        for_new_tasks.append(replace(linear, splits=by_task).member("linear mixed model"))
+    linear, foundation = _linear_models(study, splits)
+    members = [model.member(name) for name, model in linear.items()]
+    compared = baselines(study, splits)
+    by_task = task_splits(study, TASK_FOLDS) if (study.task_sizes > 0).sum() >= LEAST_TASKS else []
+    for_new_tasks = [
+        replace(model, splits=by_task).member(name)
+        for name, model in linear.items()
+        if by_task and model is foundation.slopes
+    ]
     if shared != "linear":
-        folds, report = affordable(splits), part(study.report, 1, 3)
-        growth = Growth(0.08, 16, 1000, {"feature_fraction": 0.6})
-        trees = boost(
-            study,
-            folds,
-            growth,
-            linear.fit.likelihood,
-            report,
-            beside=intercepts,
-            start=replace(linear, splits=folds),
-        )
-        members.append(
-            Mixed.learn(study, splits, linear.slopes, trees, linear).member(
-                "trees beside the effects"
-            )
-        )
-        growth = Growth(0.08, 31, 1000, {"extra_trees": True})
-        trees = boost(
-            study, folds, growth, study.likelihood, report, ids=range(len(study.n_levels))
-        )
-        members.append(
-            Mixed.learn(study, splits, None, trees, intercepts).member(
-                "trees that know the ids", knows_tasks=True
-            )
-        )
-    return assemble(study, members, for_new_tasks, noise, baselines(study, splits))
+        compared["linear"] = blended_means(study, members)
+        if shared == "trees":
+            members, for_new_tasks = [], []
+        trees, on_tasks = _tree_members(foundation, by_task)
+        members, for_new_tasks = members + trees, for_new_tasks + on_tasks
+    study.report("Blending", 0.95)
+    return assemble(study, members, for_new_tasks, noise, compared)
 
 
-def with_slopes(intercepts: Mixed) -> Mixed:
-    """The same model with the slopes that the user named, or else those that the data show."""
-    study = intercepts.study
+def _linear_models(study: Study, splits: list[Split]) -> tuple[dict[str, Mixed], Foundation]:
+    intercepts = Mixed.learn(study, splits)
     if not study.n_levels or (study.slopes is not None and not len(study.slopes)):
-        return intercepts
+        return {"linear mixed model": intercepts}, Foundation(intercepts, intercepts)
     evidence = weigh_slopes(intercepts)
-    columns = evidence.strongest() if study.slopes is None else study.slopes
-    options = [slopes_of(study, columns), about_own_means(study, columns, evidence)]
-    fits = [Mixed.learn(study, intercepts.splits, own, intercepts.shared) for own in options if own]
-    return min(fits, key=lambda mixed: mixed.fit.objective, default=intercepts)
+    best = with_slopes(intercepts, evidence)
+    models = {"linear mixed model": best}
+    if study.slopes is None:
+        if best is not intercepts:
+            models["linear, with intercepts only"] = intercepts
+        if (kinds := with_kinds(intercepts, evidence)) is not None:
+            models["linear, with shared directions"] = kinds
+            best = kinds if kinds.gain_over(best) > 0 else best
+    return models, Foundation(intercepts, best)
+
+
+def _tree_members(
+    foundation: Foundation, by_task: list[Split]
+) -> tuple[list[Member], list[Member]]:
+    """The members as validated on rows, and some of the same as validated on whole tasks."""
+    study = foundation.slopes.study
+    chosen, members, for_new_tasks = recipes(study), [], []
+    for k, recipe in enumerate(chosen):
+        report = part(study.report, k + 1, len(chosen) + 2)
+        model = recipe.fit(foundation, report)
+        if k == 0 and (better := _with_kinds_again(foundation, recipe, model)):
+            foundation, model = better
+        members.append(model.member(recipe.name, knows_tasks=recipe.knows_tasks))
+        if by_task and recipe.serves_new_tasks:
+            for_new_tasks.append(recipe.on_tasks(foundation, model, by_task))
+    return members, for_new_tasks
+
+
+def _with_kinds_again(
+    foundation: Foundation, recipe: Recipe, model: Mixed
+) -> tuple[Foundation, Mixed] | None:
+    """A curve hides the slopes' directions as noise would, so learn them from what trees leave."""
+    study, intercepts = model.study, foundation.intercepts
+    if study.slopes is not None or not study.n_levels or not foundation.has_kinds:
+        return None
+    if model.gain_over(foundation.slopes) < CLEAR_GAIN:
+        return None
+    rest = Mixed.learn(study, model.splits, None, model.shared, intercepts)
+    kinds = with_kinds(rest, weigh_slopes(rest))
+    if kinds is None or kinds.gain_over(model) <= 0:
+        return None
+    foundation = Foundation(intercepts, foundation.slopes, kinds)
+    again = recipe.fit(foundation, study.report)
+    return foundation, again if again.gain_over(kinds) > 0 else kinds

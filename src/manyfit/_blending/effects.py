@@ -8,6 +8,8 @@ from typing import Literal
 import numpy as np
 
 from manyfit._blending.study import Fitted, Member, Split, Study
+from manyfit._likelihoods import Likelihood
+from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._mixed.fit import fit_at, fit_mixed
 from manyfit._mixed.problem import Grouping, MixedFit, MixedProblem, Posterior
 from manyfit._model.effects import Effects
@@ -25,6 +27,7 @@ class Slopes:
     structure: Literal["full", "diagonal"] = "diagonal"
     centers: Floats | None = None  # (n_tasks, q), if each task's slopes turn about its own mean
     prior: Floats | None = None  # (n_outputs, q, q), if it was learned elsewhere and is to stay
+    optimism: Floats | None = None  # what a row's part in that prior adds to its held-out link
 
     def columns(self, study: Study) -> Floats:
         columns = study.inputs.design @ self.basis.T
@@ -37,6 +40,7 @@ class Shared:
 
     links: Floats  # (n, n_outputs), less the offset
     terms: Callable[[], list[Term]]
+    rounds: int = 0  # of boosting
 
 
 @dataclass(frozen=True)
@@ -57,12 +61,18 @@ class Mixed:
     ) -> "Mixed":  # fmt: skip
         """With `shared` the only shared weight is an intercept."""
         problem = mixed_problem(study, slopes, shared)
-        if slopes is not None and slopes.prior is not None:
-            assert start is not None
-            return cls(study, splits, problem, _with_prior(start, slopes.prior), slopes, shared)
-        is_alike = start is not None and start.slopes is slopes
-        fit = fit_mixed(problem, start.fit if start and is_alike else None, rough=True)
+        alike = start.fit if start is not None and start.slopes is slopes else None
+        if start is not None and slopes is not None and slopes.prior is not None:
+            prior = alike.posteriors[0].prior if alike else slopes.prior
+            fit = _with_prior(problem, start.fit, prior)
+        else:
+            fit = fit_mixed(problem, alike, rough=True)
         return cls(study, splits, problem, fit, slopes, shared)
+
+    def moved(self, splits: list[Split], shared: Shared) -> "Mixed":
+        """With the same variances, on other folds and a shared part that was fitted on those."""
+        problem = replace(self.problem, offset=self.study.offset + shared.links)
+        return replace(self, splits=splits, problem=problem, shared=shared)
 
     @cached_property
     def folds(self) -> list[MixedFit]:
@@ -86,23 +96,26 @@ class Mixed:
         return mixed_terms(self.study, fit, self.slopes)
 
     def member(self, name: str, *, knows_tasks: bool = False, prior: float = 1.0) -> Member:
+        return replace(self.validated, name=name, knows_tasks=knows_tasks, prior=prior)
+
+    def gain_over(self, other: "Mixed") -> float:
+        """In held-out log likelihood a row, with this model's noise."""
+        mine, theirs = self.validated.averaged, other.validated.averaged
+        rows, value = ~np.isnan(mine[:, 0] + theirs[:, 0]), self.fit.likelihood.value
+        y, weight = self.study.y[rows, None], self.study.weight[rows]
+        return float(np.average(value(y, theirs[rows]) - value(y, mine[rows]), 0, weight)[0])
+
+    @cached_property
+    def validated(self) -> Member:
         links = self.problem.offset + self.held_out(self.terms)
-        variance = self.held_out(self.terms, variance=True)
-        return Member(
-            name,
-            links,
-            variance,
-            self.fit.likelihood,
-            self._finish,
-            self.shared is not None,
-            knows_tasks,
-            prior,
-        )
+        if self.slopes is not None and self.slopes.optimism is not None:
+            links = links - self.slopes.optimism
+        variance, has_trees = self.held_out(self.terms, variance=True), self.shared is not None
+        return Member("", links, variance, self.fit.likelihood, self._finish, has_trees)
 
     def _finish(self, weight: Floats) -> Fitted:
         problem = replace(self.problem, weight=weight)
-        is_done = self.slopes is None or self.slopes.prior is None
-        fit = self.fit if is_done and weight is self.problem.weight else fit_at(problem, self.fit)
+        fit = self.fit if weight is self.problem.weight else fit_at(problem, self.fit)
         fit.status.note()
         shared = [] if self.shared is None else self.shared.terms()
         return Fitted(
@@ -142,7 +155,29 @@ def mixed_terms(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Term
     return terms
 
 
-def _with_prior(start: Mixed, prior: Floats) -> MixedFit:
-    shape = (start.study.n_levels[0], *prior.shape)
-    task = Posterior(prior, np.zeros(shape[:-1]), np.broadcast_to(prior, shape))
-    return replace(start.fit, posteriors=[task, *start.fit.posteriors[1:]])
+def _with_prior(problem: MixedProblem, start: MixedFit, prior: Floats) -> MixedFit:
+    """The fit at this prior for the tasks, and at the other variances of `start`.
+
+    Such a prior is known only relative to the noise. For a normal y, the scale of both has a
+    closed form.
+    """
+    shape, p = (problem.groupings[0].n_levels, *prior.shape), problem.X.shape[1]
+    dropped = len(start.ridge) - p  # the shared weights, if trees have taken their place
+
+    def at(scale: float, likelihood: Likelihood) -> MixedFit:
+        task = Posterior(scale * prior, np.zeros(shape[:-1]), np.broadcast_to(prior, shape))
+        held = replace(
+            start, likelihood=likelihood, coef=start.coef[:, :p], ridge=start.ridge[:p],
+            covariance=start.covariance[:, dropped:, dropped:],
+            posteriors=[task, *start.posteriors[1:]],
+        )  # fmt: skip
+        return fit_at(problem, held)
+
+    fit, likelihood, y = at(1.0, start.likelihood), start.likelihood, problem.y[:, None]
+    if not (likelihood.is_quadratic and isinstance(likelihood, NumericLikelihood)):
+        return fit
+    effects = fit.fitted - problem.offset - problem.X @ fit.coef.T
+    gradient = likelihood.gradient(y, fit.fitted)
+    squares = gradient * (gradient / likelihood.information(y, fit.fitted) - effects)
+    scale = np.average(squares, 0, problem.weight)[0].clip(min=1e-6)
+    return at(scale, likelihood.scaled(scale))

@@ -57,6 +57,15 @@ def weigh_slopes(mixed: Mixed) -> Evidence:
     return Evidence(scores, within)
 
 
+def with_slopes(intercepts: Mixed, evidence: Evidence) -> Mixed:
+    """The same model with the slopes that the user named, or else those that the data show."""
+    study = intercepts.study
+    columns = evidence.strongest() if study.slopes is None else study.slopes
+    options = [slopes_of(study, columns), about_own_means(study, columns, evidence)]
+    fits = [Mixed.learn(study, intercepts.splits, own, intercepts.shared) for own in options if own]
+    return min(fits, key=lambda mixed: mixed.fit.objective, default=intercepts)
+
+
 def slopes_of(study: Study, columns: Ints) -> Slopes | None:
     """Slopes for these columns of the design. A user's own choice has a full covariance."""
     if not len(columns):

@@ -69,7 +69,7 @@ def boost(
         trees = Trees(forest(), study.n_outputs, codes, stacked, owners)
         return [Linear(np.mean(starts, axis=0)), trees]
 
-    return Shared(links, terms)
+    return Shared(links, terms, grown.rounds)
 
 
 def level_covariates(mixed: Mixed) -> list[Covariate]:

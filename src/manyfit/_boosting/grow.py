@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 STRIDE = 10  # rounds between looks at the held-out loss
+LEAST_GAIN = 1e-4  # in log likelihood a row, for a round to count as better
 LARGEST_RESIDUAL = 3.0  # a leaf's step on a log or logit link, before the learning rate
 
 
@@ -47,6 +48,7 @@ class Growth:
     leaves: int
     rounds: int  # at most
     options: dict[str, float] = field(default_factory=dict)
+    stops: bool = True  # where the held-out loss is least
 
 
 @dataclass(frozen=True)
@@ -132,9 +134,10 @@ def grow(
     ]
     lowest, trees = sum(grower.loss() for grower in growers), [grower.trees for grower in growers]
     best, counts = 0, [0] * len(folds)
-    for rounds in range(STRIDE, growth.rounds + 1, STRIDE):
+    least_gain = LEAST_GAIN * sum(fold.test_weight.sum() for fold in folds)
+    for rounds in range(STRIDE, growth.rounds + STRIDE, STRIDE):
         losses, now = zip(*parallel_map(_Grower.advance, growers), strict=True)
-        if sum(losses) < lowest:
+        if sum(losses) < lowest - least_gain or not growth.stops:
             lowest, trees, best = sum(losses), list(now), rounds
             counts = [grower.count for grower in growers]
         elif rounds >= 1.1 * best + 2 * STRIDE:

@@ -1,0 +1,125 @@
+"""A prior for many slopes at once, learned by the default of `MultiTaskRegressor`.
+
+That default validates kinds of sharing, each of which treats one task as a draw from a normal
+distribution. The blend of those distributions becomes the prior of a mixed model, so the directions
+that tasks share combine with factors, trees and every likelihood.
+"""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from manyfit._blending.effects import Mixed, Slopes
+from manyfit._blending.slopes import Evidence
+from manyfit._blending.study import Study
+from manyfit._inputs.rows import Rows
+from manyfit._likelihoods import Squared
+from manyfit._model.effects import Effects
+from manyfit._model.scaling import Scaling
+from manyfit._model.task_linear import Weighting
+from manyfit._rows.build import build
+from manyfit._rows.problem import Control, Problem
+from manyfit._tuning.folds import Folds
+from manyfit._tuning.search import Search
+from manyfit._typing import Floats, Ints
+from manyfit.sharing._choice import Choice, choose
+
+LEAST_SLOPES, LEAST_EVIDENCE, FEWEST_TASKS = 3, 2.0, 4  # for the kinds to be tried
+SAMPLE_ROWS = 30_000  # the prior is learned on whole tasks with about this many rows
+LEAST_TASKS = 200  # in that sample, though only with some of their rows
+POSTERIOR_CELLS = 2**22  # of all tasks' covariances, unless the table itself has more
+LEFT_OUT = 1e-3  # the share of the slopes' variance that the basis may leave out
+ENOUGH_HELD_OUT = 4000  # rows; a larger sample is validated on fewer folds
+
+
+def with_kinds(intercepts: Mixed, evidence: Evidence) -> Mixed | None:
+    """The same model with slopes for all that varies inside tasks, if enough of them differ."""
+    study = intercepts.study
+    is_worth = len(evidence.strongest()) >= LEAST_SLOPES and evidence.overall > LEAST_EVIDENCE
+    if not is_worth or study.n_outputs > 1 or (study.task_sizes > 1).sum() < FEWEST_TASKS:
+        return None
+    slopes = _shared_directions(intercepts, evidence.varying)
+    return slopes and Mixed.learn(study, intercepts.splits, slopes, intercepts.shared, intercepts)
+
+
+def _shared_directions(mixed: Mixed, columns: Ints) -> Slopes | None:
+    """Slopes for these columns of the design, given the rest of a model that has none."""
+    study, rows = mixed.study, _sample(mixed.study)
+    target, weight = _working_response(mixed)
+    rest = mixed.problem.offset + mixed.held_out(lambda fit: _factors(mixed.terms(fit)))
+    rest = np.where(np.isnan(rest), mixed.problem.offset, rest)
+    choice, order = _choose(mixed, rows, (target - rest[:, 0])[rows], weight[rows])
+    covariance = _covariance(choice) / weight[rows].sum()
+    slopes = _leading(study, covariance, columns)
+    if slopes is None or choice.held_out is None or len(rows) < len(study):
+        return slopes
+    honest = np.full(rest.shape, np.nan)
+    honest[rows[order], 0] = np.concatenate(choice.held_out.predictions)
+    seen = Mixed.learn(study, mixed.splits, slopes, mixed.shared, mixed).member("").links
+    return replace(slopes, optimism=np.nan_to_num(seen - rest - honest))
+
+
+def _factors(terms: list) -> list:
+    return [term for term in terms if isinstance(term, Effects) and term.grouping > 0]
+
+
+def _working_response(mixed: Mixed) -> tuple[Floats, Floats]:
+    """A normal target and its precisions that stand for the loss near the held-out links."""
+    study, likelihood = mixed.study, mixed.fit.likelihood
+    links = mixed.problem.offset + mixed.held_out(mixed.terms)
+    links, y = np.where(np.isnan(links), mixed.fit.fitted, links), study.y[:, None]
+    information = np.broadcast_to(likelihood.information(y, links), links.shape)
+    information = information.clip(min=0.05 * information.mean())
+    target = links - likelihood.gradient(y, links) / information
+    return target[:, 0], study.weight * information[:, 0]
+
+
+def _sample(study: Study) -> Ints:
+    sizes, rng = study.task_sizes, np.random.default_rng(study.seed)
+    order = rng.permutation(len(sizes))
+    count = max(LEAST_TASKS, int(np.searchsorted(np.cumsum(sizes[order]), SAMPLE_ROWS)) + 1)
+    rows = np.flatnonzero(np.isin(study.task, order[:count]))
+    return rows if len(rows) <= 2 * SAMPLE_ROWS else np.sort(rng.choice(rows, SAMPLE_ROWS, False))
+
+
+def _choose(mixed: Mixed, rows: Ints, y: Floats, weight: Floats) -> tuple[Choice, Ints]:
+    """The kinds that validate well on the model's own folds, and the order of their rows."""
+    study, X = mixed.study, mixed.study.inputs.design[rows, 1:]
+    tasks, task = np.unique(study.task[rows], return_inverse=True)
+    count = weight * study.weight[rows].mean() / weight.mean()
+    data, order = build(
+        Rows(X, task, len(tasks), y, count),
+        Scaling.identity(X.shape[1]),
+        Weighting.of("size", np.bincount(task, count)),
+    )
+    needed = max(2, -(-ENOUGH_HELD_OUT * len(mixed.splits) // len(rows)))
+    masks = [(s.train[rows[order]], np.isin(rows[order], s.test)) for s in mixed.splits[:needed]]
+    search = Search(cache(lambda: Folds.given(data, masks)), Control(1e-3, seed=study.seed))
+    return choose([], Problem(data, Squared(), True, None, True, None), search), order
+
+
+def _covariance(choice: Choice) -> Floats:
+    """Of a task's weights on the design, for a loss that is a mean over rows."""
+    parts = []
+    for member in choice.members:
+        assert member.prior is not None and member.intercept_alpha is not None
+        basis, scale = np.pad(member.prior.basis, [(0, 0), (1, 0)]), member.prior.scale
+        own = np.zeros(basis.shape[1])
+        own[0] = member.n_tasks / member.intercept_alpha
+        own[1:] = 0.0 if scale is None else scale**2
+        parts.append(member.share * (basis.T @ basis + np.diag(own)))
+    return np.sum(parts, axis=0)
+
+
+def _leading(study: Study, covariance: Floats, columns: Ints) -> Slopes | None:
+    """The intercept, and as many principal directions of the slopes as memory allows."""
+    values, vectors = np.linalg.eigh(covariance[np.ix_(columns, columns)])
+    needed = np.count_nonzero(np.cumsum(values.clip(min=0)) > LEFT_OUT * values.sum())
+    room = max(POSTERIOR_CELLS, study.inputs.design.size) / len(study.task_sizes)
+    count = min(needed, int(np.sqrt(room)) - 1)
+    if count < 1:
+        return None
+    basis = np.zeros((count + 1, len(covariance)))
+    basis[0, 0], basis[1:, columns] = 1.0, vectors[:, ::-1][:, :count].T
+    return Slopes(basis, prior=np.diag([covariance[0, 0], *values[::-1][:count]])[None])

@@ -1,0 +1,118 @@
+"""The members that have trees, and how much work a table's shape allows each.
+
+They err in different ways, which is what a blend gains from: greedy or random splits, and ids that
+are left to the effects, taken as categories, or described by their effects and sizes.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Literal
+
+import numpy as np
+
+from manyfit._blending.effects import Mixed, Shared
+from manyfit._blending.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable
+from manyfit._blending.study import Member, Split, Study
+from manyfit._blending.trees import boost, level_covariates
+from manyfit._boosting.grow import Growth
+from manyfit._progress import Report, silent
+
+MOST_ROUNDS = 1000
+ROUNDS_A_ROW = 0.5  # a small table has nothing for more rounds to find
+FEW_ROWS = 150  # below this, validation cannot tell four members apart
+MANY_CELLS = 3_000_000  # rows times columns times outputs, past which two members must do
+MANY_COLUMNS = 100  # past this, each tree sees a falling share of them
+LARGE_TASK = 300  # rows, for trees on a large table to gain from a task's id
+HASTE = 2.5  # validation on whole tasks takes steps this much longer, and as many times fewer
+
+
+@dataclass(frozen=True)
+class Foundation:
+    """The linear models that trees build on."""
+
+    intercepts: Mixed
+    slopes: Mixed  # the best of them
+    relearned: Mixed | None = None  # with slopes whose prior was learned beside earlier trees
+
+    @property
+    def effects(self) -> Mixed:
+        return self.relearned or self.slopes
+
+    @property
+    def has_kinds(self) -> bool:
+        slopes = self.effects.slopes
+        return slopes is not None and slopes.prior is not None
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    growth: Growth
+    ids: Literal["effects", "categories", "covariates"] = "effects"
+    corrects: bool = False  # the trees begin at the linear model's shared weights
+    serves_new_tasks: bool = True
+
+    @property
+    def knows_tasks(self) -> bool:
+        return self.ids != "effects"
+
+    def fit(self, foundation: Foundation, report: Report) -> Mixed:
+        """The trees, and then effects on what they leave of rows that they have not seen."""
+        study, splits = foundation.slopes.study, foundation.slopes.splits
+        shared = self._boost(foundation, affordable(splits), self.growth, report)
+        start = foundation.intercepts if self.knows_tasks else foundation.effects
+        return Mixed.learn(study, splits, start.slopes, shared, start)
+
+    def on_tasks(self, foundation: Foundation, model: Mixed, by_task: list[Split]) -> Member:
+        """What trees grown as far as `model`'s predict for tasks that they have not seen.
+
+        They are not stopped on those tasks: a few dozen of them are too noisy to stop on.
+        """
+        assert model.shared is not None
+        rounds = int(np.ceil(model.shared.rounds / HASTE))
+        growth = replace(self.growth, rate=HASTE * self.growth.rate, rounds=rounds, stops=False)
+        folds = affordable(by_task)
+        return model.moved(folds, self._boost(foundation, folds, growth, silent)).member(self.name)
+
+    def _boost(
+        self, foundation: Foundation, folds: list[Split], growth: Growth, report: Report
+    ) -> Shared:
+        study, effects = foundation.slopes.study, foundation.effects
+        if self.ids == "categories":
+            ids = range(len(study.n_levels))
+            return boost(study, folds, growth, study.likelihood, report, ids=ids)
+        if self.ids == "covariates":
+            covariates = level_covariates(foundation.intercepts)
+            return boost(study, folds, growth, study.likelihood, report, covariates=covariates)
+        # A few slopes can as well be fitted afterwards, which is quicker and differs more.
+        beside = foundation.intercepts if self.corrects and not foundation.has_kinds else effects
+        start = replace(foundation.slopes, splits=folds) if self.corrects else None
+        likelihood = effects.fit.likelihood
+        return boost(study, folds, growth, likelihood, report, beside=beside, start=start)
+
+
+def recipes(study: Study) -> list[Recipe]:
+    """The first leaves the ids to the effects, so that it can learn from later rows."""
+    n_rows, n_columns = study.inputs.values.shape
+    rounds = int(min(MOST_ROUNDS, 20 + ROUNDS_A_ROW * n_rows))
+    # A large table bears larger trees and longer steps, which need fewer rounds.
+    size = float(np.clip(np.sqrt(n_rows / ALL_FOLDS_ROWS), 1.0, 2.0))
+    seen = min(1.0, np.sqrt(MANY_COLUMNS / max(n_columns, 1)))
+
+    def growth(rate: float, leaves: int, random: bool) -> Growth:
+        options = {"extra_trees": random, "feature_fraction": seen * (1.0 if random else 0.6)}
+        return Growth(rate * size, int(leaves * size), rounds, options)
+
+    correcting = Recipe("trees on the linear model", growth(0.08, 16, False), corrects=True)
+    beside = Recipe("random trees beside the effects", growth(0.1, 24, True))
+    by_id = Recipe("random trees that know the ids", growth(0.08, 31, True), "categories")
+    described = Recipe(
+        "trees on the ids' effects", growth(0.08, 16, False), "covariates", serves_new_tasks=False
+    )
+    if n_rows > LARGE_ROWS:
+        has_large_tasks = study.n_levels and n_rows > LARGE_TASK * study.n_levels[0]
+        return [correcting, by_id] if has_large_tasks else [correcting]
+    if n_rows < FEW_ROWS or not study.n_levels:
+        return [correcting, beside]
+    if n_rows * n_columns * study.n_outputs > MANY_CELLS:
+        return [correcting, by_id]
+    return [correcting, beside, by_id, described]
