@@ -11,6 +11,7 @@ from manyfit._blending.slopes import slopes_of
 from manyfit._blending.study import Split, Study
 from manyfit._mixed.fit import fit_at, fit_mixed
 from manyfit._mixed.problem import MixedFit
+from manyfit._model.linear import Linear
 from manyfit._model.model import BlendMember, Model
 
 NAME = "linear mixed model"
@@ -39,6 +40,8 @@ def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, M
 def plain_model(study: Study, fit: MixedFit, noise_ratios: np.ndarray | None = None) -> Model:
     assert study.slopes is not None
     terms = mixed_terms(study, fit, slopes_of(study, study.slopes))
+    if fit.unidentified.separated:  # a mean over such weights' errors would be anything at all
+        terms[0] = Linear(fit.coef)
     n_tasks = len(fit.posteriors[0].mean) if fit.posteriors else 1
     return Model(
         fit.likelihood.name, asdict(fit.likelihood), [BlendMember(NAME, terms)],  # type: ignore[call-overload]

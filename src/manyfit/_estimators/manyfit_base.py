@@ -16,7 +16,7 @@ from manyfit._blending.forecast import fit_forecast
 from manyfit._blending.plain import VALIDATED_ROWS, fit_plain
 from manyfit._blending.study import Split, Study
 from manyfit._boosting.grow import load_lightgbm
-from manyfit._checks import check_choice, draw_seed
+from manyfit._checks import check_choice, draw_seed, warn
 from manyfit._estimators import manyfit_report as reporting
 from manyfit._estimators.base import SavedEstimator
 from manyfit._estimators.fitted_rows import remember_rows
@@ -110,7 +110,7 @@ class ManyfitEstimator(SavedEstimator):
         )
         notes = reporting.unidentified_notes(prepared.roles, fit.unidentified)
         if notes:
-            warnings.warn(" ".join(notes), stacklevel=3)
+            warn(" ".join(notes))
         return replace(outcome, notes=notes)
 
     def _splits(self, study: Study, prepared: Prepared, X: UserTable, y: UserTable) -> list[Split]:
@@ -280,4 +280,6 @@ class ManyfitEstimator(SavedEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        if tags.classifier_tags:  # scikit-learn's test classes have no order
+            tags.classifier_tags.poor_score = self.loss == "ordinal"
         return tags

@@ -36,6 +36,10 @@ SEPARATED = (
     "The targets are perfectly separated along {}, so those weights are not identified and have no "
     "finite estimate; use slopes='auto', which shrinks them."
 )
+UNBOUNDED = (
+    "The levels of {} alone all but separate the targets, so that variance is not identified and "
+    "its size means nothing; if each level has one target, fit one row a level."
+)
 CONFOUNDED = (
     "The variance of {} is not identified, since another term or the noise can stand in for it; "
     "drop that grouping or some of its slopes."
@@ -114,6 +118,7 @@ def unidentified_notes(roles: Roles, found: Unidentified) -> list[str]:
         COLLINEAR: [names[j] for j in found.collinear],
         SEPARATED: [names[j] for j in found.separated],
         CONFOUNDED: [groupings[g] for g in found.variances],
+        UNBOUNDED: [groupings[g] for g in found.unbounded],
     }
     return [text.format(preview(items)) for text, items in causes.items() if items]
 

@@ -7,7 +7,13 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from manyfit._blending.choose_loss import choose_loss
-from manyfit._inputs.targets import class_positions, find_classes, numeric_target, read_target
+from manyfit._inputs.targets import (
+    class_positions,
+    find_classes,
+    numeric_target,
+    read_target,
+    target_name,
+)
 from manyfit._likelihoods import LOSSES, Likelihood, Logistic, Multinomial, Ordinal
 from manyfit._typing import Array, Bools, Floats, Ints, UserTable
 
@@ -26,13 +32,9 @@ class Target:
         classify: bool = False, classes: Array | None = None,
     ) -> Self:  # fmt: skip
         """After fit, `loss` and `classes` are the model's."""
-        values, title = (
-            read_target(given, len(counted), wide=False)[0],
-            getattr(given, "name", None),
-        )
-        name = f"the target {title!r}" if isinstance(title, str) and title else "the target y"
+        values, name = read_target(given, len(counted), wide=False)[0], target_name(given)
         if classes is None and not classify:
-            target = cls(numeric_target(values), name, loss, None, has_exposure)
+            target = cls(numeric_target(values, name), name, loss, None, has_exposure)
             if loss != "auto":
                 target._check(_likelihood(loss), counted)
             elif has_exposure:

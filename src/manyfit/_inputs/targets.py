@@ -50,17 +50,23 @@ def read_target(y: UserTable, n_rows: int, wide: bool) -> tuple[Array, list[str]
         empty = np.flatnonzero(is_empty(values))
         raise ValueError(
             f"Input y contains NaN or an empty cell in {len(empty):,} row(s), first row "
-            f"{empty[0]}; drop the rows that have no target."
+            f"{empty[0]}; drop the rows that lack {target_name(y)}."
         )
     return values, names
 
 
-def numeric_target(values: Array) -> Array:
-    numbers = as_numbers(values, "the target y")
+def target_name(y: UserTable) -> str:
+    """For messages."""
+    title = getattr(y, "name", None)
+    return f"the target {title!r}" if isinstance(title, str) and title else "the target y"
+
+
+def numeric_target(values: Array, name: str = "the target y") -> Array:
+    numbers = as_numbers(values, name)
     if np.isinf(numbers).any():
         row = np.argwhere(np.isinf(numbers))[0, 0]
         raise ValueError(
-            f"Input y contains infinity (inf) in row {row}; correct it or drop the row."
+            f"Input y contains infinity (inf) in row {row}; correct {name} or drop the row."
         )
     return numbers
 

@@ -52,7 +52,7 @@ def fit_blocks(data: TaskData, pilot: MixedProblem, start: MixedFit) -> MixedFit
     grouping = replace(pilot.groupings[0], codes=design.codes[0], n_levels=len(counts), Z=None)
     empty = replace(pilot, X=pilot.X[:0], offset=pilot.offset[:0], groupings=[grouping])
     fit = convert.in_users_units(empty, units, solution, covariance, status)
-    return replace(fit, unidentified=unidentified(units, design, [counts], curvature))
+    return replace(fit, unidentified=unidentified(units, design, [counts], curvature, solution))
 
 
 class _SummedLaplace(Laplace):

@@ -4,7 +4,7 @@ Given the other classes' links, a class's own has exactly a logistic likelihood 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 
 import numpy as np
 
@@ -72,8 +72,8 @@ def _joined(problem: MixedProblem, fits: list[MixedFit]) -> MixedFit:
         posteriors.append(Posterior(prior, mean - _common(prior, mean)[:, None], covariance))
     unidentified = Unidentified(
         *(
-            tuple(sorted(set().union(*(getattr(fit.unidentified, name) for fit in fits))))
-            for name in ("collinear", "separated", "variances")
+            tuple(sorted(set().union(*(getattr(fit.unidentified, kind.name) for fit in fits))))
+            for kind in fields(Unidentified)
         )
     )
     return replace(

@@ -68,7 +68,8 @@ def fit_mixed(
     if shrink:
         return replace(fit, ridge=convert.learned_ridge(units, objective, point))
     counts = rows.counts()[: len(problem.groupings)]
-    return replace(fit, unidentified=unidentified(units, rows.design, counts, curvature))
+    found = unidentified(units, rows.design, counts, curvature, point.terms.solution)
+    return replace(fit, unidentified=found)
 
 
 def fit_at(problem: MixedProblem, fit: MixedFit) -> MixedFit:

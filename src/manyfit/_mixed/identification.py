@@ -9,6 +9,8 @@ from manyfit._mixed.search import Solution
 from manyfit._mixed.units import Rows, Units
 from manyfit._typing import Floats
 
+UNBOUNDED = 10.0  # a deviation of the effects, on the link's scale, that only separation gives
+
 
 def curvature_of_weights(rows: Rows, solution: Solution) -> Floats:
     """X' W X at the mode."""
@@ -18,13 +20,15 @@ def curvature_of_weights(rows: Rows, solution: Solution) -> Floats:
 
 
 def unidentified(
-    units: Units, design: Design, counts: list[Floats], curvature: Floats | None
+    units: Units, design: Design, counts: list[Floats], curvature: Floats | None, mode: Solution
 ) -> Unidentified:
     """`counts` are the weights of each grouping's levels, and `curvature` that of the weights."""
+    sizes = zip(units.order, map(np.linalg.norm, mode.factors), strict=True)
     return Unidentified(
         tuple(np.flatnonzero(units.aliased).tolist()),
         () if curvature is None else _separated(units, curvature),
         _open_variances(units, design, counts),
+        tuple(sorted(k for k, size in sizes if size > UNBOUNDED and curvature is not None)),
     )
 
 

@@ -49,6 +49,7 @@ class Unidentified:
     collinear: tuple[int, ...] = ()  # columns of X that others can stand in for
     separated: tuple[int, ...] = ()  # columns whose weights would grow without bound
     variances: tuple[int, ...] = ()  # groupings that cannot be told from another term, or the noise
+    unbounded: tuple[int, ...] = ()  # groupings whose levels alone separate the targets
 
 
 @dataclass(frozen=True)
