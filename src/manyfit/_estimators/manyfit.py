@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
 
 from manyfit._estimators.manyfit_base import ManyfitEstimator
 from manyfit._likelihoods.numeric import NumericLikelihood
@@ -200,3 +201,8 @@ class ManyfitClassifier(ClassifierMixin, ManyfitEstimator):
         return self._answer(
             "decision_function", X, self.classes_ if len(self.classes_) > 2 else None
         )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.loss == "ordinal"  # its test classes have no order
+        return tags

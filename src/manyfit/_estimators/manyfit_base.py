@@ -280,6 +280,4 @@ class ManyfitEstimator(SavedEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.allow_nan = True
-        if tags.classifier_tags:  # scikit-learn's test classes have no order
-            tags.classifier_tags.poor_score = self.loss == "ordinal"
         return tags
