@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 import numpy as np
 
 from manyfit._blending.assembly import HeldOut, Outcome
-from manyfit._blending.baselines import means
+from manyfit._blending.baselines import baselines, means
 from manyfit._blending.drifts import Drifting, Setting
 from manyfit._blending.forward import forward_splits, naive_forecasts, sampled_rows
 from manyfit._blending.noise import LEAST_EVIDENCE, Errors, learn_task_noise
@@ -58,7 +58,8 @@ def _assemble(
     study, sample, fit = setting.study, setting.sample, posterior.final[0]
     likelihood, variance = fit.fitted_likelihood, members[anchor].variance
     shares = _shares(sample, members)
-    predictions = naive_forecasts(sample, setting.splits, setting.panel.season)
+    predictions = baselines(sample, setting.splits)
+    predictions |= naive_forecasts(sample, setting.splits, setting.panel.season)
     linear = [member for member in members if not member.has_trees]
     if 0 < len(linear) < len(members):
         predictions["linear"] = means(likelihood, _blend(linear, _shares(sample, linear)), variance)
