@@ -1,6 +1,5 @@
 """Fits on a real cluster of worker processes, on loopback."""
 
-import logging
 import os
 import signal
 
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from click.testing import CliRunner
-from distributed import Client, LocalCluster
+from distributed import Client
 from oracle import estimator_for
 
 import manyfit
@@ -23,17 +22,6 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning"),
     pytest.mark.filterwarnings("ignore::ResourceWarning"),
 ]
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    options = {
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-        "silence_logs": logging.CRITICAL,
-    }
-    with LocalCluster(n_workers=2, threads_per_worker=1, scheduler_port=0, **options) as cluster:
-        yield cluster
 
 
 @pytest.fixture

@@ -10,9 +10,10 @@ from manyfit._blending.effects import Mixed, mixed_problem, mixed_terms
 from manyfit._blending.slopes import slopes_of
 from manyfit._blending.study import Split, Study
 from manyfit._mixed.fit import fit_at, fit_mixed
-from manyfit._mixed.problem import MixedFit
+from manyfit._mixed.problem import MixedFit, MixedProblem
 from manyfit._model.linear import Linear
 from manyfit._model.model import BlendMember, Model
+from manyfit._typing import Floats
 
 NAME = "linear mixed model"
 VALIDATED_ROWS = 10_000  # a larger table is spared the folds, which only `summary` would use
@@ -22,7 +23,7 @@ def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, M
     """With no `splits` there are no held-out figures, and all tasks have one noise."""
     assert study.slopes is not None
     slopes = slopes_of(study, study.slopes)
-    problem = replace(mixed_problem(study, slopes, None), shrink=False)
+    problem = plain_problem(study)
     fit, held_out, ratios, tried = fit_mixed(problem), None, None, []
     fit.status.note()
     if splits:
@@ -37,7 +38,12 @@ def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, M
     return Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out), fit
 
 
-def plain_model(study: Study, fit: MixedFit, noise_ratios: np.ndarray | None = None) -> Model:
+def plain_problem(study: Study) -> MixedProblem:
+    assert study.slopes is not None
+    return replace(mixed_problem(study, slopes_of(study, study.slopes), None), shrink=False)
+
+
+def plain_model(study: Study, fit: MixedFit, noise_ratios: Floats | None = None) -> Model:
     assert study.slopes is not None
     terms = mixed_terms(study, fit, slopes_of(study, study.slopes))
     if fit.unidentified.separated:  # a mean over such weights' errors would be anything at all

@@ -1,4 +1,4 @@
-"""From a Dask frame in any row order to partitions of whole, consecutive tasks."""
+"""From a Dask frame to the blocks that the linear estimators' solvers take."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -6,13 +6,21 @@ from typing import Any
 import dask
 import numpy as np
 import pandas as pd
-from distributed import get_client
 
 from manyfit._distributed.remote import Held, RemoteData
+from manyfit._distributed.shuffle import (
+    COUNT,
+    TARGET,
+    assemble,
+    current_client,
+    join_labels,
+    join_tasks,
+    shuffle,
+    table_of,
+)
 from manyfit._inputs.cells import ROUNDING
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.schema import Schema
-from manyfit._inputs.table import as_table, is_dask
 from manyfit._inputs.targets import (
     class_positions,
     find_classes,
@@ -25,9 +33,6 @@ from manyfit._likelihoods import Loss
 from manyfit._rows.build import Rows, Weighting, build
 from manyfit._rows.scaling import Scaling, moments
 from manyfit._typing import Array
-
-TARGET, COUNT, TASK = "__manyfit_target", "__manyfit_count", "__manyfit_task"
-LEAST_PARTITION_CELLS = 2**20
 
 
 @dataclass(frozen=True)
@@ -50,21 +55,15 @@ class RemoteTable:
         loss: Loss, exposure: object = None,
     ) -> None:  # fmt: skip
         self.loss = loss
-        try:
-            self.client = get_client()
-        except ValueError:
-            raise ValueError(
-                "X is a Dask frame, but there is no Dask client; start one with "
-                "dask.distributed.Client(), or pass X.compute()."
-            ) from None
-        frame = _assemble(X, y, sample_weight)
+        self.client, frame = current_client(), assemble(X, y, sample_weight)
         parts = [
             dask.delayed(_survey)(part, number, task, impute, classify, loss, exposure)
             for number, part in enumerate(frame.to_delayed())
         ]
         self.survey = _combine([part for part in self.client.compute(parts, sync=True) if part])
-        self.cuts = _cuts(self.survey, frame.npartitions, sum(self.client.nthreads().values()))
-        self.partitions = self._shuffle(frame)
+        self.partitions = shuffle(
+            frame, self.survey.schema.task_columns, self.survey.index, self.survey.task_rows
+        )
 
     def count_observations(self, meaning: str) -> tuple[Array, float, bool]:
         """Each task's observations, the weight of one, and whether rows are equal by chance.
@@ -99,49 +98,6 @@ class RemoteTable:
         reader = _Reader(self.survey.schema, self.survey.classes, self.loss)
         return self.client.map(function, self.partitions, reader=reader, pure=False, **arguments)
 
-    def _shuffle(self, frame: Any) -> list[Any]:
-        # Partitions may each have their own categories, which a shuffle cannot join.
-        frame = frame.astype(
-            {
-                name: dtype.categories.to_series().convert_dtypes().dtype
-                if frame[name].cat.known
-                else object
-                for name, dtype in frame.dtypes.items()
-                if isinstance(dtype, pd.CategoricalDtype)
-            }
-        )
-        numbering = dask.delayed(_Numbering(self.survey.schema, self.survey.index), traverse=False)
-        frame = frame.map_partitions(_numbered, numbering, meta=frame._meta.assign(**{TASK: 0}))
-        divisions = [*self.cuts[:-1], self.cuts[-1] - 1]
-        # Tasks, unlike the peer-to-peer method, leave a history from which one lost partition can
-        # be made again.
-        frame = frame.set_index(TASK, divisions=divisions, shuffle_method="tasks")
-        return self.client.compute(list(frame.to_delayed()))
-
-
-def _assemble(X: Any, y: Any, sample_weight: Any) -> Any:
-    if not hasattr(X, "columns"):
-        raise ValueError(
-            f"X is a Dask {type(X).__name__}; give a Dask DataFrame with a task column."
-        )
-    columns = {TARGET: y} | ({} if sample_weight is None else {COUNT: sample_weight})
-    for name, value in zip(("y", "sample_weight"), columns.values(), strict=False):
-        if not (
-            is_dask(value)
-            and hasattr(value, "name")
-            and value.ndim == 1
-            and value.npartitions == X.npartitions
-        ):
-            raise ValueError(
-                f"X is a Dask frame, so {name} must be a Dask Series with the same partitions, "
-                "such as a column of the frame that X was taken from."
-            )
-    return X.assign(**{COUNT: 1.0} | columns)
-
-
-def _features(part: pd.DataFrame) -> Any:
-    return as_table(part.drop(columns=[TARGET, COUNT]))
-
 
 def _survey(
     part: pd.DataFrame, number: int, task: Any, impute: bool, classify: bool, loss: Loss,
@@ -150,7 +106,7 @@ def _survey(
     if not (part[COUNT] != 0).any():
         return None
     try:
-        table = _features(part)
+        table = table_of(part)
         count = read_sample_weight(part[COUNT], len(part))
         schema = Schema.learn(table, task, impute, count, exposure)
         places = list(range(table.n_columns))
@@ -171,17 +127,16 @@ def _survey(
 
 
 def _combine(parts: list[Survey]) -> Survey:
-    if not parts:
-        raise ValueError("X has no rows, or every sample_weight is zero; there is nothing to fit.")
-    columns = zip(*(part.index.columns() for part in parts), strict=True)
-    index, task = TaskIndex.find([_joined(column) for column in columns])
+    index, task = join_tasks([part.index for part in parts])
     counts, rows = (
         np.bincount(task, np.concatenate([getattr(part, name) for part in parts]))
         for name in ("task_counts", "task_rows")
     )
     schemas = [part.schema for part in parts]
     categories = {
-        j: Levels.find(_joined([s.categories[j].labels for s in schemas if j in s.categories]))[0]
+        j: Levels.find(join_labels([s.categories[j].labels for s in schemas if j in s.categories]))[
+            0
+        ]
         for j in sorted({j for schema in schemas for j in schema.categories})
     }
     schema, filled = replace(schemas[0], categories=categories), np.empty(0)
@@ -206,35 +161,6 @@ def _combine(parts: list[Survey]) -> Survey:
     )
 
 
-def _joined(arrays: Any) -> Array:
-    arrays = [array for array in arrays if len(array)] or [np.empty(0, str)]
-    alike = len({array.dtype.kind for array in arrays}) == 1
-    return np.concatenate(arrays if alike else [array.astype(object) for array in arrays])
-
-
-def _cuts(survey: Survey, n_partitions: int, n_threads: int) -> list[int]:
-    """The task at which each partition begins, and the end. Every thread gets one if it can."""
-    ends = np.cumsum(survey.task_rows)
-    worthwhile = int(np.ceil(ends[-1] * survey.schema.n_columns / LEAST_PARTITION_CELLS))
-    count = max(min(n_partitions, worthwhile), n_threads, 1)
-    inner = np.searchsorted(ends, np.linspace(0, ends[-1], count + 1)[1:-1], "right")
-    return np.unique([0, *inner, len(ends)]).tolist()
-
-
-@dataclass(frozen=True)
-class _Numbering:
-    schema: Schema
-    index: TaskIndex
-
-
-def _numbered(part: pd.DataFrame, numbering: _Numbering) -> pd.DataFrame:
-    part = part[part[COUNT] > 0]
-    if not len(part):
-        return part.assign(**{TASK: 0})
-    ids = numbering.schema.ids(_features(part), list(range(numbering.schema.n_columns)))
-    return part.assign(**{TASK: numbering.index.lookup(ids)})
-
-
 @dataclass(frozen=True)
 class _Reader:
     schema: Schema
@@ -242,7 +168,7 @@ class _Reader:
     loss: Loss
 
     def rows(self, part: pd.DataFrame) -> Rows:
-        table, places = _features(part), list(range(self.schema.n_columns))
+        table, places = table_of(part), list(range(self.schema.n_columns))
         X = self.schema.features(table, places, quiet=True)
         task, y = part.index.to_numpy() - part.index.min(), part[TARGET].to_numpy()
         count = part[COUNT].to_numpy(float)

@@ -16,7 +16,7 @@ from manyfit._blending.forecast import fit_forecast
 from manyfit._blending.plain import VALIDATED_ROWS, fit_plain
 from manyfit._blending.study import Split, Study
 from manyfit._boosting.grow import load_lightgbm
-from manyfit._checks import check_choice, draw_seed, warn
+from manyfit._checks import check_choice, draw_seed
 from manyfit._estimators import manyfit_report as reporting
 from manyfit._estimators.base import SavedEstimator
 from manyfit._estimators.fitted_rows import remember_rows
@@ -53,13 +53,15 @@ class ManyfitEstimator(SavedEstimator):
         ----------
         X : data frame, array, dict of columns or list of dicts
             The columns that have roles, and the features. Features may be numbers, categories or
-            dates, and may have empty cells.
+            dates, and may have empty cells. A Dask frame is fitted on the current client.
         y : array-like of shape (n_rows,)
             The target.
         sample_weight : array-like of shape (n_rows,), optional
             Each row's weight, whose meaning `weights` gives.
         """
         self._check_parameters()
+        if is_dask(X):
+            return self._fit_dask(X, y, sample_weight)
         table, seed = as_table(X), draw_seed(self.random_state)
         assignment = Assignment.of(table, vars(self))
         weight = read_sample_weight(sample_weight, table.n_rows)
@@ -88,6 +90,15 @@ class ManyfitEstimator(SavedEstimator):
         self._origin = {}
         return remember_rows(self, X, y, sample_weight)
 
+    def _fit_dask(self, X: UserTable, y: UserTable, sample_weight: UserTable) -> Self:
+        from manyfit._estimators.manyfit_dask import fit_dask
+
+        with threads(self.n_jobs), warning_if_short(REMEDY):
+            fit = fit_dask(self, X, y, sample_weight)
+        self._predictor, self.cv_results_, self.held_out_ = fit.predictor, fit.results, fit.held_out
+        self._origin = {}
+        return remember_rows(self, X, y, sample_weight)
+
     def _fit_study(
         self, study: Study, prepared: Prepared, X: UserTable, y: UserTable, is_plain: bool
     ) -> Outcome:
@@ -108,9 +119,7 @@ class ManyfitEstimator(SavedEstimator):
         outcome, fit = fit_plain(
             study, self._splits(study, prepared, X, y) if validates else [], noise
         )
-        notes = reporting.unidentified_notes(prepared.roles, fit.unidentified)
-        if notes:
-            warn(" ".join(notes))
+        notes = reporting.report_unidentified(prepared.roles, fit.unidentified)
         return replace(outcome, notes=notes)
 
     def _splits(self, study: Study, prepared: Prepared, X: UserTable, y: UserTable) -> list[Split]:

@@ -7,7 +7,7 @@ import numpy as np
 from manyfit._blending.assembly import HeldOut, Outcome
 from manyfit._blending.baselines import measure
 from manyfit._blending.study import Study
-from manyfit._checks import preview
+from manyfit._checks import preview, warn
 from manyfit._estimators.manyfit_table import Prepared
 from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._mixed.problem import Unidentified
@@ -112,7 +112,8 @@ def results(study: Study, outcome: Outcome) -> dict[str, list[str] | Floats]:
     }
 
 
-def unidentified_notes(roles: Roles, found: Unidentified) -> list[str]:
+def report_unidentified(roles: Roles, found: Unidentified) -> list[str]:
+    """Warn, and return notes."""
     names, groupings = roles.term_names(), [roles.name(ids.columns) for ids in roles.groupings]
     causes = {
         COLLINEAR: [names[j] for j in found.collinear],
@@ -120,7 +121,10 @@ def unidentified_notes(roles: Roles, found: Unidentified) -> list[str]:
         CONFOUNDED: [groupings[g] for g in found.variances],
         UNBOUNDED: [groupings[g] for g in found.unbounded],
     }
-    return [text.format(preview(items)) for text, items in causes.items() if items]
+    notes = [text.format(preview(items)) for text, items in causes.items() if items]
+    if notes:
+        warn(" ".join(notes))
+    return notes
 
 
 def _errors(study: Study, model: Model, held_out: HeldOut | None) -> tuple[str, dict[str, float]]:

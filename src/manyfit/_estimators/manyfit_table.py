@@ -46,7 +46,7 @@ def prepare(
     inputs = Inputs(values, np.empty((table.n_rows, 0)), levels, offset, time)
 
     origin, notes = np.flatnonzero(counted), []
-    rows, count = _observations(
+    rows, count = observations(
         _take(inputs, origin), target.y[origin], weight[origin], weights, is_plain
     )
     weight_unit = float(weight.sum() / count.sum())
@@ -89,9 +89,9 @@ def prepare(
     likelihood = target.likelihood(y, task[origin]).start(y, count, inputs.offset)[0]
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
-        design.source, _slope_columns(table, roles, assignment.slopes),
+        design.source, slope_columns(table, roles, assignment.slopes),
     )  # fmt: skip
-    return Prepared(roles, study, origin, weight_unit, notes + _column_notes(roles, assignment))
+    return Prepared(roles, study, origin, weight_unit, notes + column_notes(roles, assignment))
 
 
 def _columns(
@@ -127,7 +127,7 @@ def _take(inputs: Inputs, rows: Ints) -> Inputs:
     return inputs if np.array_equal(rows, np.arange(len(inputs))) else inputs.take(rows)
 
 
-def _observations(
+def observations(
     inputs: Inputs, y: Floats, weight: Floats, meaning: str, is_plain: bool
 ) -> tuple[Ints | None, Floats]:
     """The rows that are independent observations, or None for all, and what each counts for."""
@@ -173,7 +173,7 @@ def _is_nested(codes: Ints, task: Ints) -> bool:
     return bool(((owner[codes] == task) | (codes < 0)).all())
 
 
-def _slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints | None:
+def slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints | None:
     """The columns of the design that come from these columns of X, in their order."""
     if named is None:
         return None
@@ -191,7 +191,7 @@ def _slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints 
     return np.array(columns, int)
 
 
-def _column_notes(roles: Roles, assignment: Assignment) -> list[str]:
+def column_notes(roles: Roles, assignment: Assignment) -> list[str]:
     many = [ids for ids in roles.groupings if ids.role == "category"]
     used = {*roles.term_columns().tolist(), *(ids.columns[0] for ids in many)}
     idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]

@@ -32,15 +32,17 @@ class Screening:
     )
 
     def run(self, *, is_plain: bool) -> list[str]:
-        """Warn of typos, and return notes. The plain model weighs no row down."""
+        """Warn of typos, and return notes."""
+        return report_typos(self.find(is_plain=is_plain))
+
+    def find(self, *, is_plain: bool) -> dict[str, list[Cell]]:
+        """The cells, by what is done about them. The plain model weighs no row down."""
         self._features()
         if self.target.classes is None:
             self._targets()
         if np.count_nonzero(self.trust) <= MOST_ROWS:
             self._misfits(is_plain)
-        for outcome in (EMPTIED, LEFT_OUT):
-            warn_of_cells(self.found[outcome], outcome)
-        return [_note(cells, outcome) for outcome, cells in self.found.items() if cells]
+        return self.found
 
     def _kept(self) -> tuple[Ints, Inputs]:
         rows = np.flatnonzero(self.trust)
@@ -103,6 +105,12 @@ class Screening:
             self.inputs = replace(self.inputs, values=self.inputs.values.copy())
         self.found[EMPTIED].append(cell)
         self.inputs.values[row, place] = np.nan
+
+
+def report_typos(found: dict[str, list[Cell]]) -> list[str]:
+    for outcome in (EMPTIED, LEFT_OUT):
+        warn_of_cells(found[outcome], outcome)
+    return [_note(cells, outcome) for outcome, cells in found.items() if cells]
 
 
 def _note(cells: list[Cell], outcome: str) -> str:

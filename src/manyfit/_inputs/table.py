@@ -209,8 +209,8 @@ def as_table(X: UserTable) -> Table:
         return X
     if is_dask(X):
         raise ValueError(
-            "X is a Dask frame, which only fit and the predictions of MultiTaskRegressor and "
-            "MultiTaskClassifier take; pass X.compute()."
+            "X is a Dask frame, which only fit and the predictions of the Manyfit and MultiTask "
+            "regressors and classifiers take; pass X.compute()."
         )
     X = _as_records(X)
     if is_records(X):
