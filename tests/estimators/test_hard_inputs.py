@@ -117,6 +117,11 @@ def test_every_estimator_warns_of_a_typo_before_it_fits(model, table, target):
         model.fit(table, target)
 
 
+def test_a_target_that_only_its_features_give_away_is_named():
+    with pytest.warns(TypoWarning, match="0 in the target y, row 17"):
+        quick().fit(X, np.where(X.index == 17, 0, y + 20 * X["b"] + 100))
+
+
 def test_the_order_of_the_columns_changes_nothing():
     model = MultiTaskRegressor("task", sharing.Mean())
     turned = model.fit(X[["b", "task", "a"]], y).predict(X)

@@ -1,6 +1,7 @@
 """The tables that the estimators with roles take, and those that could spoil a fit in silence."""
 
 import datetime
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -8,10 +9,11 @@ import polars as pl
 import pyarrow as pa
 import pytest
 from scipy import sparse
+from sklearn.metrics import log_loss
 from sklearn.metrics import root_mean_squared_error as rmse
 from sklearn.model_selection import GroupKFold
 
-from manyfit import ManyfitClassifier, ManyfitRegressor, TypoWarning, UnseenWarning
+from manyfit import ManyfitClassifier, ManyfitRegressor, TypoWarning, UnseenWarning, load
 
 
 def draw(n_tasks, n_rows, seed=0):
@@ -53,7 +55,7 @@ def test_scaled_weights_copies_and_orders_change_nothing(model, target, method):
     rows = np.random.default_rng(0).permutation(np.tile(np.arange(len(y)), 2))
     model.fit(X[["b", "task", "a"]].iloc[rows], target[rows], SURVEY[rows] / SURVEY.sum())
     np.testing.assert_allclose(getattr(model, method)(X), expected, atol=2e-3)
-    assert "72 rows repeat others" in model.summary().notes[0]
+    assert "72 row(s) repeat others" in model.summary().notes[0]
 
 
 def test_repeats_means_more_observations():
@@ -272,3 +274,61 @@ def test_unseen_ids_follow_the_rule():
         model.predict(new | {"task": 1, "kind": "w"})
     with pytest.raises(ValueError, match="not seen in fit: 99"):
         model.set_params(unseen="error").predict(new)
+
+
+@pytest.mark.parametrize(("kind", "value"), [("counts", -99), ("amounts", 0), ("amounts", 1e-3)])
+def test_one_low_target_does_not_decide_the_loss(kind, value):
+    (table, link), rng = draw(30, 10), np.random.default_rng(0)
+    mean = np.exp(1 + link / 2)
+    target = rng.poisson(mean) if kind == "counts" else rng.gamma(5, 100 * mean)
+    expected = plain().fit(table, target).loss_
+    with pytest.warns(TypoWarning, match="row 7") if value <= 0 else nullcontext():
+        model = plain().fit(table, np.where(table.index == 7, value, target))
+    assert model.loss_ == expected != "squared"
+
+
+@pytest.mark.parametrize("kind", ["number", "classes"])
+def test_tasks_with_their_own_ranges_lose_little(kind):
+    (table, target), rng = draw(30, 24), np.random.default_rng(1)
+    train, model = table.index % 2 == 0, ManyfitRegressor("task", shared="linear", cv=2)
+    if kind == "classes":
+        target, model = (
+            np.digitize(target, [-1, 1]),
+            plain(estimator=ManyfitClassifier, slopes="auto"),
+        )
+    moved = table.assign(
+        a=table["a"] + 10 * table["task"], b=table["b"] + rng.normal(0, 8, 30)[table["task"]]
+    )
+    errors = []
+    for rows in (table, moved):
+        model.fit(rows[train], target[train])
+        errors.append(
+            log_loss(target[~train], model.predict_proba(rows[~train]))
+            if kind == "classes"
+            else rmse(target[~train], model.predict(rows[~train]))
+        )
+    assert errors[1] < 1.04 * errors[0]
+    assert "range of their own in each task, and are measured from its mean: 'a', 'b'" in str(
+        model.summary()
+    )
+
+
+def test_a_new_task_with_its_own_range_is_covered_and_learned(tmp_path):
+    table, target = draw(80, 12)
+    table["a"] += np.random.default_rng(1).normal(0, 50, 80)[table["task"]]
+    old, half = table["task"] < 40, table.index % 2 == 0
+    model = plain(slopes="auto", unseen="ignore").fit(table[old], target[old])
+    low, high = model.predict_interval(table[~old]).T
+    assert 0.84 < np.mean((low < target[~old]) & (target[~old] < high)) < 0.96
+    assert np.mean(high - low) < 4 * target.std()
+    model.update(table[~old & half], target[~old & half]).save(tmp_path / "model")
+    model, test = load(tmp_path / "model"), ~old & ~half
+    assert rmse(target[test], model.predict(table[test])) < 0.7
+    np.testing.assert_allclose(model.explain(table).sum(axis=1), model.predict(table))
+
+
+def test_a_slope_that_holds_across_tasks_is_left_whole():
+    table, target = draw(30, 10)
+    shift = np.random.default_rng(1).normal(0, 8, 30)[table["task"]]
+    model = plain(slopes="auto").fit(table.assign(b=table["b"] + shift), target - shift)
+    assert model.shared_effects()["term"].tolist() == ["intercept", "a", "b"]

@@ -12,7 +12,8 @@ def choose_loss(y: Floats, task: Ints, has_exposure: bool) -> str:
     if y.min() < 0 or not np.ptp(y):
         return "negative_binomial" if has_exposure else "squared"
     # One mistyped value must not decide the loss.
-    cut = np.minimum(y, np.sort(y)[-1 - max(1, len(y) // 500)]) if len(y) > 2 else y
+    most = max(1, len(y) // 500)
+    cut = y.clip(*np.sort(y)[[most, -1 - most]]) if len(y) > 2 else y
     skew, is_whole = _skewness(cut), bool((y == np.floor(y)).all())
     is_spread = cut.var() > 0.7 * cut.mean() and y.max() > 1
     if is_whole and (
@@ -20,10 +21,10 @@ def choose_loss(y: Floats, task: Ints, has_exposure: bool) -> str:
     ):
         return "negative_binomial"
     if y.min() > 0 and (
-        has_exposure or (skew > POSITIVE_SKEW and abs(_skewness(np.log(y))) < skew / 2)
+        has_exposure or (skew > POSITIVE_SKEW and abs(_skewness(np.log(cut))) < skew / 2)
     ):
         # Within a task, the logarithm of a gamma variable leans to the left.
-        logs = np.log(y)
+        logs = np.log(cut)
         within = logs - (np.bincount(task + 1, logs) / np.bincount(task + 1).clip(min=1))[task + 1]
         return "gamma" if _skewness(within) < -0.25 * within.std() else "lognormal"
     return "negative_binomial" if has_exposure else "squared"

@@ -14,6 +14,7 @@ from manyfit._blending.default import fit_default
 from manyfit._blending.folds import row_splits
 from manyfit._blending.forecast import fit_forecast
 from manyfit._blending.plain import VALIDATED_ROWS, fit_plain
+from manyfit._blending.ranges import for_unknown_ranges
 from manyfit._blending.study import Split, Study
 from manyfit._boosting.grow import load_lightgbm
 from manyfit._checks import check_choice, draw_seed
@@ -23,7 +24,7 @@ from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.manyfit_learning import learn
 from manyfit._estimators.manyfit_table import Prepared, prepare
 from manyfit._estimators.manyfit_targets import Target
-from manyfit._estimators.splitters import check_cv, split_rows
+from manyfit._estimators.splitters import check_cv, holds_out_tasks, split_rows
 from manyfit._inputs.copies import WEIGHT_MEANINGS
 from manyfit._inputs.table import as_table, is_dask
 from manyfit._inputs.targets import read_sample_weight
@@ -74,9 +75,12 @@ class ManyfitEstimator(SavedEstimator):
             prepared = prepare(
                 table, assignment, target, weight, weights=self.weights, is_plain=is_plain,
                 is_linear=self.shared == "linear",
+                may_center=not is_plain and self.time is None and not holds_out_tasks(self.cv),
             )  # fmt: skip
             study = replace(prepared.study, seed=seed, report=report)
             outcome = self._fit_study(study, prepared, X, y, is_plain)
+            if (ranges := prepared.roles.ranges) is not None:
+                outcome = for_unknown_ranges(outcome, ranges, prepared.roles.design, study.inputs)
             summary = reporting.summarize(prepared, outcome, int(np.count_nonzero(weight)))
         levels = zip(study.inputs.levels.T, study.n_levels, strict=True)
         self._predictor = RolePredictor(
@@ -196,7 +200,8 @@ class ManyfitEstimator(SavedEstimator):
         -------
         data frame
             ``level``, ``term``, ``estimate``, ``se``, ``lower``, ``upper`` and ``n_rows``, on the
-            link's scale and in the units of X. A multinomial model also has ``class``.
+            link's scale and in the units of X. A multinomial model also has ``class``. If `summary`
+            says that a feature is measured from each task's mean, the intercept is taken there.
         """
         return self._fitted().effects(of, coverage, centered)
 

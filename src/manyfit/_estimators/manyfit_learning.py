@@ -1,12 +1,11 @@
 """`update` and `adapt`: from more rows of a table to a predictor that has learned them."""
 
-import warnings
 from dataclasses import replace
 
 import numpy as np
 
 from manyfit._blending.update import learn_rows
-from manyfit._checks import preview
+from manyfit._checks import preview, warn
 from manyfit._estimators.manyfit_targets import Target
 from manyfit._estimators.manyfit_typos import Screening
 from manyfit._inputs.table import as_table
@@ -35,14 +34,13 @@ def learn(
     extended = [ids.extended(table, places, weight > 0) for ids in roles.groupings]
     groupings, sources = [ids for ids, _ in extended], [source for _, source in extended]
     roles = replace(roles, groupings=groupings)
-    inputs = roles.read(table, places, "ignore")
-    moved = [replace(feature, column=places[feature.column]) for feature in roles.features]
+    inputs = roles.cells(table, places, "ignore")
+    moved = [replace(own, column=places[own.column]) for own in roles.table_features]
     exposure = None if roles.exposure is None else places[roles.exposure]
     screening = Screening(table, moved, exposure, target, inputs, 1.0 * (weight > 0))
     screening.run(is_plain=predictor.is_plain)
     weight, counted = weight * screening.trust, screening.trust > 0
     inputs = screening.inputs.take(counted)
-    inputs = replace(inputs, design=roles.design.matrix(inputs.values))
 
     sizes, free = [], []
     for g, (ids, source) in enumerate(zip(groupings, sources, strict=True)):
@@ -52,7 +50,10 @@ def learn(
             _warn_if_fewer(roles, old, new)
         free.append(_start_again(ids, source, new > 0) if forget else new > 0)
         sizes.append(np.where(source < 0, 0, old) + new * free[-1])
-    model = model.renumbered(sources)
+    if roles.ranges is not None:
+        ranges = roles.ranges.renumbered(sources[0], inputs.values, inputs.levels[:, 0])
+        roles = replace(roles, ranges=ranges)
+    model, inputs = model.renumbered(sources), roles.encoded(inputs)
     model = learn_rows(model, inputs, target.y[counted], weight[counted], free, forget)
     if sizes:
         later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:]
@@ -71,9 +72,8 @@ def _start_again(ids: Ids, source: Ints, is_present: Bools) -> Bools:
 def _warn_if_fewer(roles: Roles, old: Ints, new: Ints) -> None:
     fewer = np.flatnonzero((new > 0) & (new < old))
     if len(fewer):
-        warnings.warn(
+        warn(
             f"adapt replaces what was learned of {preview(roles.groupings[0].index.labels[fewer])} "
             f"from {old[fewer].sum():,} rows with a fit on only {new[fewer].sum():,}. To add these "
-            "rows to the old ones, call update.",
-            stacklevel=5,
+            "rows to the old ones, call update."
         )

@@ -146,7 +146,7 @@ def _roles(roles: Roles) -> dict[str, list[str]]:
         (f for f in roles.features if f.part is None and f.column != roles.time),
         key=lambda f: f.column,
     )
-    dates = {feature.column for feature in roles.features if feature.part}
+    dates = {feature.column for feature in roles.table_features if feature.part}
     return {
         "task": [roles.name(ids.columns) for ids in roles.groupings if ids.role == "task"],
         "factors": [roles.name(ids.columns) for ids in roles.groupings if ids.role != "task"],

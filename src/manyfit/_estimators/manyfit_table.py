@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from manyfit._blending.plain import VALIDATED_ROWS
+from manyfit._blending.ranges import find_own_ranges
 from manyfit._blending.study import Study
 from manyfit._checks import preview
 from manyfit._estimators.manyfit_targets import Target
-from manyfit._estimators.manyfit_typos import Screening
+from manyfit._estimators.manyfit_typos import Screening, rough_links
 from manyfit._inputs.copies import find_observations
 from manyfit._inputs.schema import Schema, find_categories, spell_dates, warn_if_numbers
 from manyfit._inputs.table import Table
@@ -16,7 +17,7 @@ from manyfit._inputs.task_index import warn_if_all_distinct
 from manyfit._model.design import EMPTY, Design
 from manyfit._model.term import Inputs
 from manyfit._roles.assignment import Assignment
-from manyfit._roles.features import Feature, number_features, read_features
+from manyfit._roles.features import TASK_MEAN, Feature, number_features, read_features
 from manyfit._roles.roles import Ids, Roles, read_offset_and_time
 from manyfit._typing import Bools, Floats, Ints
 
@@ -35,7 +36,7 @@ class Prepared:
 
 def prepare(
     table: Table, assignment: Assignment, target: Target, weight: Floats, *, weights: str,
-    is_plain: bool, is_linear: bool,
+    is_plain: bool, is_linear: bool, may_center: bool = False,
 ) -> Prepared:  # fmt: skip
     counted, everywhere = weight > 0, range(table.n_columns)
     groupings, codes, features = _columns(table, assignment, counted, is_plain)
@@ -52,7 +53,7 @@ def prepare(
     weight_unit = float(weight.sum() / count.sum())
     if rows is not None:
         if (merged := len(origin) - len(rows)) > 0:
-            notes.append(f"{merged:,} rows repeat others, and were merged with them.")
+            notes.append(f"{merged:,} row(s) repeat others, and were merged with them.")
         origin = origin[rows]
     trust = np.zeros(table.n_rows)
     trust[origin] = 1.0
@@ -72,7 +73,15 @@ def prepare(
             order = sorted(range(len(features)), key=lambda j: (by_column[j], names[j]))
             features = [features[j] for j in order]
             inputs = replace(inputs, values=inputs.values[:, order])
-    inputs = _take(inputs, origin)
+    inputs, y, ranges = _take(inputs, origin), target.y[origin], None
+    likelihood = target.likelihood(y, task[origin]).start(y, count, inputs.offset)[0]
+    if may_center and assignment.task:
+        numeric = np.flatnonzero([f.levels is None and f.part is None for f in features])
+        z = rough_links(likelihood, y, inputs.offset)
+        ranges = find_own_ranges(inputs.values, numeric, task[origin], len(groupings[0].index), z)
+    if ranges is not None:
+        inputs = replace(inputs, values=ranges.split(inputs.values, task[origin]))
+        features += [replace(features[j], part=TASK_MEAN) for j in ranges.places]
 
     n_categories = np.array([feature.n_levels for feature in features], int)
     design = Design.learn(
@@ -84,9 +93,7 @@ def prepare(
         for ids, own in zip(groupings, inputs.levels.T, strict=True)
     ]
     schema = Schema(table.n_columns, table.names, table.own_library, assignment.task, {})
-    roles = Roles(schema, groupings, features, design, assignment.exposure, assignment.time)
-    y = target.y[origin]
-    likelihood = target.likelihood(y, task[origin]).start(y, count, inputs.offset)[0]
+    roles = Roles(schema, groupings, features, design, assignment.exposure, assignment.time, ranges)
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
         design.source, slope_columns(table, roles, assignment.slopes),
@@ -196,6 +203,7 @@ def column_notes(roles: Roles, assignment: Assignment) -> list[str]:
     used = {*roles.term_columns().tolist(), *(ids.columns[0] for ids in many)}
     idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]
     empty = np.unique(roles.term_columns()[roles.design.level == EMPTY]).tolist()
+    ranged = sorted(f.column for f in roles.features if f.part == TASK_MEAN)
     notes = [
         f"{roles.name(ids.columns)!r} has {len(ids.index):,} categories, so it is a factor."
         for ids in many
@@ -203,6 +211,7 @@ def column_notes(roles: Roles, assignment: Assignment) -> list[str]:
     for columns, what in (
         (idle, "are constant, and were not used"),
         (empty, "have empty cells, which count as a value of their own"),
+        (ranged, "have a range of their own in each task, and are measured from its mean"),
     ):
         if columns:
             notes.append(f"These columns {what}: {preview(map(roles.schema.name, columns), 10)}.")

@@ -8,6 +8,7 @@ from manyfit._estimators.manyfit_targets import Target
 from manyfit._inputs.misfits import MOST_ROWS, TARGET, find_misfits
 from manyfit._inputs.table import Table
 from manyfit._inputs.typos import LEAST_RATIO, Cell, find_typos, unexplained, warn_of_cells
+from manyfit._likelihoods import Likelihood
 from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._model.term import Inputs
 from manyfit._roles.features import Feature
@@ -15,6 +16,7 @@ from manyfit._typing import Floats, Ints
 
 EMPTIED, LEFT_OUT = "The fit takes such a cell as empty.", "The fit leaves such a row out."
 DOUBTED = "The fit gives such a row less weight."
+MOST_STRAY, LEAST_ROWS = 0.001, 50  # a share of the rows, and one more in a table this long
 
 
 @dataclass
@@ -40,6 +42,7 @@ class Screening:
         self._features()
         if self.target.classes is None:
             self._targets()
+            self._out_of_range()
         if np.count_nonzero(self.trust) <= MOST_ROWS:
             self._misfits(is_plain)
         return self.found
@@ -69,21 +72,29 @@ class Screening:
         for i in far:
             self._blame(Cell(y[i], self.target.name, rows[i]), 0.0)
 
+    def _out_of_range(self) -> None:
+        """A stray 0 or negative number must not cost all other rows the loss that they call for."""
+        rows, inputs = self._kept()
+        y, task = self.target.y[rows], inputs.levels[:, :1].sum(axis=1)
+        for stray in (y <= 0, y < 0):
+            if 0 < stray.sum() <= len(y) * MOST_STRAY + (len(y) > LEAST_ROWS):
+                likelihood = self.target.likelihood(y[~stray], task[~stray])
+                for i in np.flatnonzero(~likelihood.admits(y)):
+                    self._blame(Cell(y[i], self.target.name, rows[i]), 0.0)
+                return
+
     def _misfits(self, is_plain: bool) -> None:
         rows, inputs = self._kept()
-        z = y = self.target.y[rows]
+        y = self.target.y[rows]
         levels = inputs.levels if inputs.levels.shape[1] else np.zeros((len(y), 1), int)
         likelihood = self.target.likelihood(y, levels[:, 0])
         if likelihood.n_outputs > 1:
             return
-        is_log = isinstance(likelihood, NumericLikelihood) and likelihood.link == "log"
-        if is_log:
-            size, one = np.exp(inputs.offset), getattr(likelihood, "is_discrete", False)
-            z = np.log((y + one) / (size * np.median(y / size) + one))
+        z = rough_links(likelihood, y, inputs.offset)[:, 0] if is_log(likelihood) else y
         is_number = np.array([not feature.n_levels for feature in self.features], bool)
         codes = np.nan_to_num(inputs.values[:, ~is_number], nan=-1).astype(int)
         numbers = inputs.values if is_number.all() else inputs.values[:, is_number]
-        found = find_misfits(numbers, z, np.hstack([levels, codes]), is_log)
+        found = find_misfits(numbers, z, np.hstack([levels, codes]), is_log(likelihood))
         for i, column, trust in zip(found.rows, found.columns, found.trust, strict=True):
             if trust and is_plain:
                 continue
@@ -111,6 +122,20 @@ def report_typos(found: dict[str, list[Cell]]) -> list[str]:
     for outcome in (EMPTIED, LEFT_OUT):
         warn_of_cells(found[outcome], outcome)
     return [_note(cells, outcome) for outcome, cells in found.items() if cells]
+
+
+def is_log(likelihood: Likelihood) -> bool:
+    return isinstance(likelihood, NumericLikelihood) and likelihood.link == "log"
+
+
+def rough_links(likelihood: Likelihood, y: Floats, offset: Floats) -> Floats:
+    """(n, n_outputs): y in a form that a linear model can be fitted to."""
+    if likelihood.n_outputs > 1:
+        return 1.0 * (y[:, None] == np.arange(likelihood.n_outputs))
+    if not is_log(likelihood):
+        return y[:, None]
+    size, one = np.exp(offset), getattr(likelihood, "is_discrete", False)
+    return np.log((y + one) / (size * np.median(y / size) + one))[:, None]
 
 
 def _note(cells: list[Cell], outcome: str) -> str:

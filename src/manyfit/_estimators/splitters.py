@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from sklearn import model_selection
@@ -12,7 +11,7 @@ from manyfit._checks import check_count
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.table import as_table, is_records
 from manyfit._model.records import storable
-from manyfit._typing import Ints, UserTable
+from manyfit._typing import Ints, Splitter, UserTable
 
 # Each of these keeps its arguments as attributes, so a file can hold it as it holds our own.
 for _name in (
@@ -50,7 +49,13 @@ def check_cv(cv: object) -> None:
         check_count("cv", cv, least=2)
 
 
-def split_rows(cv: Any, X: UserTable, y: UserTable, task: Ints | None) -> list[tuple[Ints, Ints]]:
+def holds_out_tasks(cv: Splitter) -> bool:
+    return hasattr(cv, "split") and bool(get_routing_for_object(cv).consumes("split", ["groups"]))
+
+
+def split_rows(
+    cv: Splitter, X: UserTable, y: UserTable, task: Ints | None
+) -> list[tuple[Ints, Ints]]:
     """The training and test rows of each fold of `cv`, a splitter or an iterable of such pairs.
 
     A splitter that wants groups gets `task`, each row's task. It is None if rows have none.
@@ -61,7 +66,7 @@ def split_rows(cv: Any, X: UserTable, y: UserTable, task: Ints | None) -> list[t
             columns = [table.column(j) for j in range(table.n_columns)]
             names = table.names or [f"x{j}" for j in range(table.n_columns)]
             X = make_frame(names, [column.tolist() for column in columns], table.library)
-        by_group = bool(get_routing_for_object(cv).consumes("split", ["groups"]))
+        by_group = holds_out_tasks(cv)
         if by_group and task is None:
             raise ValueError(
                 f"cv={cv!r} holds out whole tasks, but no column of X names a task; give task=, or "

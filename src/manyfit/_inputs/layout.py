@@ -152,7 +152,7 @@ def _warn_of_typos(schema: Schema, observed: Observed, is_wide: bool) -> None:
             cells += [Cell(rows.y[i], f"y's column {label!r}", source[i]) for i in far]
     elif not rows.n_classes:
         rates = rows.y if rows.offset is None else rows.y / np.exp(rows.offset)
-        far = mistyped_targets(rates, rows.task)
+        far = mistyped_targets(rates, rows.task, X)
         cells += [Cell(rows.y[i], "the target y", source[i]) for i in far]
     warn_of_cells(cells)
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._inputs.typos import FALSE_ALARMS, beyond_the_tail, find_typos, unexplained
+from manyfit._model.matrices import Matrix
 from manyfit._typing import Floats, Ints
 
 DOUBTFUL, LEAST_DOUBTFUL_RATIO = 0.05, 2.0  # the chance of a gap, and the gap, that earn less trust
 TRIMMED = 0.01  # at each end of a column
 FITTED_ROWS, MOST_FEATURES = 20_000, 200
 MOST_ROWS = 200_000  # in a longer table only a value that is far for its whole column does harm
+MOST_CELLS = 2**19  # of the features, for a linear fit not to be slowed by reading them here
 SUSPECTS = 30  # rows whose tasks get a median in place of a mean
 TARGET = -1
 
@@ -99,10 +101,11 @@ def _within(values: Floats, task: Ints) -> Floats:
     return values - means[task]
 
 
-def mistyped_targets(y: Floats, task: Ints) -> Ints:
-    """The targets that are far beyond the whole column, or beyond the spread within tasks."""
+def mistyped_targets(y: Floats, task: Ints, X: Matrix) -> Ints:
+    """The targets that are far beyond the whole column, or beyond what a rough model misses."""
     far = find_typos(y[:, None], task)[0]
     if len(far) or len(y) > MOST_ROWS:
         return far
-    found = find_misfits(np.empty((len(y), 0)), y, task[:, None])
-    return found.rows[found.trust == 0]
+    is_cheap = isinstance(X, np.ndarray) and X.size <= MOST_CELLS
+    found = find_misfits(np.asarray(X) if is_cheap else np.empty((len(y), 0)), y, task[:, None])
+    return found.rows[(found.trust == 0) & (found.columns == TARGET)]

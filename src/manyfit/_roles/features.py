@@ -36,6 +36,7 @@ class _Part:
 
 
 FILLED = ""  # the only part of a constant column with empty cells: whether it is there
+TASK_MEAN = "task's mean"  # not read from the table: `OwnRanges` adds it
 CALENDAR = {
     "month": _Part(lambda days: _since(days, "M", "Y"), 400, 12),
     "weekday": _Part(lambda days: (np.floor(days) + 3) % 7, 10, 7),
@@ -57,7 +58,7 @@ class Feature:
     @property
     def n_levels(self) -> int:
         """0 for a number."""
-        if self.part is not None:
+        if self.part in CALENDAR:
             return CALENDAR[self.part].n_levels
         return 0 if self.levels is None else len(self.levels)
 

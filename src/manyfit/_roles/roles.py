@@ -12,9 +12,10 @@ from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import Table
 from manyfit._inputs.task_index import TaskIndex, check_ids, report_unseen
 from manyfit._model.design import EMPTY, NUMBER, Design
+from manyfit._model.ranges import OwnRanges
 from manyfit._model.records import storable
 from manyfit._model.term import Inputs
-from manyfit._roles.features import Feature, read_features, read_role
+from manyfit._roles.features import TASK_MEAN, Feature, read_features, read_role
 from manyfit._typing import Bools, Floats, Ints
 
 Key = str | int | tuple[str | int, ...]
@@ -85,6 +86,7 @@ class Roles:
     design: Design
     exposure: int | None
     time: int | None
+    ranges: OwnRanges | None = None
 
     @property
     def has_task(self) -> bool:
@@ -118,14 +120,28 @@ class Roles:
             return columns[0]
         return np.array(["/".join(map(as_text, own)) for own in zip(*columns, strict=True)])
 
+    @property
+    def table_features(self) -> list[Feature]:
+        return [feature for feature in self.features if feature.part != TASK_MEAN]
+
     def read(self, table: Table, places: Sequence[int], unseen: str) -> Inputs:
         """`places` says where fit's columns are in this table."""
-        values = read_features(self.features, table, places, quiet=unseen == "ignore")
+        return self.encoded(self.cells(table, places, unseen))
+
+    def encoded(self, cells: Inputs) -> Inputs:
+        values = cells.values
+        if self.ranges is not None:
+            values = self.ranges.split(values, cells.levels[:, 0])
+        return Inputs(values, self.design.matrix(values), cells.levels, cells.offset, cells.time)
+
+    def cells(self, table: Table, places: Sequence[int], unseen: str) -> Inputs:
+        """The values of `table_features` as the user gave them, with no design yet."""
+        values = read_features(self.table_features, table, places, quiet=unseen == "ignore")
         levels = np.empty((table.n_rows, len(self.groupings)), int)
         for g, ids in enumerate(self.groupings):
             levels[:, g] = ids.codes(table, places, unseen)
         offset, time = read_offset_and_time(table, places, self.exposure, self.time)
-        return Inputs(values, self.design.matrix(values), levels, offset, time)
+        return Inputs(values, values[:, :0], levels, offset, time)
 
 
 def read_offset_and_time(
