@@ -16,7 +16,7 @@ from manyfit._progress import part
 
 LEAST_TASKS = 6  # for validation on whole tasks
 TASK_FOLDS = 3
-CLEAR_GAIN = 0.05  # in log likelihood a row, for trees to be worth learning the kinds again
+CLEAR_GAIN = 0.05  # in log likelihood a row, for trees to be worth a second look
 
 
 def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> Outcome:
@@ -52,7 +52,7 @@ def _linear_models(study: Study, splits: list[Split]) -> tuple[dict[str, Mixed],
     if study.slopes is None:
         if best is not intercepts:
             models["linear, with intercepts only"] = intercepts
-        if (kinds := with_kinds(intercepts, evidence)) is not None:
+        if kinds := with_kinds(intercepts, evidence, best.gain_over(intercepts)):
             models["linear, with shared directions"] = kinds
             best = kinds if kinds.gain_over(best) > 0 else best
     return models, Foundation(intercepts, best)
@@ -67,8 +67,9 @@ def _tree_members(
     for k, recipe in enumerate(chosen):
         report = part(study.report, k + 1, len(chosen) + 2)
         model = recipe.fit(foundation, report)
-        if k == 0 and (better := _with_kinds_again(foundation, recipe, model)):
-            foundation, model = better
+        if k == 0 and model.gain_over(foundation.slopes) > CLEAR_GAIN:
+            foundation, model = _with_kinds_again(foundation, recipe, model)
+            chosen += filter(None, [recipe.focused(model)])
         members.append(model.member(recipe.name, knows_tasks=recipe.knows_tasks))
         if by_task and recipe.serves_new_tasks:
             for_new_tasks.append(recipe.on_tasks(foundation, model, by_task))
@@ -77,17 +78,15 @@ def _tree_members(
 
 def _with_kinds_again(
     foundation: Foundation, recipe: Recipe, model: Mixed
-) -> tuple[Foundation, Mixed] | None:
+) -> tuple[Foundation, Mixed]:
     """A curve hides the slopes' directions as noise would, so learn them from what trees leave."""
     study, intercepts = model.study, foundation.intercepts
     if study.slopes is not None or not study.n_levels or not foundation.has_kinds:
-        return None
-    if model.gain_over(foundation.slopes) < CLEAR_GAIN:
-        return None
+        return foundation, model
     rest = Mixed.learn(study, model.splits, None, model.shared, intercepts)
-    kinds = with_kinds(rest, weigh_slopes(rest))
+    kinds = with_kinds(rest, weigh_slopes(rest), model.gain_over(rest))
     if kinds is None or kinds.gain_over(model) <= 0:
-        return None
+        return foundation, model
     foundation = Foundation(intercepts, foundation.slopes, kinds)
     again = recipe.fit(foundation, study.report)
     return foundation, again if again.gain_over(kinds) > 0 else kinds

@@ -41,6 +41,7 @@ class Shared:
     links: Floats  # (n, n_outputs), less the offset
     terms: Callable[[], list[Term]]
     rounds: int = 0  # of boosting
+    gains: Floats | None = None  # how far each column's splits lowered the training loss
 
 
 @dataclass(frozen=True)

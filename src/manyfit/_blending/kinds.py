@@ -11,7 +11,7 @@ from functools import cache
 import numpy as np
 
 from manyfit._blending.effects import Mixed, Slopes
-from manyfit._blending.slopes import Evidence
+from manyfit._blending.slopes import MOST_SLOPES, Evidence
 from manyfit._blending.study import Study
 from manyfit._inputs.rows import Rows
 from manyfit._likelihoods import Squared
@@ -25,7 +25,7 @@ from manyfit._tuning.search import Search
 from manyfit._typing import Floats, Ints
 from manyfit.sharing._choice import Choice, choose
 
-LEAST_SLOPES, LEAST_EVIDENCE, FEWEST_TASKS = 3, 2.0, 4  # for the kinds to be tried
+LEAST_EVIDENCE, LEAST_GAIN, FEWEST_TASKS = 2.0, 0.03, 4  # for the kinds to be tried
 SAMPLE_ROWS = 30_000  # the prior is learned on whole tasks with about this many rows
 LEAST_TASKS = 200  # in that sample, though only with some of their rows
 POSTERIOR_CELLS = 2**22  # of all tasks' covariances, unless the table itself has more
@@ -33,10 +33,15 @@ LEFT_OUT = 1e-3  # the share of the slopes' variance that the basis may leave ou
 ENOUGH_HELD_OUT = 4000  # rows; a larger sample is validated on fewer folds
 
 
-def with_kinds(intercepts: Mixed, evidence: Evidence) -> Mixed | None:
-    """The same model with slopes for all that varies inside tasks, if enough of them differ."""
-    study = intercepts.study
-    is_worth = len(evidence.strongest()) >= LEAST_SLOPES and evidence.overall > LEAST_EVIDENCE
+def with_kinds(intercepts: Mixed, evidence: Evidence, gain: float) -> Mixed | None:
+    """The same model with slopes for all that varies inside tasks, if enough of them differ.
+
+    `gain` is what a few independent slopes gained, in held-out log likelihood a row.
+    """
+    study, count = intercepts.study, len(evidence.varying)
+    is_worth = evidence.overall > LEAST_EVIDENCE and (
+        count > MOST_SLOPES or (count > 1 and gain > LEAST_GAIN)
+    )
     if not is_worth or study.n_outputs > 1 or (study.task_sizes > 1).sum() < FEWEST_TASKS:
         return None
     slopes = _shared_directions(intercepts, evidence.varying)

@@ -9,12 +9,14 @@ from typing import Literal
 
 import numpy as np
 
+from manyfit._blending.covariates import id_covariates
 from manyfit._blending.effects import Mixed, Shared
 from manyfit._blending.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable
 from manyfit._blending.study import Member, Split, Study
-from manyfit._blending.trees import boost, level_covariates
+from manyfit._blending.trees import boost
 from manyfit._boosting.grow import Growth
 from manyfit._progress import Report, silent
+from manyfit._typing import Bools
 
 MOST_ROUNDS = 1000
 ROUNDS_A_ROW = 0.5  # a small table has nothing for more rounds to find
@@ -22,6 +24,8 @@ FEW_ROWS = 150  # below this, validation cannot tell four members apart
 MANY_CELLS = 3_000_000  # rows times columns times outputs, past which two members must do
 MANY_COLUMNS = 100  # past this, each tree sees a falling share of them
 LARGE_TASK = 300  # rows, for trees on a large table to gain from a task's id
+FEW_COLUMNS = 15  # with fewer, random splits find the ones that matter soon enough
+STANDS_OUT = 4.0  # times the median column's gain
 HASTE = 2.5  # validation on whole tasks takes steps this much longer, and as many times fewer
 
 
@@ -50,6 +54,7 @@ class Recipe:
     ids: Literal["effects", "categories", "covariates"] = "effects"
     corrects: bool = False  # the trees begin at the linear model's shared weights
     serves_new_tasks: bool = True
+    columns: Bools | None = None  # the only features to split on
 
     @property
     def knows_tasks(self) -> bool:
@@ -81,13 +86,26 @@ class Recipe:
             ids = range(len(study.n_levels))
             return boost(study, folds, growth, study.likelihood, report, ids=ids)
         if self.ids == "covariates":
-            covariates = level_covariates(foundation.intercepts)
+            covariates = id_covariates(foundation.intercepts)
             return boost(study, folds, growth, study.likelihood, report, covariates=covariates)
         # A few slopes can as well be fitted afterwards, which is quicker and differs more.
         beside = foundation.intercepts if self.corrects and not foundation.has_kinds else effects
         start = replace(foundation.slopes, splits=folds) if self.corrects else None
-        likelihood = effects.fit.likelihood
-        return boost(study, folds, growth, likelihood, report, beside=beside, start=start)
+        return boost(
+            study, folds, growth, effects.fit.likelihood, report, beside=beside, start=start,
+            columns=self.columns,
+        )  # fmt: skip
+
+    def focused(self, model: Mixed) -> "Recipe | None":
+        """Random trees on the few features that carry most of what this recipe's trees found."""
+        assert model.shared is not None and model.shared.gains is not None
+        gains = model.shared.gains
+        strong = gains > STANDS_OUT * np.median(gains)
+        if len(gains) < FEW_COLUMNS or gains[strong].sum() <= gains.sum() / 3:
+            return None
+        options = {"extra_trees": True, "feature_fraction": 1.0}
+        growth = replace(self.growth, rate=1.5 * self.growth.rate, options=options)
+        return replace(self, name="random trees on a few features", growth=growth, columns=strong)
 
 
 def recipes(study: Study) -> list[Recipe]:

@@ -1,46 +1,37 @@
 """Cross-fitted trees, as the shared part of a member."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from manyfit._blending.covariates import Covariate
 from manyfit._blending.effects import Mixed, Shared
 from manyfit._blending.study import Split, Study
 from manyfit._boosting.grow import Fold, Growth, grow
 from manyfit._likelihoods import Likelihood
 from manyfit._mixed.backfit import Backfit, Block
-from manyfit._model.effects import Effects
 from manyfit._model.linear import Linear
 from manyfit._model.term import Term
 from manyfit._model.trees import Trees
 from manyfit._progress import Report
-from manyfit._typing import Floats
-
-
-@dataclass(frozen=True)
-class Covariate:
-    """Something learned about a grouping, which trees take as a feature."""
-
-    held_out: Floats  # (n, n_outputs), each row's from other rows
-    term: Term  # from all rows
-    grouping: int
+from manyfit._typing import Bools
 
 
 def boost(
     study: Study, splits: list[Split], growth: Growth, likelihood: Likelihood, report: Report, *,
     ids: Sequence[int] = (), covariates: Sequence[Covariate] = (), beside: Mixed | None = None,
-    start: Mixed | None = None,
+    start: Mixed | None = None, columns: Bools | None = None,
 ) -> Shared:  # fmt: skip
     """Trees on the features, the groupings in `ids` as categories, and the covariates.
 
     They are fitted together with effects that have the variances of `beside`, and begin at the
-    shared weights of `start`.
+    shared weights of `start`. `columns` marks the features that they may split on.
     """
     inputs, width = study.inputs, study.inputs.design.shape[1]
     more = [np.where(inputs.levels[:, [g]] < 0, np.nan, inputs.levels[:, [g]]) for g in ids]
     more += [covariate.held_out for covariate in covariates]
-    matrix = np.hstack([inputs.values, *more]) if more else inputs.values
+    values = inputs.values if columns is None else np.where(columns, inputs.values, 0.0)
+    matrix = np.hstack([values, *more]) if more else values
     categorical = np.flatnonzero(np.append(study.n_categories, np.ones(len(ids))))
     if start is None:
         starts = [
@@ -69,27 +60,7 @@ def boost(
         trees = Trees(forest(), study.n_outputs, codes, stacked, owners)
         return [Linear(np.mean(starts, axis=0)), trees]
 
-    return Shared(links, terms, grown.rounds)
-
-
-def level_covariates(mixed: Mixed) -> list[Covariate]:
-    """For each grouping, its levels' effects and how many other rows each level has."""
-    study, covariates = mixed.study, []
-    for g, term in enumerate(mixed.terms(mixed.fit)[1:]):
-        assert isinstance(term, Effects)
-        held_out = mixed.held_out(lambda fit, g=g: [mixed.terms(fit)[1 + g]])  # type: ignore[misc]
-        covariates.append(Covariate(held_out, term, g))
-        codes = study.inputs.levels[:, g]
-        sizes = np.bincount(codes[codes >= 0], minlength=study.n_levels[g])
-        if np.ptp(sizes) > 0:
-            counts = np.tile(sizes[:, None, None], (1, study.n_outputs, 1)).astype(float)
-            counter = Effects(
-                g, term.basis[:1], 0 * term.prior[:, :1, :1], counts, 0 * counts[..., None]
-            )
-            covariates.append(
-                Covariate((counter.predict(study.inputs) - 1).clip(min=0), counter, g)
-            )
-    return covariates
+    return Shared(links, terms, grown.rounds, grown.gains)
 
 
 def _blocks(study: Study, mixed: Mixed | None) -> list[Block]:

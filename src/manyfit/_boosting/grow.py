@@ -9,6 +9,7 @@ All folds stop at the one round that is best for their held-out rows together.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -63,6 +64,7 @@ class Fold:
 @dataclass(frozen=True)
 class Grown:
     rounds: int
+    gains: Floats  # of each column's splits
     trees: list[Floats]  # each fold's trees, at every row
     forest: Callable[[], Forest]  # their mean; reading it takes time, so it waits until needed
 
@@ -126,7 +128,9 @@ def grow(
     ).construct()
     if not any(data.feature_num_bin(column) > 1 for column in range(matrix.shape[1])):
         zeros = [np.zeros(fold.start.shape) for fold in folds]
-        return Grown(0, zeros, lambda: read_forest([], likelihood.n_outputs))
+        return Grown(
+            0, np.zeros(matrix.shape[1]), zeros, lambda: read_forest([], likelihood.n_outputs)
+        )
     seeds = ("bagging_seed", "feature_fraction_seed", "extra_seed")
     growers = [
         _Grower(lightgbm.Booster(options | dict.fromkeys(seeds, seed + 97 * k), data), fold, scale)
@@ -148,6 +152,6 @@ def grow(
         for grower, count in zip(growers, counts, strict=True)
         if grower.fold.is_kept
     ]
-    return Grown(
-        best, trees, lambda: read_forest(texts, likelihood.n_outputs, likelihood.link_scale)
-    )
+    gains = [grower.booster.feature_importance("gain", max(best, 1)) for grower in growers]
+    forest = partial(read_forest, texts, likelihood.n_outputs, likelihood.link_scale)
+    return Grown(best, np.sum(gains, axis=0), trees, forest)
