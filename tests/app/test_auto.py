@@ -133,12 +133,16 @@ def test_ordered_classes(monkeypatch):
 def test_auto_points_out_roles_that_were_not_named():
     row = pl.int_range(240)
     make_claims().with_columns(
-        day=pl.date(2024, 1, 1) + pl.duration(days=row), till_id=row % 5, receipt_id=row
+        day=pl.date(2024, 1, 1) + pl.duration(days=row),
+        till_id=row % 5,
+        receipt_id=row,
+        customer=row % 7 * 3,
+        serial=row + 9,
     ).write_csv("more.csv")
     said = run(f"auto more.csv --task site --target claims {PLAIN} -o n").stderr
     for flag in ("--time day", "--factor till_id", "--drop receipt_id", "--exposure years"):
         assert flag in said
-    assert "'age'" not in said
+    assert "--factor customer" in said and "--drop serial" in said and "'age'" not in said
 
 
 @pytest.mark.parametrize(

@@ -72,9 +72,27 @@ def test_help_imports_nothing_heavy_and_shows_examples():
         assert f"manyfit {name}" in run(f"{name} --help").stdout.partition("Example:")[2]
 
 
-def test_the_demo_shows_that_sharing_helps():
-    errors = json.loads(run("demo --json").stdout)["rmse"]
-    assert errors["shared"] < min(errors["separate"], errors["pooled"])
+def test_the_demo_shows_that_sharing_helps_and_writes_its_report():
+    errors = json.loads(run("demo --json --report page.html").stdout)["rmse"]
+    assert errors["shared"] < min(errors["separate"], errors["pooled"], errors["last"])
+    page = Path("page.html").read_text("utf-8")
+    assert all(f">{errors[name]:#.4g}<" in page for name in ("shared", "pooled", "last"))
+    assert page.partition("5. What do the forecasts look like?</h2>")[2].count("<img") == 6
+
+
+@pytest.mark.parametrize(
+    ("text", "warns"),
+    [
+        ("Our network\n\nfrom,to,weight\n001,NA,0.5\n", False),
+        ("weight,from,to\n0.5,001,NA\n", False),
+        ("1e3,NA,2\n001,NA,0.5\n", True),
+    ],
+)
+def test_edges_are_found_in_their_file(text, warns):
+    Path("e.csv").write_text(text)
+    said = run(f"{FIT.replace('mean', 'graph')} --edges e.csv -o m").stderr
+    assert [tuple(edge) for edge in manyfit.load("m").sharing.edges] == [("001", "NA", 0.5)]
+    assert ("if that is an edge" in said) == warns
 
 
 def test_fit_and_predict_agree_with_python(sales):

@@ -226,6 +226,16 @@ def test_multiple_choices_are_categories(path, cells):
     assert column(path, cells) == cells
 
 
+@pytest.mark.parametrize("cells", [["0", "1", "2", "3+"], ["<1", "1", "2", "3-5"]])
+def test_a_short_scale_with_ranges_is_categories(path, cells):
+    assert column(path, cells) == cells
+
+
+def test_a_limit_of_detection_among_measurements_is_an_error(path):
+    with pytest.raises(ValueError, match="'<5'"):
+        column(path, ["<5", *range(5, 30)])
+
+
 def test_pairs_of_choices_are_decimals_unless_the_file_has_points(path):
     notes = []
     assert column(path, ["1,2", "3"], note=notes.append) == [1.2, 3]

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from manyfit._app.cli.training import Training, is_id_name
+from manyfit._app.cli.training import Training, is_id_name, looks_like_ids
 from manyfit._predictors import Predictor
 from manyfit._typing import Floats
 
@@ -22,6 +22,10 @@ def _named(words: str) -> re.Pattern[str]:
 _TIME = _named("year|yr|week|quarter|period|time|wave|day|date|timestamp")
 _CODE = _named(
     "month|mnth|weekday|dow|dayofweek|hour|hr|season|code|zip|postcode|region|type|category"
+)
+_MEMBER = _named(
+    "subject|patient|person|pupil|student|user|customer|item|product|store|shop|school|site|"
+    "location|district|county|firm|hospital|household|batch|plot"
 )
 _EXPOSURE = _named("exposure|population|pop|holders|years|hours|at.risk")
 _CYCLES = {(1, 12), (0, 11), (0, 6), (1, 7), (0, 23), (1, 24)}  # months, weekdays and hours
@@ -39,6 +43,8 @@ def unnamed_roles(rows: Training, has_log_link: bool) -> Iterator[str]:
         is_whole = column.dtype.is_numeric() and bool((column == column.floor()).all())
         is_positive = column.dtype.is_numeric() and bool((column > 0).all())
         is_id = is_id_name(name) and (is_whole or column.dtype == pl.String)
+        is_id |= is_whole and n_levels > 2 and bool(_MEMBER.fullmatch(name))
+        is_id |= is_whole and not _TIME.search(name) and looks_like_ids(column)
         if column.dtype == pl.Datetime:
             if rows.time is None:
                 yield f"{name!r} holds dates; to forecast later ones, add --time {flag}."

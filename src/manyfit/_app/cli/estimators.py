@@ -9,11 +9,12 @@ import polars as pl
 from sklearn.base import BaseEstimator
 
 import manyfit
-from manyfit._app.cli.console import shows_progress
+from manyfit._app.cli.console import note, shows_progress
 from manyfit._app.cli.options import Method
 from manyfit._app.files.columns import as_integers, read_column, read_ids
 from manyfit._app.files.reading import read_sheet
-from manyfit._app.files.sheet import ReadOptions
+from manyfit._app.files.sheet import ReadOptions, name_key
+from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator
 
 Task = str | list[str] | None
@@ -157,15 +158,26 @@ def named_sharing(method: Method, task: Task) -> object:
 def _read_edges(path: str, task: Task) -> list[tuple[object, ...]]:
     """A header, then for each edge one task's ids, the other's, and perhaps a weight."""
     n_ids = len(task) if isinstance(task, list) else 1
-    sheet = read_sheet(path, ReadOptions(header_row=1))
-    if len(sheet.names) - 2 * n_ids not in (0, 1):
+    try:
+        sheet = read_sheet(path, ReadOptions())
+    except ValueError:  # the names of the columns may be numbers
+        sheet = read_sheet(path, ReadOptions(header_row=1))
+    names = sorted(sheet.names, key=lambda name: name_key(name) == "weight")
+    if len(names) - 2 * n_ids not in (0, 1):
         raise ValueError(
-            f"{sheet.source} has {len(sheet.names)} columns, but edges need {2 * n_ids} for the "
+            f"{sheet.source} has {len(names)} columns, but edges need {2 * n_ids} for the "
             "two tasks and may have one more for the weight."
         )
-    ids = [as_integers(read_ids(sheet, name)).to_list() for name in sheet.names[: 2 * n_ids]]
+    columns = [read_ids(sheet, name) for name in names[: 2 * n_ids]]
+    if any(name in column.cast(pl.String) for name in names[: 2 * n_ids] for column in columns):
+        note(
+            f"Took {preview(names)} in {sheet.source} as the header; if that is an edge, add a "
+            "row of names above it.",
+            label="Warning",
+        )
+    ids = [as_integers(column).to_list() for column in columns]
     ends = (
         [list(zip(*end, strict=True)) for end in (ids[:n_ids], ids[n_ids:])] if n_ids > 1 else ids
     )
-    weights = [read_column(sheet, name, "number").to_list() for name in sheet.names[2 * n_ids :]]
+    weights = [read_column(sheet, name, "number").to_list() for name in names[2 * n_ids :]]
     return list(zip(*ends, *weights, strict=True))

@@ -13,6 +13,8 @@ from manyfit._inputs.spelling import YES_NO
 Kind = Literal["number", "yes/no", "date", "category"]
 
 _WITH_UNIT = r"^[-+]?\d[\d.,]* ?[\p{L}°][\p{L}/²³]{0,7}$"
+_RANGE = r"(?i)^(\d+ ?(\+|or more|or less)|[<>\u2264\u2265]=? ?\d+|\d+ ?(-|\u2013|to) ?\d+)$"
+_FEW_LEVELS = 12  # of a scale such as 0, 1, 2 and 3+
 
 
 def kind_of(column: pl.Series) -> Kind:
@@ -116,6 +118,13 @@ def _infer(sheet: Sheet, name: str, text: pl.Series, numbers: pl.Series) -> pl.S
     # T with N is more likely to be "tumour" and "normal".
     if has_both and (max(map(len, words)) > 1 or words in ({"y", "n"}, {"t", "f"})):
         return _read_answers(text)
+    words_left = text.filter(numbers.is_null()).drop_nulls()
+    is_scale = numbers.count() and numbers.n_unique() <= _FEW_LEVELS
+    if is_scale and words_left.str.contains(_RANGE).all():
+        sheet.options.note(
+            f"The cells of {name!r} are not all numbers: {words_left[0]!r} is a range."
+        )
+        return read_categories(sheet, name)
     if _is_mostly(numbers, text):
         return numbers
     dates = read_dates(sheet, name, text)
