@@ -16,8 +16,8 @@ import pytest
 
 import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, model_selection, sharing
+from manyfit._app.report import drivers, standouts, write_report
 from manyfit._app.report import page as pages
-from manyfit._app.report import write_report
 from manyfit._app.report.change import Change, paired_change
 from manyfit._app.report.content import Picture
 from manyfit._app.report.subject import Subject
@@ -125,6 +125,29 @@ def test_what_was_planted_is_what_the_page_says(write, no_figures):
 def test_the_verdict_admits_failure(write, no_figures, kind, data, headline):
     model = MultiTaskRegressor("shop", kind)
     assert texts("h1", write(model, *tasks(**data))) == [headline]
+
+
+@pytest.mark.parametrize("loss", ["squared", "poisson"])
+def test_a_curve_has_the_models_slope_though_another_feature_follows_it(loss):
+    X, y = tasks(6, 50, spread=0.0, common=0.3)
+    X = X.with_columns(b=X["a"] + 0.5 * X["b"])
+    y = np.exp(y).round()
+    model = MultiTaskRegressor("shop", sharing.Pooled(), loss=loss, shared_alpha=0.1).fit(X, y)
+    grid, means = drivers.curve(Subject(model, X, y, None, "y"), "a")
+    slopes = np.diff(np.log(means[:, 0]) if loss == "poisson" else means[:, 0]) / np.diff(grid)
+    np.testing.assert_allclose(slopes, model.coef_[0, 0])
+    assert means.min() < model.predict(X).mean() < means.max()
+
+
+def test_a_task_is_judged_at_its_own_rows():
+    rng, shop = np.random.default_rng(0), np.arange(12).repeat(20)
+    X = pl.DataFrame({"shop": shop, "a": 3 * shop + rng.normal(size=240)})
+    y = rng.normal(size=12)[shop] * X["a"].to_numpy() + rng.normal(size=240)
+    model = manyfit.ManyfitRegressor("shop", shared="linear", slopes=["a"]).fit(X, y)
+    found = standouts.task_effects(Subject(model, X, y, None, "y"), None)
+    intercept, slope = model.effects()["estimate"].to_numpy().reshape(12, 2).T
+    own_means = X["a"].to_numpy().reshape(12, 20).mean(axis=1)
+    np.testing.assert_allclose(found.estimate, intercept + slope * own_means)
 
 
 def test_wording_of_small_gains():

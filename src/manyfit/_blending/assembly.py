@@ -25,6 +25,7 @@ class HeldOut:
     errors: Errors | None = None  # of a regression
     noise_ratios: Floats | None = None  # each row's
     calibration: Calibration = field(default_factory=Calibration)
+    fold: Ints | None = None  # of a forecast: which fold each row was in
 
     def interval(self, coverage: float) -> Floats:
         assert self.errors is not None

@@ -81,7 +81,10 @@ def _assemble(
     tried = [
         (in_study(member), False, share) for member, share in zip(members, shares, strict=True)
     ]
-    held_out = replace(held_out, rows=rows[held_out.rows])
+    fold = np.zeros(len(sample), int)
+    for number, split in enumerate(setting.splits):
+        fold[split.test] = number
+    held_out = replace(held_out, rows=rows[held_out.rows], fold=fold[held_out.rows])
     return Outcome(model, fitted[model.anchor].covariance, tried, held_out)
 
 

@@ -62,6 +62,11 @@ class Predictor(ABC):
         return None
 
     @property
+    def has_log_link(self) -> bool:
+        """Whether it is a regression whose terms multiply, as those of a count do."""
+        return False
+
+    @property
     def is_wide(self) -> bool:
         """Whether y had a column a task. Every answer then has an axis of tasks after the rows."""
         return False

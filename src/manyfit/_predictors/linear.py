@@ -36,6 +36,10 @@ class LinearPredictor(TaskPredictor):
         )  # fmt: skip
 
     @property
+    def has_log_link(self) -> bool:
+        return isinstance(self.loss, LogLink)
+
+    @property
     def methods(self) -> frozenset[str]:
         if self.classes is None:
             return frozenset({"predict_interval"})

@@ -71,6 +71,10 @@ class RolePredictor(Predictor):
         return self.labels
 
     @property
+    def has_log_link(self) -> bool:
+        return self.labels is None and self.model.likelihood.link == "log"
+
+    @property
     def methods(self) -> frozenset[str]:
         own = (
             ["predict_interval"] if self.labels is None else ["predict_proba", "decision_function"]
@@ -140,20 +144,22 @@ class RolePredictor(Predictor):
         return known.index(label)
 
     def effects(
-        self, of: Key | None = None, coverage: float = 0.9, centered: bool = False
-    ) -> UserTable:
+        self, of: Key | None = None, coverage: float = 0.9, centered: bool = False,
+        at: UserTable | None = None,
+    ) -> UserTable:  # fmt: skip
+        """With rows `at`, a level has one effect, its intercept at the mean of its own rows."""
         g = self._grouping(of)
         term = self._effects_term(g)
-        names, matrix = self._in_users_units(term, centered)
-        covariance = term.covariance
-        if not self.is_plain:
-            # What all levels have in common is known only as well as their mean.
-            learned = np.eye(len(term.basis)) - covariance @ np.linalg.pinv(
-                term.prior, hermitian=True
-            )
-            known = np.einsum("lkqq->k", learned).mean() / len(term.basis)
-            covariance = covariance + learned @ term.prior @ learned.mT / max(known, 1.0)
-        estimate, variance = term.mean @ matrix, ((covariance @ matrix) * matrix).sum(axis=2)
+        names, matrix = self._in_users_units(term, centered or at is not None)
+        common = 0.0 if self.is_plain else ((_common_error(term) @ matrix) * matrix).sum(axis=2)
+        if at is not None:
+            inputs, sums = self.read(as_table(at)), np.zeros((len(term.mean) + 1, len(term.basis)))
+            np.add.at(sums, inputs.levels[:, g], term.columns(inputs))
+            counts = np.bincount(inputs.levels[:, g] + 1, minlength=len(sums))[1:, None]
+            matrix = (sums[:-1] / counts.clip(min=1))[:, None, :, None]
+        estimate = (term.mean[:, :, None] @ matrix)[:, :, 0]
+        variance = ((term.covariance @ matrix) * matrix).sum(axis=2) + common
+        variance = variance[..., : estimate.shape[2]]
         level, output, place = np.indices(estimate.shape).reshape(3, -1)
         columns = {"level": self.roles.level_labels(g)[level], "term": np.array(names)[place]}
         columns |= self._class_column(output) | _estimates(estimate, variance, coverage)
@@ -242,6 +248,18 @@ class RolePredictor(Predictor):
 
     def _class_column(self, output: Ints) -> dict[str, Array]:
         return {"class": self.labels[output]} if self.labels is not None and output.any() else {}
+
+
+def _common_error(term: Effects) -> Floats:
+    """What all levels have in common is known only as well as their mean."""
+    values, vectors = np.linalg.eigh(term.prior)
+    root = vectors * np.sqrt(values.clip(min=0))[:, None]
+    inverse = np.linalg.pinv(root, 1e-7)
+    left, ways = np.linalg.eigh(inverse @ term.covariance @ inverse.mT)
+    # More than the prior is left, in some ways, of slopes that turn about a level's own mean.
+    learned = (1 - left).clip(min=0)
+    half = root @ ways * learned[:, :, None]
+    return half @ half.mT / max(learned.mean(axis=(1, 2)).sum(), 1.0)
 
 
 def _estimates(estimate: Floats, variance: Floats, coverage: float) -> dict[str, Array]:

@@ -10,7 +10,7 @@ from manyfit._checks import check_count, preview, suggestion
 from manyfit._predictors import predictor_of
 from manyfit._predictors.roles import RolePredictor
 from manyfit._roles.roles import Key
-from manyfit._typing import Floats, Ints
+from manyfit._typing import Floats, Ints, UserTable
 from manyfit.plot._canvas import (
     BLUE,
     GREY,
@@ -94,9 +94,9 @@ class Ranking:
     @classmethod
     def of(
         cls, model: RolePredictor, of: Key | None, coverage: float, term: str = "intercept",
-        label: object = None, target: str = "y",
+        label: object = None, target: str = "y", at: UserTable | None = None,
     ) -> Self:  # fmt: skip
-        table = nw.from_native(model.effects(of, coverage, centered=True), eager_only=True)
+        table = nw.from_native(model.effects(of, coverage, True, at), eager_only=True)
         if term not in (terms := list(dict.fromkeys(table["term"].to_list()))):
             raise NothingToDraw(f"term={term!r} does not vary by level; {suggestion(term, terms)}")
         table = table.filter(nw.col("term") == term)
@@ -115,7 +115,7 @@ class Ranking:
             unit = f"the log odds of {'a higher class' if classes[2:] else literal(classes[1])}"
         if term != "intercept":
             unit += f" per unit of {literal(term)}"
-        if not classes and model.model.likelihood.link == "log":
+        if model.has_log_link:
             ends, unit = 100 * np.expm1(ends), f"{unit}, in percent"
         estimate, lower, upper = ends.T
         names = list(map(name_of, table["level"].to_list()))

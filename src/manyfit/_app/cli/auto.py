@@ -10,9 +10,9 @@ from manyfit._app.cli.options import Auto, Reading, Roles
 from manyfit._app.cli.training import Training, prepare
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator, set_origin
+from manyfit._predictors import predictor_of
 
 _CLASS_LOSSES = ("logistic", "ordinal")
-_LOG_LOSSES = ("poisson", "negative_binomial", "gamma", "lognormal")
 
 
 def run(
@@ -32,7 +32,7 @@ def fit(estimator: SavedEstimator, rows: Training) -> None:
     for sentence in estimator.summary().notes:
         if not any(console.in_flags(sentence) in said for said in console.notes()):
             console.note(console.in_flags(sentence))
-    for sentence in advice.unnamed_roles(rows, estimator.loss_ in _LOG_LOSSES):
+    for sentence in advice.unnamed_roles(rows, predictor_of(estimator).has_log_link):
         console.note(sentence)
     set_origin(estimator, rows.origin())
 

@@ -1,13 +1,16 @@
 """What drives the prediction: each main feature's curve, and each term's share of the variance."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter
+from scipy import special
 
 from manyfit import plot
-from manyfit._app.report.content import SMALL, Picture, Section, listed, percent
+from manyfit._app.report.content import SMALL, Picture, Section, listed
 from manyfit._app.report.held_out import HeldOut
 from manyfit._app.report.subject import Cells, Subject
 from manyfit._predictors import CellPredictor, LinearPredictor
@@ -15,17 +18,19 @@ from manyfit._predictors.roles import RolePredictor
 from manyfit._typing import Floats
 from manyfit.plot._canvas import COLORS, GREY, literal, name_of
 
-_N_CURVES, _N_POINTS, _N_LEVELS = 6, 21, 10
-_SAMPLE_ROWS, _CURVE_ROWS, _MOST_SHUFFLED = 1000, 200, 40
+_N_CURVES, _N_POINTS, _N_LEVELS = 6, 16, 10
+_CURVE_ROWS, _MOST_SHUFFLED = 200, 40
 _QUESTION = "What drives the prediction?"
+
+Transform = Callable[[Floats], Floats]
 
 
 def drivers(subject: Subject, held: HeldOut | None) -> Section:
-    cells = subject.cells
-    sample = cells.take(np.random.default_rng(0).permutation(len(cells.row))[:_SAMPLE_ROWS])
+    sample = subject.sample
     strengths = _strengths(subject, sample)
     floor = 1e-3 * max(strengths.values(), default=0)
     main = [name for name, strength in strengths.items() if strength > floor][:_N_CURVES]
+    is_own = isinstance(subject.model, RolePredictor) or held is None
     if isinstance(subject.model, RolePredictor):
         terms = subject.model.summary.variance_shares
         shares = {
@@ -49,21 +54,20 @@ def drivers(subject: Subject, held: HeldOut | None) -> Section:
         )
         draw = partial(plot.coefficient_map, subject.estimator)
         pictures.append(Picture("Each task's weights", caption, lambda ax: draw(ax=ax)))
-    few = sample.take(np.arange(min(_CURVE_ROWS, len(sample.row))))
-    curves = {name: _curve(subject, few, name) for name in main}
+    curves = {name: curve(subject, name) for name in main}
     every = np.concatenate([means.ravel() for _, means in curves.values()] or [[0.0]])
     span = every.min(), every.max()
     return Section(
         _QUESTION,
-        f"{answer} The model explains {percent(1 - shares['Unexplained'])} of the variance:",
+        f"{answer} This is how the variance {'of the rows that it learned from ' * is_own}divides:",
         shares=shares,
         panels=[
-            Picture(name_of(name), "", partial(_draw, subject, *curve, span), SMALL)
-            for name, curve in curves.items()
+            Picture(name_of(name), "", partial(_draw, subject, *points, span), SMALL)
+            for name, points in curves.items()
         ],
         pictures=pictures,
-        method="A curve is the mean prediction when that feature is set to each value and the "
-        "rest of each row is left as it is. It describes the model, and does not show a cause."
+        method="A curve shows how the mean prediction changes with one feature when the rest of "
+        "each row is left as it is. It describes the model, and does not show a cause."
         if main
         else "",
     )
@@ -87,7 +91,8 @@ def _strengths(subject: Subject, sample: Cells) -> dict[str, float]:
         names = sorted(names, key=lambda name: -(related[name][0] or 0) if name in related else -1)
     strengths = {}
     for name in names[:_MOST_SHUFFLED]:
-        change = subject.expected(X.with_columns(X[name].reverse()), sample.task) - usual
+        shuffled = subject.expected(X.with_columns(X[name].reverse()), sample.task)
+        change = shuffled.clip(usual.min(), usual.max()) - usual  # an odd row may be far out
         strengths[name] = float(sample.weight @ (change**2).sum(axis=1))
     return dict(sorted(strengths.items(), key=lambda item: -item[1]))
 
@@ -121,22 +126,59 @@ def _shares(subject: Subject, sample: Cells, held: HeldOut | None) -> dict[str, 
     return {name: (1 - left) * part / total for name, part in parts.items()} | {"Unexplained": left}
 
 
-def _curve(subject: Subject, sample: Cells, name: str) -> tuple[pl.Series, Floats]:
-    """Some values of a feature, and the mean prediction at each: its partial dependence."""
-    column = subject.X[name].drop_nulls()
-    if column.dtype.is_numeric() or column.dtype.is_temporal():
-        places = np.linspace(0.02, 0.98, _N_POINTS) * len(column)
-        grid = column.sort().gather(places.astype(int)).unique(maintain_order=True)
-        grid = column.unique().sort() if column.n_unique() <= _N_POINTS else grid
+def curve(subject: Subject, name: str) -> tuple[pl.Series, Floats]:
+    """Some values of a feature, and the mean prediction at each."""
+    column, sample = subject.X[name].drop_nulls(), subject.sample
+    if _is_ordered(column) and column.n_unique() > 2:
+        grid = column.unique().sort()
+        if len(grid) > _N_POINTS:
+            places = np.linspace(0.02, 0.98, _N_POINTS) * len(column)
+            middle = column.sort().gather(places.astype(int)).unique(maintain_order=True)
+            grid = middle if len(middle) > 2 else grid[[0, len(grid) // 2, -1]]
+        means = _accumulated(subject, sample, grid)
     else:
         counts = column.alias("level").value_counts().sort("count", "level", descending=True)
-        grid = counts["level"].head(_N_LEVELS).alias(name)
-    n_rows = len(sample.row)
-    X = subject.X[np.tile(sample.row, len(grid))]
-    X = X.with_columns(grid.gather(np.arange(len(grid)).repeat(n_rows)))
-    expected = subject.expected(X, np.tile(sample.task, len(grid))).reshape(len(grid), n_rows, -1)
-    means = np.average(expected, axis=1, weights=sample.weight)
+        grid = counts["level"].head(_N_LEVELS).alias(name).sort()
+        few = sample.take(np.arange(min(_CURVE_ROWS, len(sample.row))))
+        rows, level = np.indices((len(grid), len(few.row))).reshape(2, -1)[::-1]
+        expected = _with_values(subject, few.take(rows), grid.gather(level))
+        means = np.average(expected.reshape(len(grid), len(few.row), -1), 1, few.weight)
     return grid, means[:, -1:] if means.shape[1] == 2 else means[:, : len(COLORS)]
+
+
+def _accumulated(subject: Subject, sample: Cells, grid: pl.Series) -> Floats:
+    """Accumulated local effects (Apley and Zhu, 2020), which ask only about plausible rows.
+
+    Each row moves across its own step of the grid, and the steps' mean changes are added up.
+    """
+    values = subject.X[sample.row, grid.name]
+    step = np.searchsorted(grid.to_numpy(), values.fill_null(grid[0]).to_numpy())
+    step = step.clip(1, len(grid) - 1)
+    low, high = (_with_values(subject, sample, grid.gather(end)) for end in (step - 1, step))
+    weight = np.eye(len(grid))[step] * (sample.weight * values.is_not_null().to_numpy())[:, None]
+    mass, (link, inverse) = weight.sum(axis=0), _scale(subject)
+    low, high = (link(weight.T[mass > 0] @ end / mass[mass > 0, None]) for end in (low, high))
+    total = np.zeros((len(grid), low.shape[1]))
+    total[mass > 0] = high - low
+    total = total.cumsum(axis=0)
+    return inverse(total + np.average(high - total[mass > 0], axis=0, weights=mass[mass > 0]))
+
+
+def _scale(subject: Subject) -> tuple[Transform, Transform]:
+    """The one on which changes add up without making a chance or a count negative, and back."""
+    if subject.model.classes is not None:
+        return lambda chance: special.logit(chance.clip(1e-3, 1 - 1e-3)), special.expit
+    if subject.model.has_log_link:
+        return np.log, np.exp
+    return np.asarray, np.asarray
+
+
+def _with_values(subject: Subject, cells: Cells, values: pl.Series) -> Floats:
+    return subject.expected(subject.X[cells.row].with_columns(values), cells.task)
+
+
+def _is_ordered(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or column.dtype.is_temporal()
 
 
 def _draw(
@@ -148,11 +190,13 @@ def _draw(
     if classes is not None:
         label = f"Chance of {literal(classes[1], 14)}" if len(classes) == 2 else "Chance"
     ax.set_prop_cycle(color=COLORS)
-    if grid.dtype.is_numeric() or grid.dtype.is_temporal():
+    if _is_ordered(grid):
         lines = ax.plot(grid.to_numpy(), means, marker="o" if len(grid) < 8 else "", markersize=4)
         ax.set(ylabel=label, ylim=(span[0] - pad, span[1] + pad))
         if grid.dtype.is_numeric():
             ax.locator_params(axis="x", nbins=5)
+            if np.abs(grid.to_numpy()).max() >= 1e5:
+                ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     else:
         order = np.argsort(means[:, 0])
         lines = ax.plot(means[order], np.arange(len(grid)), "o", markersize=5)

@@ -16,7 +16,7 @@ def facts(
     subject: Subject, notes: Sequence[str], warnings: Sequence[str], model: Sequence[str]
 ) -> Section:
     """`model` has the lines that describe the model."""
-    answer = "Nothing in the data looked wrong."
+    answer = "The fit gave no warnings. These are its notes."
     if warnings:
         answer = f"Please look at {'the warning' if len(warnings) == 1 else 'the warnings'} first."
     points = [*(f"Warning: {sentence}" for sentence in warnings), *notes, *_data(subject), *model]

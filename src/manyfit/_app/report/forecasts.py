@@ -31,9 +31,9 @@ def forecasts(subject: Subject, held: HeldOut | None) -> Section | None:
         f"These are forecasts of held-out times{band}, from a task with one of the smallest "
         "errors to a task with one of the largest.",
         panels=[_panel(subject, held, task) for task in tasks[places].tolist()],
-        method="Dots are what happened, and are grey where they were only learned from. The blue "
-        "line was forecast from earlier rows. To forecast further, give manyfit predict a file "
-        "with later times.",
+        method="Dots are what happened, and are grey where they were only learned from. Each blue "
+        "stretch was forecast from the rows before it. To forecast further, give manyfit predict "
+        "a file with later times.",
     )
 
 
@@ -61,10 +61,14 @@ def _draw(subject: Subject, held: HeldOut, times: Array, rows: Ints, ax: Axes) -
     past = past.take(np.argsort(times[past.row])[-max(4 * len(tested), 40) :])
     for x, cells, color in ((times[past.row], past, GREY), (when, held.cells.take(tested), INK)):
         ax.plot(x, cells.truth[:, -1], ".", color=color, markersize=4, rasterized=len(x) > 500)
-    ax.plot(when, held.expected[tested, -1], color=BLUE, marker="_" if len(when) < 2 else "")
-    if held.intervals:
-        band = ax.fill_between if len(np.unique(when)) > 1 else partial(ax.vlines, linewidth=8)
-        band(when, *held.intervals[COVERAGE][tested].T, color=BLUE, alpha=0.18)
+    folds = np.zeros(len(tested)) if held.fold is None else held.fold[tested]
+    for fold in np.unique(folds):
+        own, x = tested[folds == fold], when[folds == fold]
+        is_moment = len(np.unique(x)) == 1
+        ax.plot(x, held.expected[own, -1], color=BLUE, marker="_" if is_moment else "")
+        if held.intervals:
+            band = partial(ax.vlines, linewidth=8) if is_moment else partial(ax.fill_between, lw=0)
+            band(x, *held.intervals[COVERAGE][own].T, color=BLUE, alpha=0.2)
     classes = subject.model.classes
     ax.set_ylabel(literal(subject.target if classes is None else classes[-1], 22))
     if times.dtype.kind != "M":

@@ -36,6 +36,7 @@ class HeldOut:
     metric: str
     meanings: dict[str, str]  # what each baseline is
     method: str  # how the rows were held out
+    fold: Ints | None = None  # of a forecast: rows of one fold were forecast from the same time
 
     @property
     def expected(self) -> Floats:
@@ -100,8 +101,9 @@ def kept_by_fit(subject: Subject) -> HeldOut | None:
     cells = subject.cells.take(np.searchsorted(subject.cells.row, kept.rows))
     cells = replace(cells, weight=cells.weight / np.bincount(cells.row)[cells.row])
     guesses = {name: guess.reshape(len(kept.rows), -1) for name, guess in kept.predictions.items()}
+    fallback = guesses.get(POOLED, guesses[MODEL])  # a new task has no last value
     predictions = {
-        name: np.where(np.isnan(guess), guesses[POOLED], guess)  # a new task has no last value
+        name: np.where(np.isnan(guess), fallback, guess)
         for name, guess in guesses.items()
         if name in (MODEL, *BASELINES) and not np.isnan(guess).all()
     }
@@ -113,4 +115,5 @@ def kept_by_fit(subject: Subject) -> HeldOut | None:
         cells, predictions, {} if is_class else {c: kept.interval(c) for c in COVERAGES},
         LOG_LOSS if is_class else RMSE, _MEANINGS,
         f"{how} The same rows guided the fit's own choices, so new rows may do slightly worse.",
+        kept.source.fold,
     )  # fmt: skip

@@ -21,8 +21,8 @@ _N_NAMED = 16
 _QUESTION = "Which tasks stand out?"
 _LEGEND = f"Lines are {COVERAGE:.0%} intervals, and are grey where they include no difference."
 _SHRUNK = (
-    "An effect is how far a task lies from a typical one with the same features. It is drawn "
-    "towards zero where there are few rows, so a small task needs stronger evidence."
+    "An effect is how far a task's rows lie from a typical task's with the same features. It is "
+    "drawn towards zero where there are few rows, so a small task needs stronger evidence."
 )
 _UNSHRUNK = (
     "An effect here is how far a task's held-out rows lay above the one model for all, on "
@@ -35,7 +35,7 @@ def task_effects(subject: Subject, held: HeldOut | None) -> Ranking | None:
     if isinstance(subject.model, RolePredictor):
         if not subject.task_columns:
             return None
-        ranking = Ranking.of(subject.model, None, COVERAGE, target=subject.target)
+        ranking = Ranking.of(subject.model, None, COVERAGE, target=subject.target, at=subject.X)
         return replace(ranking, names=subject.task_names)
     if held is None or POOLED not in held.predictions:
         return None
@@ -72,6 +72,7 @@ def standouts(subject: Subject, effects: Ranking | None) -> Section:
             points.append(
                 f"Furthest {word}, even allowing for luck: {'; '.join(map(subject.mention, top))}."
             )
+    method = _SHRUNK if isinstance(subject.model, RolePredictor) else _UNSHRUNK
     is_cut = len(ranked) > _N_NAMED
     title = "The highest and the lowest" if is_cut else "Each task's effect"
     pictures = [Picture(title, _LEGEND, partial(effects.draw_named, _N_NAMED // 2))]
@@ -79,12 +80,17 @@ def standouts(subject: Subject, effects: Ranking | None) -> Section:
         pictures.append(Picture("All tasks, ranked", _LEGEND, effects.draw_all))
     return Section(
         _QUESTION,
-        f"Of {len(ranked):,} tasks, {above:,} lie clearly above what their features would suggest "
-        f"and {below:,} clearly below: their {COVERAGE:.0%} intervals leave out zero.",
+        f"Of {len(ranked):,} tasks, {_lie(above)} clearly above what the features would suggest, "
+        f"and {_lie(below)} clearly below. Clearly means that the {COVERAGE:.0%} interval leaves "
+        "out zero.",
         points=points,
         pictures=pictures + _structure(subject),
-        method=_SHRUNK if isinstance(subject.model, RolePredictor) else _UNSHRUNK,
+        method=method + " It is that of the task's latest time." * bool(subject.columns("time")),
     )
+
+
+def _lie(n_tasks: int) -> str:
+    return f"{n_tasks:,} lie" if n_tasks > 1 else "one lies" if n_tasks else "none lies"
 
 
 def _structure(subject: Subject) -> list[Picture]:

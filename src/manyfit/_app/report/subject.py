@@ -15,6 +15,8 @@ from manyfit._predictors import Predictor, predictor_of
 from manyfit._typing import Array, Floats, Ints
 from manyfit.plot._canvas import name_of
 
+_SAMPLE_ROWS = 2000
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -63,6 +65,11 @@ class Subject:
         truth = y[:, None] if classes is None else np.eye(len(classes))[Levels(classes).lookup(y)]
         weight = np.ones(len(row)) if self.weights is None else self.weights[row]
         return Cells(row, task, truth.astype(float), weight).take(weight > 0)
+
+    @cached_property
+    def sample(self) -> Cells:
+        order = np.random.default_rng(0).permutation(len(self.cells.row))
+        return self.cells.take(order[:_SAMPLE_ROWS])
 
     @cached_property
     def sizes(self) -> Ints:

@@ -53,7 +53,7 @@ def _intervals(subject: Subject, held: HeldOut, groups: dict[str, Bools], more: 
         _QUESTION,
         _answer(found, misses, "too narrow", "wider than they need be", weight),
         table=[
-            ["", "Held out", *(f"{coverage:.0%} interval" for coverage in hits)],
+            ["", "Held out", *(f"Inside {coverage:.0%}" for coverage in hits)],
             *([n, f"{groups[n].sum():,}", *(f"{r:.0%}" for r in rates[n])] for n in groups),
         ],
         pictures=[

@@ -100,7 +100,7 @@ def by_task(subject: Subject, held: HeldOut | None) -> Section:
         method.append("Every error counts the rows by their weights.")
     if subject.model.is_wide and subject.model.classes is None:
         method.append("Targets with larger values weigh more in the verdict; the table has each.")
-    names = [name for name in held.baselines if name in (POOLED, SEPARATE)]
+    names = sorted(held.baselines, key=held.error)[1::-1]  # the two best, the very best last
     if len(subject.sizes) == 1 or not names:
         return Section(QUESTION, "", method=" ".join(method))
     ours = held.task_errors(MODEL, len(subject.sizes))
