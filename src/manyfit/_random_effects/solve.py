@@ -219,7 +219,7 @@ class _Learner:
         level = np.clip(np.log(alpha / self.typical_alpha), *LEVELS) if self.learns_ridge else 0.0
         bounds = [*family.bounds(), (LEVELS[0] * stiffness, LEVELS[1] * stiffness)]
         start = np.append(first, level * stiffness)
-        found = self._minimize(evaluate, start, bounds, precision, mode.value)
+        found = self._minimize(evaluate, start, bounds, precision, 3 * precision**2, mode)
         return found[:-1], ridge_at(found[-1]), mode
 
     def _by_em(
@@ -227,6 +227,8 @@ class _Learner:
     ) -> tuple[Floats, Floats, Mode]:
         """L-BFGS on one majorant after another, with MacKay's update of `shared_alpha`."""
         mixed, reached = self.mixed, np.inf
+        # The sampling error of the objective grows with the vector, and so may what is left of it.
+        slack = 30 * precision * max(len(vector) / MANY_FEATURES, 1.0)
 
         def evaluate(vector: Floats) -> tuple[float, Floats]:
             covariance = family.covariance(vector)
@@ -236,7 +238,7 @@ class _Learner:
 
         for _ in range(EM_STEPS):
             majorant, ridge = Majorant.at(mixed, mode), mode.ridge
-            vector = self._minimize(evaluate, vector, family.bounds(), precision, mode.value)
+            vector = self._minimize(evaluate, vector, family.bounds(), precision, slack / 30, mode)
             covariance = family.covariance(vector)
             if self.learns_ridge:
                 used = (1 - ridge * mode.uncertainty.diagonal(axis1=1, axis2=2))[:, :-1].sum()
@@ -245,17 +247,17 @@ class _Learner:
                 ridge = self.ridge(np.clip(alpha, *self.typical_alpha * np.exp(LEVELS)))
             mode = find_mode(mixed, covariance, ridge)
             last, reached = reached, self.objective(family, mode)
-            if last - reached <= 30 * precision or self.n_iter >= self.control.max_iter:
+            if last - reached <= slack or self.n_iter >= self.control.max_iter:
                 break
-        self.converged &= last - reached <= 30 * precision
+        self.converged &= last - reached <= slack
         return vector, ridge, mode
 
     def _minimize(
         self, evaluate: Callable[[Floats], tuple[float, Floats]], start: Floats, bounds: Bounds,
-        precision: float, size: float,
+        precision: float, least_gain: float, mode: Mode,
     ) -> Floats:  # fmt: skip
         found, status = minimize_in_box(
-            evaluate, start, bounds, gtol=precision, ftol=3 * precision**2 / max(abs(size), 1.0),
+            evaluate, start, bounds, gtol=precision, ftol=least_gain / max(abs(mode.value), 1.0),
             max_iter=self.control.max_iter,
         )  # fmt: skip
         self.n_iter, self.converged = self.n_iter + status.n_iter, status.converged
