@@ -3,8 +3,8 @@
     python examples/missing_pixels.py
     python examples/missing_pixels.py --images alphadigits --share 0.3 --shared ../shared
 
-Each image is a task, and each visible pixel a row with a one-hot input. docs/dictionary.md shows
-the few lines that fit such a model; this script runs the comparison with scikit-learn's dictionary.
+Each image is a task, and each visible pixel a row with a one-hot input.
+This script runs the comparison with scikit-learn's dictionary.
 """
 
 import argparse

@@ -40,7 +40,8 @@ class LatentSubcategoryClassifier(TaskClassifier):
 
     The positives start in k-means clusters. Fitting then alternates between the convex problem in
     which each positive keeps to its subcategory, and moving each to the one that scores it
-    highest. The objective never rises, but the minimum may be a local one.
+    highest. The objective never rises, but the minimum may be a local one. With no task, one
+    subcategory and ``standardize=False`` this is ``LinearSVC(loss="hinge", C=1 / (N * alpha))``.
 
     Parameters
     ----------

@@ -1,7 +1,8 @@
 """The convex envelope of rank on a Frobenius ball, as a function of the singular values.
 
 The relaxation is from Romera-Paredes and Pontil, "A New Convex Relaxation for Tensor Completion"
-(2013), who approximate its prox by subgradient steps. The exact method here is our own.
+(2013), who approximate its prox by subgradient steps. The exact method here is our own: it is
+tested against a conic solve over all supports, and has not been peer reviewed.
 
 Let g_r be the Euclidean norm of the r largest entries, and B_r the unit ball of its dual norm. The
 envelope is at most the *level* k + t just on radius * ((1 - t) B_k + t B_{k+1}). Projecting on that

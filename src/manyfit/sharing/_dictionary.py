@@ -76,6 +76,8 @@ class Dictionary(Sharing):
     References
     ----------
     Maurer, Pontil and Romera-Paredes, "Sparse coding for multitask and transfer learning" (2013).
+    For their problem, pass ``alpha=0`` here, and ``fit_shared=False, fit_intercept=False,
+    standardize=False, task_weight="equal"`` to the estimator.
 
     Examples
     --------
