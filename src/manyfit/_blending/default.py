@@ -8,6 +8,7 @@ from manyfit._blending.assembly import Outcome, assemble
 from manyfit._blending.baselines import baselines, blended_means
 from manyfit._blending.effects import Mixed
 from manyfit._blending.folds import task_splits
+from manyfit._blending.interaction import around, find_interaction
 from manyfit._blending.kinds import with_kinds
 from manyfit._blending.recipes import Foundation, Recipe, recipes
 from manyfit._blending.slopes import weigh_slopes, with_slopes
@@ -34,9 +35,13 @@ def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> O
     ]
     if shared != "linear":
         compared["linear"] = blended_means(study, members)
+    interacting = _with_interaction(foundation)
+    if interacting is not None:
+        members.append(interacting.slopes.member("linear, with a low-rank interaction"))
+    if shared != "linear":
         if shared == "trees":
             members, for_new_tasks = [], []
-        trees, on_tasks = _tree_members(foundation, by_task)
+        trees, on_tasks = _tree_members(interacting or foundation, foundation, by_task)
         members, for_new_tasks = members + trees, for_new_tasks + on_tasks
     study.report("Blending", 0.95)
     return assemble(study, members, for_new_tasks, noise, compared)
@@ -58,10 +63,22 @@ def _linear_models(study: Study, splits: list[Split]) -> tuple[dict[str, Mixed],
     return models, Foundation(intercepts, best)
 
 
+def _with_interaction(plain: Foundation) -> Foundation | None:
+    """The same models around a low-rank interaction with a crossed factor, if they gain by it."""
+    given = find_interaction(plain.slopes)
+    if given is None:
+        return None
+    foundation = Foundation(*around(given, plain.intercepts, plain.slopes))
+    return foundation if foundation.slopes.gain_over(plain.slopes) > 0 else None
+
+
 def _tree_members(
-    foundation: Foundation, by_task: list[Split]
+    foundation: Foundation, plain: Foundation, by_task: list[Split]
 ) -> tuple[list[Member], list[Member]]:
-    """The members as validated on rows, and some of the same as validated on whole tasks."""
+    """The members as validated on rows, and some of the same as validated on whole tasks.
+
+    A new task has no interaction, so the latter build on `plain` if `foundation` has one.
+    """
     study = foundation.slopes.study
     chosen, members, for_new_tasks = recipes(study), [], []
     for k, recipe in enumerate(chosen):
@@ -72,7 +89,10 @@ def _tree_members(
             chosen += filter(None, [recipe.focused(model)])
         members.append(model.member(recipe.name, knows_tasks=recipe.knows_tasks))
         if by_task and recipe.serves_new_tasks:
-            for_new_tasks.append(recipe.on_tasks(foundation, model, by_task))
+            base = foundation if study.given is None else plain
+            for_new_tasks.append(
+                recipe.on_tasks(base, replace(model, study=base.slopes.study), by_task)
+            )
     return members, for_new_tasks
 
 

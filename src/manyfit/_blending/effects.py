@@ -119,9 +119,9 @@ class Mixed:
         fit = self.fit if weight is self.problem.weight else fit_at(problem, self.fit)
         fit.status.note()
         shared = [] if self.shared is None else self.shared.terms()
-        return Fitted(
-            [*shared, *self.terms(fit)], fit.likelihood, None if shared else fit.covariance
-        )
+        given = [] if self.study.given is None else [self.study.given.term()]
+        terms = [*shared, *given, *self.terms(fit)]
+        return Fitted(terms, fit.likelihood, None if shared else fit.covariance)
 
 
 def mixed_problem(study: Study, slopes: Slopes | None, shared: Shared | None) -> MixedProblem:

@@ -19,6 +19,14 @@ class Split:
 
 
 @dataclass(frozen=True)
+class Given:
+    """A cross-fitted term that members take as a part of the offset, and then keep."""
+
+    links: Floats  # (n, n_outputs), each row's from other rows
+    term: Callable[[], Term]  # from all rows
+
+
+@dataclass(frozen=True)
 class Study:
     inputs: Inputs
     y: Floats
@@ -30,6 +38,7 @@ class Study:
     slopes: Ints | None  # the columns of the design that vary by task; None to find them
     seed: int = 0
     report: Report = silent
+    given: Given | None = None
 
     def __len__(self) -> int:
         return len(self.y)
@@ -41,7 +50,8 @@ class Study:
     @property
     def offset(self) -> Floats:
         """(n, n_outputs)"""
-        return np.broadcast_to(self.inputs.offset[:, None], (len(self), self.n_outputs))
+        offset = np.broadcast_to(self.inputs.offset[:, None], (len(self), self.n_outputs))
+        return offset if self.given is None else offset + self.given.links
 
     @cached_property
     def task(self) -> Ints:
@@ -53,7 +63,8 @@ class Study:
 
     def take(self, rows: Ints) -> "Study":
         inputs = self.inputs.take(rows)
-        return replace(self, inputs=inputs, y=self.y[rows], weight=self.weight[rows])
+        given = self.given and replace(self.given, links=self.given.links[rows])
+        return replace(self, inputs=inputs, y=self.y[rows], weight=self.weight[rows], given=given)
 
 
 @dataclass(frozen=True)

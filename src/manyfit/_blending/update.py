@@ -1,16 +1,21 @@
 """Learning from more rows: each level's posterior is the prior for its new ones."""
 
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from manyfit._blending.interaction import learn_traits
 from manyfit._mixed.backfit import Backfit, Block
 from manyfit._model.drift import EVERYONE, Drift
 from manyfit._model.effects import Effects
+from manyfit._model.interaction import Interaction
 from manyfit._model.model import Model
 from manyfit._model.term import Inputs, Term, predict_sum
 from manyfit._time.update import updated
 from manyfit._typing import Bools, Floats
+
+TURNS = 6
 
 
 def learn_rows(
@@ -41,6 +46,23 @@ def _learn(
         drift, status = updated(drift, model.row_likelihood(inputs), inputs, y, weight, rest, free)
         status.note()
         return [*terms[:-1], drift]
+    place = next((j for j, term in enumerate(terms) if isinstance(term, Interaction)), None)
+    if place is None:
+        return _learn_effects(model, terms, inputs, y, weight, free)
+    # Effects and traits take turns, each from its old posterior and given the other's newest.
+    prior = term = cast(Interaction, terms[place])
+    others, likelihood = terms[:place] + terms[place + 1 :], model.row_likelihood(inputs)
+    for _ in range(TURNS):
+        learned = _learn_effects(model, [term, *others], inputs, y, weight, free)[1:]
+        rest = inputs.offset[:, None] + predict_sum(learned, inputs)
+        term = learn_traits(prior, term, likelihood, inputs, y, weight, rest, free)
+    return [*learned[:place], term, *learned[place:]]
+
+
+def _learn_effects(
+    model: Model, terms: list[Term], inputs: Inputs, y: Floats, weight: Floats,
+    free: dict[int, Bools],
+) -> list[Term]:  # fmt: skip
     moving = {}
     for place, term in enumerate(terms):
         if isinstance(term, Effects):

@@ -13,6 +13,7 @@ from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._mixed.problem import Unidentified
 from manyfit._model.drift import Drift
 from manyfit._model.effects import Effects
+from manyfit._model.interaction import Interaction
 from manyfit._model.model import KNOWN, NEW, Model
 from manyfit._model.term import Parts
 from manyfit._roles.roles import Roles
@@ -172,6 +173,8 @@ def _variance_shares(roles: Roles, study: Study, model: Model) -> dict[str, floa
             links["time"] = parts.time + parts.baseline
             links[name] += parts.design.sum(axis=2)
             continue
+        if isinstance(term, Interaction):
+            name = " x ".join(roles.name(roles.groupings[s.grouping].columns) for s in term.sides)
         if isinstance(term, Effects):
             name = roles.name(roles.groupings[term.grouping].columns)
             unknown[name] = term.variance(inputs).mean()

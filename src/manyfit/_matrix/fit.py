@@ -11,7 +11,7 @@ from manyfit._matrix.problem import Problem
 from manyfit._matrix.refit import refit
 from manyfit._matrix.rows import Observed
 from manyfit._matrix.trace import Solver
-from manyfit._matrix.tuning import Search
+from manyfit._matrix.tuning import Search, make_folds
 from manyfit._progress import Report, part
 from manyfit._typing import Array
 
@@ -97,7 +97,8 @@ def _search(
     if all(totals.std() < 0.2 * totals.mean() for totals in observed.totals):
         powers = powers[:1]  # every power gives nearly the same weights
     refits = [False, True] if settings.refit is None else [settings.refit]
-    search = Search(observed, offsets, settings.n_folds, settings.max_rank, settings.seed)
+    folds = make_folds(observed, offsets, settings.n_folds, settings.seed)
+    search = Search(observed, folds, settings.max_rank, settings.seed)
     search.run(powers, refits, report)
     return search
 

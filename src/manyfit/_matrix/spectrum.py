@@ -70,3 +70,27 @@ def operator_norm(matrix: sparse.csr_array, start: Array, accuracy: float) -> fl
         if not (unsettled.any() and search.improve(unsettled)):
             break
     return float(np.sqrt((search.squares + search.errors).max()))
+
+
+def excess_over_noise(counts: sparse.csr_array, y: Array, seed: int) -> float:
+    """The top singular value of these cells, over the largest that they have with random signs.
+
+    Wild cells, and rows and columns with many, are damped first, or they would decide both.
+    """
+    random, values = np.random.default_rng(seed), y * np.sqrt(counts.data)
+    limit = 2 * np.abs(values).mean()
+    matrix = sparse.csr_array(
+        (values.clip(-limit, limit), counts.indices, counts.indptr), counts.shape
+    )
+    rows, columns = np.diff(counts.indptr), np.bincount(counts.indices, minlength=counts.shape[1])
+    matrix.data /= np.sqrt(
+        (rows + rows.mean()).repeat(rows) * (columns + columns.mean())[counts.indices]
+    )
+    start, tops = random.standard_normal((len(columns), 2)), []
+    for _ in range(4 if len(y) < 20_000 else 2):
+        search = Davidson(matrix, start, start[:, :0])
+        for _ in range(8):
+            search.improve()
+        tops.append(np.sqrt(search.squares[0]))
+        matrix.data *= random.choice([-1.0, 1.0], len(y))
+    return float(tops[0] / (max(tops[1:]) or np.inf))

@@ -7,6 +7,7 @@ import numpy as np
 
 from manyfit._matrix.entries import Entries
 from manyfit._matrix.factors import Factors
+from manyfit._matrix.model import Model
 from manyfit._matrix.offsets import Offsets, fit_offsets
 from manyfit._matrix.problem import Problem
 from manyfit._matrix.refit import refit
@@ -51,30 +52,33 @@ class Fold:
     held_out: Entries
     offsets: Offsets | None  # of the training entries alone
 
+    @classmethod
+    def of(cls, training: Observed, held_out: Entries, offsets: Offsets | None) -> "Fold":
+        """Its offsets are shrunk as those of all the entries are."""
+        own = offsets and fit_offsets(training.entries(), offsets.shrinkage, 1e-3)
+        return cls(training, held_out, own)
+
 
 def make_folds(observed: Observed, offsets: Offsets | None, n_folds: int, seed: int) -> list[Fold]:
     """All observations of a cell stay together, or repeats would reward learning them by heart."""
     n_folds = min(max(n_folds, len(observed) // MOST_HELD_OUT), len(observed))
-    folds = []
-    for held in held_out_cells(len(observed), n_folds, ENOUGH_HELD_OUT, seed):
-        training = observed.subset(~held)
-        own = offsets and fit_offsets(training.entries(), offsets.shrinkage, 1e-3)
-        folds.append(Fold(training, observed.subset(held).entries(), own))
-    return folds
+    return [
+        Fold.of(observed.subset(~held), observed.subset(held).entries(), offsets)
+        for held in held_out_cells(len(observed), n_folds, ENOUGH_HELD_OUT, seed)
+    ]
 
 
 class Search:
     """Follows the path of solutions down from W = 0 until the held-out error stops falling."""
 
     def __init__(
-        self, observed: Observed, offsets: Offsets | None, n_folds: int, max_rank: int | None,
-        seed: int,
-    ) -> None:  # fmt: skip
-        self.max_rank, self.seed = max_rank, seed
-        self.folds = make_folds(observed, offsets, n_folds, seed)
+        self, observed: Observed, folds: list[Fold], max_rank: int | None, seed: int
+    ) -> None:
+        self.folds, self.max_rank, self.seed = folds, max_rank, seed
+        self.total = float(observed.count.sum())
         # The noise's singular values, which the strength has to match, grow as the root of N.
         kept = np.mean([fold.training.count.sum() for fold in self.folds])
-        self.scale = float(np.sqrt(observed.count.sum() / kept))
+        self.scale = float(np.sqrt(self.total / kept))
         self.floor = 1e-10 * observed.y.var()
         self.is_large = len(observed) > 1_000_000
         self.trials: list[Trial] = []
@@ -90,6 +94,19 @@ class Search:
             for index, power in enumerate(powers[1:], 1):
                 self._follow(power, [False], part(report, index, len(powers)))
         return self.best
+
+    def fit(self, observed: Observed) -> Model:
+        """The best trial on other entries of the same matrix, as exactly as predictions need."""
+        best, like = self.best, self.folds[0].offsets
+        assert best is not None
+        offsets = like and fit_offsets(observed.entries(), like.shrinkage, 1e-3)
+        problem = Problem(observed, offsets, best.power)
+        solver = Solver(problem, 3 * STEP_ITERATIONS, self.max_rank, self.seed, self.start)
+        strength = best.strength * float(np.sqrt(observed.count.sum() / self.total))
+        factors = solver.penalised(strength, ROUGH, certify=False).factors
+        if best.refit:
+            return refit(observed, factors)
+        return Model.of_trace_norm(factors, observed, strength, best.power)
 
     def _follow(self, power: float, refits: Sequence[bool], report: Report) -> None:
         problems = [Problem(fold.training, fold.offsets, power) for fold in self.folds]
