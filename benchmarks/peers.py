@@ -114,9 +114,7 @@ def gpboost_trees(p: Problem) -> np.ndarray:
         losses = next(iter(found.values()))
         tried.append((min(losses), leaves, int(np.argmin(losses)) + 1, options))
     *_, rounds, options = min(tried)
-    model = gpboost.train(
-        options, gpboost.Dataset(X[p.old], p.y), effects(), num_boost_round=rounds
-    )
+    model = gpboost.train(options, gpboost.Dataset(X[p.old], p.y), rounds, effects())
     return model.predict(X[p.new], group_data_pred=p.groups[p.new])["response_mean"]
 
 

@@ -30,6 +30,7 @@ SAMPLE_ROWS = 30_000  # the prior is learned on whole tasks with about this many
 LEAST_TASKS = 200  # in that sample, though only with some of their rows
 POSTERIOR_CELLS = 2**22  # of all tasks' covariances, unless the table itself has more
 LEFT_OUT = 1e-3  # the share of the slopes' variance that the basis may leave out
+JITTER = 1e-3  # of a column's variance, so that collinear columns have an inverse
 ENOUGH_HELD_OUT = 4000  # rows; a larger sample is validated on fewer folds
 
 
@@ -55,7 +56,7 @@ def _shared_directions(mixed: Mixed, columns: Ints) -> Slopes | None:
     rest = mixed.problem.offset + mixed.held_out(lambda fit: _factors(mixed.terms(fit)))
     rest = np.where(np.isnan(rest), mixed.problem.offset, rest)
     choice, order = _choose(mixed, rows, (target - rest[:, 0])[rows], weight[rows])
-    covariance = _covariance(choice) / weight[rows].sum()
+    covariance = _covariance(choice, study.inputs.design[rows], weight[rows]) / weight[rows].sum()
     slopes = _leading(study, covariance, columns)
     if slopes is None or choice.held_out is None or len(rows) < len(study):
         return slopes
@@ -104,17 +105,22 @@ def _choose(mixed: Mixed, rows: Ints, y: Floats, weight: Floats) -> tuple[Choice
     return choose([], Problem(data, Squared(), True, None, True, None), search), order
 
 
-def _covariance(choice: Choice) -> Floats:
-    """Of a task's weights on the design, for a loss that is a mean over rows."""
-    parts = []
+def _covariance(choice: Choice, design: Floats, weight: Floats) -> Floats:
+    """Of a task's weights on the design, for a loss that is a mean over rows.
+
+    It shrinks a typical task as the blend does. The plain mean of the members' priors would shrink
+    less, and so give away what the strictest of them gains.
+    """
+    products = (design.T * weight) @ design / weight.sum() + JITTER * np.eye(design.shape[1])
+    error, parts = choice.members[0].n_tasks * np.linalg.inv(products), []
     for member in choice.members:
         assert member.prior is not None and member.intercept_alpha is not None
         basis, scale = np.pad(member.prior.basis, [(0, 0), (1, 0)]), member.prior.scale
         own = np.zeros(basis.shape[1])
         own[0] = member.n_tasks / member.intercept_alpha
         own[1:] = 0.0 if scale is None else scale**2
-        parts.append(member.share * (basis.T @ basis + np.diag(own)))
-    return np.sum(parts, axis=0)
+        parts.append(member.share * np.linalg.inv(error + basis.T @ basis + np.diag(own)))
+    return np.linalg.inv(np.sum(parts, axis=0)) - error
 
 
 def _leading(study: Study, covariance: Floats, columns: Ints) -> Slopes | None:
