@@ -5,7 +5,9 @@ python benchmarks/against_peers.py [TABLE ...] [--data FOLDER] [--peers FILE] [-
 
 import argparse
 import json
+import signal
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ from threadpoolctl import threadpool_limits
 from manyfit import ManyfitClassifier, ManyfitRegressor
 
 TABLES = SEEN | LATER
+PATIENCE = 150  # CPU seconds, after which a peer is left out
 COLUMNS = {
     "CatBoost": ["catboost"],
     "LightGBM": ["lightgbm"],
@@ -42,17 +45,28 @@ def measured(table: Table, y: pd.Series, run, *arguments) -> dict[str, float]:
     return {"seconds": time.process_time() - start, "error": table.error(y, predicted)}
 
 
+def measured_peers(table: Table, y: pd.Series, problem: Problem) -> dict[str, dict[str, float]]:
+    def give_up(*_: object) -> None:
+        raise TimeoutError
+
+    found = {}
+    signal.signal(signal.SIGPROF, give_up)
+    for peer, run in PEERS.items():
+        if peer != "gpboost_trees" or not table.exposure:
+            signal.setitimer(signal.ITIMER_PROF, PATIENCE)
+            with suppress(TimeoutError):
+                found[peer] = measured(table, y, run, problem)
+            signal.setitimer(signal.ITIMER_PROF, 0)
+    return found
+
+
 def compare(name: str, options: argparse.Namespace, saved: dict) -> list[float]:
     """manyfit's error and each peer's, over the best peer's; then its time over CatBoost's."""
     table = TABLES[name]
     train, test = table.split(options.data)
     problem = Problem(table, train, test)
     if name not in saved:
-        saved[name] = {
-            peer: measured(table, test["y"], run, problem)
-            for peer, run in PEERS.items()
-            if not (peer == "gpboost_trees" and table.exposure)
-        }
+        saved[name] = measured_peers(table, test["y"], problem)
         if options.peers:
             options.peers.write_text(json.dumps(saved, indent=1))
     elif options.time:

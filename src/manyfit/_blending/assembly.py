@@ -15,6 +15,8 @@ from manyfit._model.model import NEW, BlendMember, Model
 from manyfit._model.term import variance_sum
 from manyfit._typing import Floats, Ints
 
+HARMLESS = 1e-3  # in log likelihood a row
+
 
 @dataclass(frozen=True)
 class HeldOut:
@@ -72,11 +74,8 @@ def assemble(
         shares[case, [names.index(member.name) for member in own]] = found.shares
 
     likelihood = anchor.likelihood if is_numeric else known.likelihood
-    held_out, ratios = held_out_rows(
-        study, likelihood, known.links, anchor.variance, baselines, noise
-    )
+    held_out, ratios, weight = with_noise(study, likelihood, known.links, anchor, baselines, noise)
     held_out_tasks = None
-    weight = reweighted(study, likelihood, ratios)
     used = [j for j, member in enumerate(members) if shares[:, j].any() or member is anchor]
     fitted = [members[j].finish(weight) for j in used]
     place = used.index(members.index(anchor))
@@ -94,6 +93,30 @@ def assemble(
     tried = [(m, False, share) for m, share in zip(members, known.shares, strict=True)]
     tried += [(m, True, shares[NEW, names.index(m.name)]) for m in for_new_tasks]
     return Outcome(model, fitted[place].covariance, tried, held_out, held_out_tasks)
+
+
+def with_noise(
+    study: Study, likelihood: Likelihood, averaged: Floats, anchor: Member,
+    baselines: dict[str, Floats], noise: str,
+) -> tuple[HeldOut, Floats | None, Floats]:  # fmt: skip
+    """The held-out rows, each task's noise ratio, and the weights with which to fit all rows.
+
+    A noisy task's rows count for less, unless that predicts worse. It does where the tasks that err
+    most are those with the largest effects, which must not be shrunk further.
+    """
+    held_out, ratios = held_out_rows(study, likelihood, averaged, anchor.variance, baselines, noise)
+    weight = _reweighted(study, likelihood, ratios)
+    if weight is study.weight or anchor.reweighted is None:
+        return held_out, ratios, weight
+    again, rows = anchor.reweighted(weight), held_out.rows
+    old, new = (
+        likelihood.value(study.y[rows, None], own.averaged[rows]) for own in (anchor, again)
+    )
+    if noise != "task" and np.average(new - old, 0, study.weight[rows])[0] > HARMLESS:
+        return held_out, ratios, study.weight
+    averaged = averaged + again.averaged - anchor.averaged
+    held_out, ratios = held_out_rows(study, likelihood, averaged, again.variance, baselines, "task")
+    return held_out, ratios, _reweighted(study, likelihood, ratios)
 
 
 def held_out_rows(
@@ -125,8 +148,8 @@ def held_out_rows(
     return HeldOut(rows, {"model": mean, **others}, errors, own, calibration), ratios
 
 
-def reweighted(study: Study, likelihood: Likelihood, ratios: Floats | None) -> Floats:
-    """A noisy task's rows count for less. That of a count is only a part of its variance."""
+def _reweighted(study: Study, likelihood: Likelihood, ratios: Floats | None) -> Floats:
+    """The noise of a count is only a part of its variance, so its rows keep their weights."""
     if ratios is None or getattr(likelihood, "is_discrete", False):
         return study.weight
     return study.weight / ratios[study.task]

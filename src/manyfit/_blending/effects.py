@@ -18,6 +18,8 @@ from manyfit._model.term import Term
 from manyfit._threads import parallel_map
 from manyfit._typing import Floats
 
+LARGEST_LEVERAGE = 0.3
+
 
 @dataclass(frozen=True)
 class Slopes:
@@ -28,6 +30,7 @@ class Slopes:
     centers: Floats | None = None  # (n_tasks, q), if each task's slopes turn about its own mean
     prior: Floats | None = None  # (n_outputs, q, q), if it was learned elsewhere and is to stay
     optimism: Floats | None = None  # what a row's part in that prior adds to its held-out link
+    degrees: float = 0.0  # of freedom, spent on all rows to pick the slopes and their variances
 
     def columns(self, study: Study) -> Floats:
         columns = study.inputs.design @ self.basis.T
@@ -109,10 +112,24 @@ class Mixed:
     @cached_property
     def validated(self) -> Member:
         links = self.problem.offset + self.held_out(self.terms)
-        if self.slopes is not None and self.slopes.optimism is not None:
-            links = links - self.slopes.optimism
         variance, has_trees = self.held_out(self.terms, variance=True), self.shared is not None
-        return Member("", links, variance, self.fit.likelihood, self._finish, has_trees)
+        return Member(
+            "", links - self._optimism(links), variance, self.fit.likelihood, self._finish,
+            has_trees, reweighted=self._reweighted,
+        )  # fmt: skip
+
+    def _optimism(self, links: Floats) -> Floats | float:
+        """How far each held-out link has come towards its y, through what all rows decided."""
+        slopes, likelihood, y = self.slopes, self.fit.likelihood, self.study.y[:, None]
+        if slopes is None or not slopes.degrees:
+            return 0.0 if slopes is None or slopes.optimism is None else slopes.optimism
+        links = np.nan_to_num(links)
+        information = np.broadcast_to(likelihood.information(y, links), links.shape)
+        step = -likelihood.gradient(y, links) / information.clip(min=0.1 * information.mean())
+        return step * min(slopes.degrees / self.study.weight.sum(), LARGEST_LEVERAGE)
+
+    def _reweighted(self, weight: Floats) -> Member:
+        return replace(self, problem=replace(self.problem, weight=weight)).validated
 
     def _finish(self, weight: Floats) -> Fitted:
         problem = replace(self.problem, weight=weight)

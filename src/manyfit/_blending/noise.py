@@ -30,6 +30,14 @@ class Errors:
         uniform = np.random.default_rng(0).random(self.y.shape)
         return likelihood.score(self.y, self.link, self.variance, uniform)[:, 0]
 
+    def independence(self) -> Floats:
+        """What each row counts for, since a task's rows share the error of its effects.
+
+        They do so twice: within a fold, and as the training rows of one another's folds.
+        """
+        information = self.likelihood.information(self.y, self.link)
+        return (1 / (1 + self.variance * information))[:, 0] ** 2
+
 
 @dataclass(frozen=True)
 class TaskNoise:
@@ -44,7 +52,7 @@ def learn_task_noise(errors: Errors, n_tasks: int) -> TaskNoise:
     A row's squared score, times the ratio that gave it, estimates its task's ratio. That is exact
     for a normal y with no other uncertainty, and a few rounds make it so for the rest.
     """
-    task, weight, ratios = errors.task, errors.weight, np.ones(n_tasks)
+    task, weight, ratios = errors.task, errors.weight * errors.independence(), np.ones(n_tasks)
     rows = np.bincount(task, weight, n_tasks)
     for _ in range(4):
         squares = (
@@ -53,12 +61,13 @@ def learn_task_noise(errors: Errors, n_tasks: int) -> TaskNoise:
             * errors.scores(ratios[task]).clip(-LARGEST_SCORE, LARGEST_SCORE) ** 2
         )
         sums = np.bincount(task, squares, n_tasks) + 1e-12 * rows
-        strength, typical = _prior(sums[rows > 0], rows[rows > 0])
+        strength, typical, evidence = _prior(sums[rows > 0], rows[rows > 0])
         ratios = (strength * typical + sums) / (strength + rows)
     others = (strength * typical + (sums[task] - squares).clip(min=0)) / (
         strength + rows[task] - weight
     )
-    return TaskNoise(ratios, others, _held_out_gain(squares / weight, others, weight))
+    evidence = min(evidence, _held_out_gain(squares / weight, others, weight))
+    return TaskNoise(ratios, others, evidence)
 
 
 def _held_out_gain(squares: Floats, ratios: Floats, weight: Floats) -> float:
@@ -71,8 +80,8 @@ def _held_out_gain(squares: Floats, ratios: Floats, weight: Floats) -> float:
     return loss(np.ones(len(ratios))) - loss(np.sqrt(ratios))
 
 
-def _prior(sums: Floats, rows: Floats) -> tuple[float, float]:
-    """The strength and the typical variance under which these sums of squares are likeliest."""
+def _prior(sums: Floats, rows: Floats) -> tuple[float, float, float]:
+    """The likeliest strength and typical variance, and their gain over the strongest prior."""
     strength, typical = PRIOR_ROWS[:, None], np.full((len(PRIOR_ROWS), 1), sums.sum() / rows.sum())
     for _ in range(15):
         typical = 1 / ((strength + rows) / (strength * typical + sums)).mean(axis=1, keepdims=True)
@@ -81,5 +90,6 @@ def _prior(sums: Floats, rows: Floats) -> tuple[float, float]:
         strength * np.log(strength * typical)
         - (strength + rows) * np.log(strength * typical + sums)
     ) / 2
-    best = terms.sum(axis=1).argmax()
-    return PRIOR_ROWS[best], typical[best, 0]
+    totals = terms.sum(axis=1)
+    best = totals.argmax()
+    return PRIOR_ROWS[best], typical[best, 0], totals[best] - totals[-1]

@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from manyfit._blending.assembly import Outcome, held_out_rows, reweighted
+from manyfit._blending.assembly import Outcome, with_noise
 from manyfit._blending.baselines import baselines
 from manyfit._blending.effects import Mixed, mixed_problem, mixed_terms
 from manyfit._blending.slopes import slopes_of
@@ -28,13 +28,13 @@ def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, M
     fit.status.note()
     if splits:
         member = Mixed(study, splits, problem, fit, slopes, None).member(NAME)
-        held_out, ratios = held_out_rows(
-            study, fit.likelihood, member.averaged, member.variance, baselines(study, splits),
+        held_out, ratios, weight = with_noise(
+            study, fit.likelihood, member.averaged, member, baselines(study, splits),
             "task" if noise == "task" else "shared",
         )  # fmt: skip
         tried = [(member, False, 1.0)]
-    if ratios is not None:
-        fit = fit_at(replace(problem, weight=reweighted(study, fit.likelihood, ratios)), fit)
+        if ratios is not None:
+            fit = fit_at(replace(problem, weight=weight), fit)
     return Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out), fit
 
 

@@ -1,6 +1,6 @@
 """Which features' effects vary by task, by a score test on a model that has no slopes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -62,7 +62,14 @@ def with_slopes(intercepts: Mixed, evidence: Evidence) -> Mixed:
     study = intercepts.study
     columns = evidence.strongest() if study.slopes is None else study.slopes
     options = [slopes_of(study, columns), about_own_means(study, columns, evidence)]
-    fits = [Mixed.learn(study, intercepts.splits, own, intercepts.shared) for own in options if own]
+    # Picking k of p costs about k log(p / k) degrees of freedom, besides one for each variance.
+    degrees = len(columns) * (1 + np.log(max(len(evidence.varying) / max(len(columns), 1), 1)))
+    degrees *= study.slopes is None
+    fits = [
+        Mixed.learn(study, intercepts.splits, replace(own, degrees=degrees), intercepts.shared)
+        for own in options
+        if own
+    ]
     return min(fits, key=lambda mixed: mixed.fit.objective, default=intercepts)
 
 

@@ -88,6 +88,7 @@ class Member:
     has_trees: bool = False
     knows_tasks: bool = False  # it holds something about tasks that `update` cannot change
     prior: float = 1.0  # its claim to a share before validation, relative to the others'
+    reweighted: "Callable[[Floats], Member] | None" = None  # validates it with other weights
 
     @cached_property
     def averaged(self) -> Floats:
