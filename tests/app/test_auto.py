@@ -172,3 +172,12 @@ def test_fit_says_when_auto_would_do_better(target, reason):
 )
 def test_bad_roles_are_named(flags, words):
     assert words in run(f"auto claims.csv --task site --target claims {flags} -o n", 1).stderr
+
+
+def test_compare_measures_autos_model_and_a_saved_one():
+    run(f"{AUTO} {PLAIN} -o plain")
+    errors = table("compare claims.csv --target claims --model plain --folds 2 --sharing mean -o -")
+    assert sorted(errors["sharing"]) == ["Independent", "Mean", "Pooled", "manyfit"]
+    assert errors["sharing"][-1] == "Pooled"
+    said = run("compare claims.csv --task site --target claims --time month --folds 2").stdout
+    assert re.search(r"^manyfit +\d", said, re.MULTILINE)

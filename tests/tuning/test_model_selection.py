@@ -9,11 +9,12 @@ from oracle import small_tasks, task_data
 from sklearn import metrics as sk
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
+import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, metrics, sharing
 from manyfit._likelihoods import make_loss
 from manyfit._rows.problem import Problem
 from manyfit._tuning.blend import blend
-from manyfit.model_selection import TaskKFold, compare, split_within_tasks
+from manyfit.model_selection import ForwardSplit, TaskKFold, compare, split_within_tasks
 
 task_sizes = st.lists(st.integers(1, 12), min_size=5, max_size=9)
 
@@ -165,3 +166,34 @@ def test_compare_holds_out_whole_tasks_of_a_dict(orient):
         for rows, cv in [(frame, folds), (frame.to_dict(orient), GroupKFold(2))]
     )
     assert by_task == pytest.approx(by_hand)
+
+
+@pytest.mark.parametrize("case", ["factor", "ordinal", "time"])
+def test_compare_measures_an_estimator_with_roles(case):
+    rng, row = np.random.default_rng(0), np.arange(120)
+    X = pd.DataFrame({"shop": row % 10, "till": row % 3, "week": row // 10})
+    y = rng.normal(size=10)[X.shop] + 3 * (X.till == 1) + rng.normal(size=120)
+    settings = {"factors": ["till"], "shared": "linear", "slopes": (), "cv": 2}
+    model, folds = manyfit.ManyfitRegressor("shop", **settings), TaskKFold("shop", 2)
+    if case == "time":
+        model, folds = model.set_params(time="week"), ForwardSplit("week", 2)
+    if case == "ordinal":
+        y = pd.qcut(y, 3, ["low", "middle", "high"])
+        model = manyfit.ManyfitClassifier("shop", loss="ordinal", **settings)
+    errors = compare(X, y, estimator=model, cv=2).set_index("sharing")["error"]
+
+    def error(model, X):
+        losses = []
+        for train, test in folds.split(X):
+            model.fit(X.iloc[train], y[train])
+            if case == "ordinal":
+                true = np.array(y[test])[:, None] == model.classes_
+                losses += list(-np.log(model.predict_proba(X.iloc[test])[true]))
+            else:
+                losses += list((model.predict(X.iloc[test]) - y[test]) ** 2)
+        return np.mean(losses) ** (1 if case == "ordinal" else 0.5)
+
+    linear = MultiTaskClassifier if case == "ordinal" else MultiTaskRegressor
+    pooled = error(linear("shop", sharing.Pooled()), X.astype({"till": "category"}))
+    assert errors["manyfit"] == pytest.approx(error(model, X))
+    assert errors["Pooled"] == pytest.approx(pooled, rel=1e-3)

@@ -4,6 +4,7 @@ import time
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from numbers import Integral
 from typing import Any
 
@@ -14,20 +15,23 @@ from sklearn.base import clone, is_classifier
 from manyfit import sharing
 from manyfit._checks import check_choice
 from manyfit._estimators.fitted_rows import take_rows
+from manyfit._estimators.manyfit_base import ManyfitEstimator
 from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
 from manyfit._estimators.splitters import check_cv, split_rows
-from manyfit._inputs.cells import is_empty
+from manyfit._inputs.cells import blank, is_empty
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.layout import Layout
 from manyfit._inputs.table import as_table
 from manyfit._inputs.targets import class_positions, read_target
 from manyfit._inputs.task_index import UnseenWarning
 from manyfit._progress import Report, progress, silent
-from manyfit._typing import Array
-from manyfit.model_selection._split import TaskKFold
+from manyfit._roles.assignment import Assignment
+from manyfit._typing import Array, UserTable
+from manyfit.model_selection._split import ForwardSplit, TaskKFold
 from manyfit.sharing._choice import listed_kinds
 
-SEPARATE, POOLED = "Independent", "Pooled"
+SEPARATE, POOLED, DEFAULT = "Independent", "Pooled", "manyfit"
+_COUNT_LOSSES = ("poisson", "negative_binomial")
 
 
 @dataclass(frozen=True)
@@ -89,11 +93,13 @@ def compare(
         What to compare: objects from `manyfit.sharing` or "auto", or a dict of them by name. The
         default is "auto", random effects, the trace norm, the mean and joint sparsity.
         ``Independent()`` and ``Pooled()`` are always included.
-    estimator : MultiTaskRegressor or MultiTaskClassifier, optional
-        Supplies all other settings. The default is a classifier if y holds text, booleans or just
-        two values, and a regressor otherwise.
+    estimator : estimator, optional
+        A `MultiTaskRegressor` or `MultiTaskClassifier` supplies all other settings. The default is
+        a classifier if y holds text, booleans or just two values, and a regressor otherwise.
+        A `ManyfitRegressor` or `ManyfitClassifier` is itself measured, as "manyfit", and no kinds
+        are added unless they are named. The linear models then take its factors as categories.
     cv : int, splitter or iterable of (train, test), default=5
-        A number of folds is drawn inside each task.
+        A number of folds is drawn inside each task, or forward if the estimator has a `time`.
     metric : {"rmse", "mae", "log_loss", "error_rate"}, optional
         The default is "rmse" for regression, "error_rate" for the hinge, and else "log_loss".
     per_task : bool, default=False
@@ -113,23 +119,49 @@ def compare(
     if estimator is None:
         estimator = MultiTaskClassifier() if _looks_like_classes(X, y) else MultiTaskRegressor()
     estimator = clone(estimator).set_params(**({} if task is None else {"task": task}))
-    kinds = _named_kinds(sharings, estimator.loss)
-    models = {name: clone(estimator).set_params(sharing=kind) for name, kind in kinds.items()}
+    linear, others = estimator, {}
+    if isinstance(estimator, ManyfitEstimator):
+        linear, others = _linear_twin(estimator), {DEFAULT: estimator}
+        sharings = [] if sharings is None else sharings
+        if estimator.time is not None and isinstance(cv, Integral):
+            cv = ForwardSplit(estimator.time, int(cv))
+    kinds = _named_kinds(sharings, linear.loss)
+    models = {name: clone(linear).set_params(sharing=kind) for name, kind in kinds.items()} | others
     with progress(verbose) as report:
         result = validate(models, X, y, cv, metric, random_state, report)
-    schema = result.layout.schema
+    schema, library = result.layout.schema, as_table(X).library
     if per_task:
         names = [schema.name(j) for j in schema.task_columns] or ["task"]
         columns = [*result.layout.index.columns(), result.task_sizes()]
         columns += [result.task_errors(name) for name in models]
-        return make_frame([*names, "n_rows", *models], columns, schema.library)
+        return make_frame([*names, "n_rows", *models], columns, library)
     rows = [
         (name, *result.error(name), result.helped(name), result.seconds[name]) for name in models
     ]
     table = [list(column) for column in zip(*sorted(rows, key=lambda row: row[1]), strict=True)]
-    return make_frame(
-        ["sharing", "error", "standard_error", "helped", "seconds"], table, schema.library
-    )
+    return make_frame(["sharing", "error", "standard_error", "helped", "seconds"], table, library)
+
+
+def _linear_twin(model: ManyfitEstimator) -> MultiTaskRegressor | MultiTaskClassifier:
+    twin = MultiTaskClassifier() if is_classifier(model) else MultiTaskRegressor()
+    if not is_classifier(model) and (model.exposure is not None or model.loss in _COUNT_LOSSES):
+        twin.set_params(loss="poisson", exposure=model.exposure)
+    names = ("task", "weights", "n_jobs", "random_state")
+    return twin.set_params(missing="impute", **{name: getattr(model, name) for name in names})
+
+
+def _with_categories(X: UserTable, model: ManyfitEstimator) -> UserTable:
+    """For a linear model, to which only text is a category: the factors' ids as text."""
+    table = as_table(X)
+    roles = Assignment.of(table, vars(model))
+    ids = {*roles.categorical, *chain(*roles.factors)}
+    ids = {j for j in range(table.n_columns) if j in ids or table.is_declared(j)} - {*roles.task}
+    if not ids:
+        return X
+    columns = [table.column(j) for j in range(table.n_columns)]
+    for j in ids:
+        columns[j] = blank(np.char.add("=", columns[j].astype(str)), is_empty(columns[j]))
+    return dict(zip(table.names or range(table.n_columns), columns, strict=True))
 
 
 def validate(
@@ -141,12 +173,14 @@ def validate(
     random_state: Any = 0,
     report: Report = silent,
 ) -> Validation:
-    """Fit unfitted estimators of one type and `task` on each fold, and score the held-out rows."""
+    """Fit unfitted estimators of one `task`, a linear one first, and score the held-out rows."""
     first = next(iter(models.values()))
     metric = _metric(first, metric)
     check_cv(cv)
+    default, own_y = models.get(DEFAULT), y
+    linear_X = _with_categories(X, default) if isinstance(default, ManyfitEstimator) else X
     layout, observed = Layout.learn(
-        X, y, None, task=first.task, impute=getattr(first, "missing", None) == "impute",
+        linear_X, y, None, task=first.task, impute=getattr(first, "missing", None) == "impute",
         classify=is_classifier(first),
     )  # fmt: skip
     rows, table = observed.rows, as_table(X)
@@ -165,26 +199,39 @@ def validate(
         for number, (name, model) in enumerate(models.items()):
             report(f"{name}, fold {fold + 1}", (fold + number / len(models)) / len(splits))
             start = time.perf_counter()
-            fitted = clone(model).set_params(unseen="ignore").fit(take_rows(X, train), y[train])
+            has_roles = isinstance(model, ManyfitEstimator)
+            data, target = (X, own_y) if has_roles else (linear_X, y)  # y may order its classes
+            fitted = clone(model).set_params(unseen="ignore")
+            fitted.fit(take_rows(data, train), take_rows(target, train))
             seconds[name] += (time.perf_counter() - start) / len(splits)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", UnseenWarning)  # a rare category, held out whole
-                scores = fitted.__manyfit_predictor__().scores(take_rows(X, test))[where]
-            losses[name][cells] = _losses(metric, scores, rows.y[cells], fitted, layout)
+                guesses = _guesses(fitted, take_rows(data, test))[where]
+            losses[name][cells] = _losses(metric, guesses, rows.y[cells], fitted, layout)
     tested = ~np.isnan(next(iter(losses.values())))
     losses = {name: values[tested] for name, values in losses.items()}
     return Validation(layout, metric, rows.task[tested], losses, seconds)
 
 
-def _losses(metric: str, scores: Array, truth: Array, fitted: Any, layout: Layout) -> Array:
+def _guesses(fitted: Any, X: UserTable) -> Array:
+    """Predictions, or with a last axis of classes their probabilities."""
+    if not is_classifier(fitted):
+        return fitted.predict(X)
+    if isinstance(fitted, ManyfitEstimator):
+        return fitted.predict_proba(X)
+    scores = fitted.__manyfit_predictor__().scores(X)
+    scores = np.concatenate([-scores, scores], axis=-1) if scores.shape[-1] == 1 else scores
+    return softmax(log_expit(scores), axis=-1)
+
+
+def _losses(metric: str, guesses: Array, truth: Array, fitted: Any, layout: Layout) -> Array:
     if layout.classes is None:
-        return np.abs(scores[:, 0] - truth) ** (2 if metric == "rmse" else 1)
-    scores = np.hstack([-scores, scores]) if scores.shape[1] == 1 else scores
+        return np.abs(guesses - truth) ** (2 if metric == "rmse" else 1)
     known = class_positions(layout.classes, fitted.classes_)  # a fold may lack a rare class
     if metric == "error_rate":
-        return (known[scores.argmax(axis=1)] != truth).astype(float)
+        return (known[guesses.argmax(axis=1)] != truth).astype(float)
     shares = np.zeros((len(truth), len(layout.classes)))
-    shares[:, known] = softmax(log_expit(scores), axis=1)
+    shares[:, known] = guesses
     return -np.log(np.maximum(shares[np.arange(len(truth)), truth], 1e-15))
 
 

@@ -30,7 +30,8 @@ def run(
 def fit(estimator: SavedEstimator, rows: Training) -> None:
     estimator.fit(rows.X, rows.y, sample_weight=rows.weights)
     for sentence in estimator.summary().notes:
-        if not any(console.in_flags(sentence) in said for said in console.notes()):
+        is_known = "have empty cells" in sentence  # they were counted as the file was read
+        if not is_known and not any(console.in_flags(sentence) in s for s in console.notes()):
             console.note(console.in_flags(sentence))
     for sentence in advice.unnamed_roles(rows, predictor_of(estimator).has_log_link):
         console.note(sentence)

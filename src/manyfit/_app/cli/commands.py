@@ -203,10 +203,12 @@ def inspect(**values: Any) -> None:
 def compare(**values: Any) -> None:
     """Measure kinds of sharing against separate and pooled models.
 
-    Every kind is tested on the same rows, held out inside each task.
+    Every kind is tested on the same rows, held out inside each task or, with --time, later than
+    those it learned from.
 
     \b
     Example:
+      manyfit compare sales.csv --task store --target units --model auto
       manyfit compare exams.csv --task school --target score --sharing mean --sharing trace-norm
     """
     _run("compare", values)

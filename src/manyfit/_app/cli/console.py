@@ -14,6 +14,10 @@ from manyfit._app.files.printable import printable
 # How the library's advice reads to someone who has flags and no Python.
 _ADVICE = {
     r"Call adapt with rows of theirs, or set unseen='\w+'": "Give them rows with manyfit adapt",
+    r"with shared='linear', or read it with explain": "with --shared linear, or predict --explain",
+    r"Use held-out rows, or bounds.fit_certified": "Give it rows that the fit did not see",
+    r"\bn_splits=": "--folds ",
+    r"\bn_splits\b": "--folds",
     r"\bcall update\b": "use manyfit update",
     r"(?<!-)\bset (\w+)='?(\w+)'?": r"use --set \1=\2",
     r"\bRaise max_iter or tol\b": "Use --set to raise max_iter or tol",
