@@ -74,8 +74,8 @@ def drivers(subject: Subject, held: HeldOut | None) -> Section:
 
 
 def _term(name: str) -> str:
-    titles = {"features": "Features, as all tasks share them", "time": "Change over time"}
-    return titles.get(name, f"What is each {name_of(name)}'s own")
+    titles = {"features": "Features, as all tasks share them", "time": "Each task's path over time"}
+    return titles.get(name, f"Which {name_of(name)} it is")
 
 
 def _strengths(subject: Subject, sample: Cells) -> dict[str, float]:
@@ -120,7 +120,7 @@ def _shares(subject: Subject, sample: Cells, held: HeldOut | None) -> dict[str, 
         )
         parts = {
             common: variance(shared, sample),
-            "What is each task's own": variance(whole - shared, sample),
+            "Which task it is": variance(whole - shared, sample),
         }
     total = sum(parts.values()) or 1.0
     return {name: (1 - left) * part / total for name, part in parts.items()} | {"Unexplained": left}
@@ -194,7 +194,7 @@ def _draw(
         lines = ax.plot(grid.to_numpy(), means, marker="o" if len(grid) < 8 else "", markersize=4)
         ax.set(ylabel=label, ylim=(span[0] - pad, span[1] + pad))
         if grid.dtype.is_numeric():
-            ax.locator_params(axis="x", nbins=5)
+            ax.locator_params(axis="x", nbins=5, integer=bool((grid == grid.floor()).all()))
             if np.abs(grid.to_numpy()).max() >= 1e5:
                 ax.xaxis.set_major_formatter(EngFormatter(sep=""))
     else:

@@ -80,7 +80,7 @@ def standouts(subject: Subject, effects: Ranking | None) -> Section:
         pictures.append(Picture("All tasks, ranked", _LEGEND, effects.draw_all))
     return Section(
         _QUESTION,
-        f"Of {len(ranked):,} tasks, {_lie(above)} clearly above what the features would suggest, "
+        f"Of {len(ranked):,} tasks, {_lie(above)} clearly above what the other columns suggest, "
         f"and {_lie(below)} clearly below. Clearly means that the {COVERAGE:.0%} interval leaves "
         "out zero.",
         points=points,
@@ -150,6 +150,7 @@ def task_table(
         "signed": [False, *(name.startswith(("Gain", "Effect")) for name in columns)],
         "rows": list(zip(subject.task_names, *cells, strict=True)),
         "step": ROWS_AT_ONCE,
+        "unit": effects and effects.unit.replace("\\$", "$").removeprefix("Difference in "),
     }
 
 
