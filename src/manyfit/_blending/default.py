@@ -65,7 +65,7 @@ def _linear_models(study: Study, splits: list[Split]) -> tuple[dict[str, Mixed],
 
 def _with_interaction(plain: Foundation) -> Foundation | None:
     """The same models around a low-rank interaction with a crossed factor, if they gain by it."""
-    given = find_interaction(plain.slopes)
+    given = find_interaction(plain.intercepts, plain.slopes)
     if given is None:
         return None
     foundation = Foundation(*around(given, plain.intercepts, plain.slopes))

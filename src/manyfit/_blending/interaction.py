@@ -32,20 +32,21 @@ MAX_RANK = 48
 MORE_FOLDS = 3  # for the rows that the model's own folds never hold out
 
 
-def find_interaction(mixed: Mixed) -> Given | None:
-    """With the factor in which the model's residuals have most structure, if that validates."""
+def find_interaction(intercepts: Mixed, mixed: Mixed) -> Given | None:
+    """In what `mixed` leaves, with the factor that shows most structure, if that validates.
+
+    Structure is sought in what `intercepts` leaves. Slopes on an item's columns take its strongest
+    directions, and the many weak ones that remain do not stand out from noise one by one.
+    """
     study = mixed.study
-    residual, weight = _working(mixed.fit.likelihood, study.y, study.weight, mixed.fit.fitted)
-    weight = weight * study.weight.mean() / weight.mean()
-    tables = [_Table(study, g, residual, weight) for g in range(1, len(study.n_levels))]
-    excess = [table.excess() for table in tables]
+    excess = [_Table.of(intercepts, g).excess() for g in range(1, len(study.n_levels))]
     if max(excess, default=0.0) < LEAST_EXCESS:
         return None
     study.report("Trying a low-rank interaction", 0.1)
-    table = tables[int(np.argmax(excess))]
+    table = _Table.of(mixed, 1 + int(np.argmax(excess)))
     # The completion has offsets of its own, which it fits together with the traits.
     task, factor = (_intercepts(mixed, g) for g in (0, table.grouping))
-    table = replace(table, y=residual + task.mean(axis=1, keepdims=True) + factor)
+    table = replace(table, y=table.y + task.mean(axis=1, keepdims=True) + factor)
     search = table.tune(mixed.splits)
     if search is None:
         return None
@@ -113,6 +114,12 @@ class _Table:
     grouping: int
     y: Floats  # (n, n_outputs)
     weight: Floats  # the same shape
+
+    @classmethod
+    def of(cls, mixed: Mixed, grouping: int) -> "_Table":
+        study = mixed.study
+        residual, weight = _working(mixed.fit.likelihood, study.y, study.weight, mixed.fit.fitted)
+        return cls(study, grouping, residual, weight * study.weight.mean() / weight.mean())
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -62,8 +62,9 @@ class Recipe:
 
     def fit(self, foundation: Foundation, report: Report) -> Mixed:
         """The trees, and then effects on what they leave of rows that they have not seen."""
-        study, splits = foundation.slopes.study, foundation.slopes.splits
-        shared = self._boost(foundation, affordable(splits), self.growth, report)
+        # The trees have seen every row outside their own folds, so only those can validate them.
+        study, splits = foundation.slopes.study, affordable(foundation.slopes.splits)
+        shared = self._boost(foundation, splits, self.growth, report)
         start = foundation.intercepts if self.knows_tasks else foundation.effects
         return Mixed.learn(study, splits, start.slopes, shared, start)
 
