@@ -27,8 +27,8 @@ def check_number(name: str, value: object, *, zero: bool = False, optional: bool
     """Require a finite number above 0 or, with `zero`, at least 0."""
     if value is None and optional:
         return
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not (is_number and (value > 0 or (zero and value == 0))):
+    number = float(value) if isinstance(value, Real) and not isinstance(value, bool) else math.nan
+    if not (0 < number < math.inf or (zero and number == 0)):
         wanted = "of 0 or more" if zero else "above 0"
         ending = ", or None" if optional else ""
         raise ValueError(f"{name}={value!r} is not valid; give a finite number {wanted}{ending}.")

@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import metrics as _metrics
 
 from manyfit._checks import check_choice
+from manyfit._inputs.cells import Coded
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.table import as_table
 from manyfit._inputs.targets import numeric_target, read_target
@@ -92,7 +93,7 @@ class _Scorer:
         return self.sign * _mean(_scores(y, predicted, TaskIndex.find(ids)[1], self.metric))
 
 
-def _id_columns(tasks: Any) -> list[Array]:
+def _id_columns(tasks: Any) -> list[Array | Coded]:
     if np.ndim(tasks) == 1:
         values = tasks.to_numpy() if hasattr(tasks, "to_numpy") else np.asarray(tasks)
         tasks = values.reshape(-1, 1)

@@ -27,7 +27,7 @@ class Covariate:
 
 def id_covariates(mixed: Mixed) -> list[Covariate]:
     """For each grouping, and for each pair of them that are crossed and whose pairs recur."""
-    covariates = []
+    covariates: list[Covariate] = []
     for g in range(len(mixed.study.n_levels)):
         covariates += _of_levels(mixed, g)
     for first, second in islice(_crossed(mixed.study.inputs.levels), MOST_PAIRS):

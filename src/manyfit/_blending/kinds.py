@@ -46,7 +46,9 @@ def with_kinds(intercepts: Mixed, evidence: Evidence, gain: float) -> Mixed | No
     if not is_worth or study.n_outputs > 1 or (study.task_sizes > 1).sum() < FEWEST_TASKS:
         return None
     slopes = _shared_directions(intercepts, evidence.varying)
-    return slopes and Mixed.learn(study, intercepts.splits, slopes, intercepts.shared, intercepts)
+    if slopes is None:
+        return None
+    return Mixed.learn(study, intercepts.splits, slopes, intercepts.shared, intercepts)
 
 
 def _shared_directions(mixed: Mixed, columns: Ints) -> Slopes | None:
@@ -128,7 +130,7 @@ def _leading(study: Study, covariance: Floats, columns: Ints) -> Slopes | None:
     values, vectors = np.linalg.eigh(covariance[np.ix_(columns, columns)])
     needed = np.count_nonzero(np.cumsum(values.clip(min=0)) > LEFT_OUT * values.sum())
     room = max(POSTERIOR_CELLS, study.inputs.design.size) / len(study.task_sizes)
-    count = min(needed, int(np.sqrt(room)) - 1)
+    count = min(int(needed), int(np.sqrt(room)) - 1)
     if count < 1:
         return None
     basis = np.zeros((count + 1, len(covariance)))

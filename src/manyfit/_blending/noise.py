@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from manyfit._likelihoods.numeric import NumericLikelihood
+from manyfit._model.matrices import sums_by
 from manyfit._typing import Floats, Ints
 
 PRIOR_ROWS = np.geomspace(1.0, 1000.0, 25)  # how many rows the other tasks may count for
@@ -53,7 +54,7 @@ def learn_task_noise(errors: Errors, n_tasks: int) -> TaskNoise:
     for a normal y with no other uncertainty, and a few rounds make it so for the rest.
     """
     task, weight, ratios = errors.task, errors.weight * errors.independence(), np.ones(n_tasks)
-    rows = np.bincount(task, weight, n_tasks)
+    rows = sums_by(task, weight, n_tasks)
     for _ in range(4):
         squares = (
             weight

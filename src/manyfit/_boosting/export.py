@@ -36,7 +36,7 @@ def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> For
     for split in reversed(range(is_split.shape[1])):
         child = children[..., split]
         deeper = np.bitwise_or(*below[:, tree, child.clip(min=0)])
-        leaf = word(1) << (~child).clip(min=0).astype(word)
+        leaf = np.left_shift(word(1), (~child).clip(min=0).astype(word))
         below[..., split] = np.where(child < 0, leaf, deeper) * is_split[:, split]
 
     threshold, kind = padded("threshold", is_split, float), padded("decision_type", is_split, int)
@@ -49,7 +49,7 @@ def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> For
     threshold[is_set] = np.cumsum(n_words[is_set]) - n_words[is_set]
     value = padded("leaf_value", is_leaf, float) * (scale / max(len(texts), 1))
     return Forest(
-        padded("split_feature", is_split, np.int32, -1), threshold, n_words, empty_left, *below,
-        joined("cat_threshold").astype(np.uint32), value,
+        padded("split_feature", is_split, np.int32, -1), threshold, n_words, empty_left,
+        below[0], below[1], joined("cat_threshold").astype(np.uint32), value,
         padded("leaf_weight", is_leaf, np.float32), np.array([output for output, _ in trees], int),
     )  # fmt: skip

@@ -73,7 +73,7 @@ class _Grower:
     def __init__(self, booster: "Booster", fold: Fold, scale: float) -> None:
         self.booster, self.fold, self.scale = booster, fold, scale
         self.trees = np.zeros(fold.start.shape)
-        self.kept = np.ones(fold.start.shape)  # the share of a residual that the effects leave
+        self.kept: Floats = np.ones(1)  # the share of a residual that the effects leave
         self.rounds = self.count = 0  # count: the rounds that made the trees so far
         fold.backfit.converge(fold.start, max_iter=5)
 

@@ -52,7 +52,7 @@ class SavedEstimator(BaseEstimator):
     def _with(self, **attributes: object) -> Self:
         """A copy that has these fitted attributes, and shares all others with this one."""
         changed = copy.copy(self)
-        vars(changed).update(attributes)
+        changed.__dict__.update(attributes)
         return changed
 
     def __sklearn_is_fitted__(self) -> bool:

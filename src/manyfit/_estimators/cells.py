@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from manyfit._checks import check_choice
 from manyfit._estimators.base import SavedEstimator
+from manyfit._inputs.cells import Coded
 from manyfit._inputs.levels import Levels
 from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import Table, as_table
@@ -55,7 +56,7 @@ class Grid:
 
     def observe(
         self, X: Any, y: Any, sample_weight: Any, estimator: str
-    ) -> tuple[list[Array], Array, Array]:
+    ) -> tuple[list[Array | Coded], Array, Array]:
         """The id columns, values and weights of observations that come after fit."""
         table = as_table(X)
         places = self.schema.align(table, estimator)
@@ -85,7 +86,7 @@ def _check_modes(table: Table, n_modes: int | None) -> None:
 
 def _observations(
     schema: Schema, table: Table, places: list[int], y: Any, sample_weight: Any
-) -> tuple[list[Array], Array, Array]:
+) -> tuple[list[Array | Coded], Array, Array]:
     count = read_sample_weight(sample_weight, table.n_rows)
     target = numeric_target(read_target(y, table.n_rows, wide=False)[0])
     kept: Any = slice(None) if count.all() else count > 0

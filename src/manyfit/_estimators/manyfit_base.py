@@ -6,6 +6,7 @@ from numbers import Integral
 from typing import ClassVar, Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
@@ -64,7 +65,7 @@ class ManyfitEstimator(SavedEstimator):
         if is_dask(X):
             return self._fit_dask(X, y, sample_weight)
         table, seed = as_table(X), draw_seed(self.random_state)
-        assignment = Assignment.of(table, vars(self))
+        assignment = Assignment.of(table, self.get_params(deep=False))
         weight = read_sample_weight(sample_weight, table.n_rows)
         target = Target.read(
             y, weight > 0, self.loss, has_exposure=assignment.exposure is not None,
@@ -240,7 +241,7 @@ class ManyfitEstimator(SavedEstimator):
         method: str,
         X: UserTable,
         columns: UserTable,
-        dtype: object = float,
+        dtype: DTypeLike = float,
         *arguments: float,
     ) -> UserTable:
         if not is_dask(X):

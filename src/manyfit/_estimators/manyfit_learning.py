@@ -37,7 +37,7 @@ def learn(
     inputs = roles.cells(table, places, "ignore")
     moved = [replace(own, column=places[own.column]) for own in roles.table_features]
     exposure = None if roles.exposure is None else places[roles.exposure]
-    screening = Screening(table, moved, exposure, target, inputs, 1.0 * (weight > 0))
+    screening = Screening(table, moved, exposure, target, inputs, (weight > 0).astype(float))
     screening.run(is_plain=predictor.is_plain)
     weight, counted = weight * screening.trust, screening.trust > 0
     inputs = screening.inputs.take(counted)

@@ -162,7 +162,7 @@ def _roles(roles: Roles) -> dict[str, list[str]]:
 def _variance_shares(roles: Roles, study: Study, model: Model) -> dict[str, float]:
     """On the link's scale, in the member whose posterior speaks for the model."""
     rows = np.linspace(0, len(study) - 1, min(len(study), SAMPLE_ROWS)).astype(int)
-    inputs, links, unknown = study.inputs.take(rows), {}, {}  # type: ignore[var-annotated]
+    inputs, links, unknown = study.inputs.take(rows), {}, {}
     for term in model.anchor_terms:
         name = "features"
         if isinstance(term, Drift):

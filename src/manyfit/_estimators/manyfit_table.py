@@ -1,5 +1,6 @@
 """From the arguments of `fit` to a study: roles, clean values, and rows in a fixed order."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -162,14 +163,14 @@ def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tupl
     target = standard(y)
     mixture, keys = np.pi * target + standard(inputs.offset), []
     for column in map(standard, [*inputs.values.T, *inputs.levels.T.astype(float)]):
-        keys.append((round(column @ target / len(y), 6), round(column @ column**2 / len(y), 6)))
+        keys.append(tuple(round(float(column @ own) / len(y), 6) for own in (target, column**2)))
         mixture += column * (2 + np.sin(1000 * sum(keys[-1])))
     # A fast-turning but continuous scramble, which rounding does not reorder. Rows that are
     # equal are independent observations by now, so each is moved along by a number of its own.
     first = np.argsort(mixture.round(7), kind="stable")
     sorted_mixture = mixture.round(7)[first]
     mixture[first] += (
-        np.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
+        math.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
     )
     return np.lexsort((np.sin(1000 * mixture).round(6), task)), keys
 

@@ -130,7 +130,7 @@ def _as_number(cell: object, row: int, what: str) -> float:
     if isinstance(cell, datetime.datetime) and cell.tzinfo is not None:
         cell = cell.astimezone(datetime.UTC).replace(tzinfo=None)
     if isinstance(cell, datetime.date | np.datetime64):
-        cell = np.datetime64(cell, "us") - np.datetime64("1970-01-01")
+        cell = np.array(cell, "datetime64[us]")[()] - np.datetime64("1970-01-01")
     if isinstance(cell, datetime.timedelta | np.timedelta64):
         return float(np.timedelta64(cell, "us") / np.timedelta64(1, "D"))
     wanted = f"{what[0].upper()}{what[1:]} should hold numbers, but row {row} has"

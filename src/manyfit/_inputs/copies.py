@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._model.hashes import row_hashes
-from manyfit._model.matrices import Matrix, is_sparse
+from manyfit._model.matrices import Matrix, is_sparse, sums_by
 from manyfit._typing import Array, Floats, Ints
 
 WEIGHT_MEANINGS = ("auto", "repeats", "relative")
@@ -40,7 +40,7 @@ class Observations:
             return None, self.count
         group = np.arange(len(self.count)) if self.group is None else self.group
         first = np.sort(np.unique(group, return_index=True)[1])
-        count = np.bincount(group, self.count)[group[first]]
+        count = sums_by(group, self.count)[group[first]]
         if not self.are_counts:
             return first, count
         most = max(LONG_ROWS // len(first), LEAST_PIECES) if count.sum() > LONG_ROWS else np.inf
@@ -75,11 +75,11 @@ def find_observations(
     repeats = int(np.gcd.reduce(copies))  # of the whole table
     is_tallied = copies.max() == repeats
     if meaning == "repeats":
-        number = total
+        number: Floats = total.astype(float)
     elif is_tallied and meaning == "auto":
-        number = _as_counts(total, cell, target)
+        number = _as_counts(total.astype(float), cell, target)
     else:
-        number = copies // repeats
+        number = (copies // repeats).astype(float)
     if is_discrete is None:
         is_discrete = _equal_by_chance(number, cell, target)
 

@@ -84,7 +84,7 @@ class FrameTable(Table):
             numbers = np.arange(len(distinct)).tolist()
             found = series.replace_strict(distinct.to_list(), numbers, default=-1)
             codes, distinct = found.to_numpy(), distinct.to_numpy()
-        empty = [None] if codes.min() < 0 else []  # which has the code -1
+        empty = np.full(int(codes.min() < 0), None)  # which has the code -1
         return Coded(np.append(distinct.astype(object), empty), codes)
 
     def is_categorical(self, position: int) -> bool:

@@ -74,7 +74,7 @@ class Levels:
             value = int(value)
         if type(value) is not {"i": int, "U": str}.get(self.labels.dtype.kind):
             return -1
-        place = self.labels.searchsorted(value) if self.is_sorted else len(self)
+        place = self.labels.searchsorted(np.asarray(value)) if self.is_sorted else len(self)
         return int(place) if place < len(self) and self.labels[place] == value else -1
 
     def union(self, column: Array | Coded) -> "Levels":

@@ -106,7 +106,7 @@ def _sparse_suspects(values: Matrix) -> Ints:
     """The columns in which the largest stored value most outweighs the others."""
     sizes = abs(values)
     largest = as_dense(sizes.max(axis=0)).ravel()
-    stored = np.bincount(values.indices, minlength=values.shape[1])
+    stored = np.bincount(sizes.nonzero()[1], minlength=values.shape[1])
     ratios = largest * stored / np.maximum(sizes.sum(axis=0) - largest, 1e-300)
     suspects = np.flatnonzero((stored > 2 * LEAST_TAIL) & (ratios > LEAST_RATIO))
     return np.sort(suspects[np.argsort(-ratios[suspects])[:MOST_SPARSE_COLUMNS]])

@@ -48,7 +48,7 @@ def conditional_covariance(objective: Objective, point: Point) -> Floats:
     """Of the weights and the likelihood's parameters, each given all else."""
     is_profiled = objective.profiled_rows < np.inf
     information = [[2 * objective.profiled_rows]] if is_profiled else point.terms.information
-    return block_diagonal(point.terms.solution.covariance, np.linalg.inv(information))
+    return block_diagonal(point.terms.solution.covariance, np.linalg.inv(information).astype(float))
 
 
 def learned_ridge(units: Units, objective: Objective, point: Point) -> Floats:

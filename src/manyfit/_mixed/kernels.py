@@ -5,6 +5,7 @@ A small table gets NumPy's form of each, and so never waits for the compiler.
 
 import numpy as np
 
+from manyfit._model.matrices import sums_by
 from manyfit._numerics.compiled import jit
 from manyfit._typing import Floats, Ints
 
@@ -30,12 +31,12 @@ def pieces(size: int) -> list[slice]:
 def level_sums(codes: Ints, n_levels: int, left: Floats, weight: Floats, right: Floats) -> Floats:
     """Each level's left' diag(weight) right, over its rows: (n_levels, a, b)."""
     if left.shape[1] == right.shape[1] == 1:
-        return np.bincount(codes, weight * left[:, 0] * right[:, 0], n_levels)[:, None, None]
+        return sums_by(codes, weight * left[:, 0] * right[:, 0], n_levels)[:, None, None]
     sums = np.zeros((n_levels, left.shape[1], right.shape[1]))
     if len(codes) * sums[0].size <= SMALL:
         places = np.arange(sums.size).reshape(sums.shape)[codes].ravel()
         products = (left * weight[:, None])[:, :, None] * right[:, None]
-        return np.bincount(places, products.ravel(), sums.size).reshape(sums.shape)
+        return sums_by(places, products.ravel(), sums.size).reshape(sums.shape)
     _add_outer_products(codes, left, np.ascontiguousarray(weight), right, sums)
     return sums
 

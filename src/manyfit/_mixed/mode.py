@@ -47,7 +47,7 @@ class ModeSearch:
     ) -> None:
         self.rows, self.likelihood, self.factors, self.ridge = rows, likelihood, factors, ridge
         self.effort, self.convex = effort, convex
-        self.inverses: list[Floats] = [np.linalg.inv(factor) for factor in factors]
+        self.inverses = [np.linalg.inv(factor).astype(float) for factor in factors]
         self.ones = np.ones(len(rows.y))
 
     def run(self, coef: Floats, links: Floats | None, tol: float) -> tuple[State, Status]:

@@ -8,7 +8,8 @@ from manyfit._typing import Array
 
 def row_hashes(X: Matrix, seed: int) -> Array:
     """64 bits for each row of an array or a CSR matrix, the same for equal rows of either."""
-    keys = np.random.default_rng(seed).integers(2**64, size=X.shape[1], dtype=np.uint64) | 1
+    keys = np.random.default_rng(seed).integers(2**64, size=(X.shape[1],), dtype=np.uint64)
+    keys = np.asarray(keys | 1)
     if is_sparse(X):
         running = np.zeros(X.nnz + 1, np.uint64)
         np.cumsum(_scramble(X.data, keys[X.indices]), out=running[1:])

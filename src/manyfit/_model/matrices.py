@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias, TypeGuard
 
 import numpy as np
 
-from manyfit._typing import Array, Floats
+from manyfit._typing import Array, Floats, Ints
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -40,3 +40,8 @@ def row_chunks(n_rows: int, width: int) -> list[slice]:
     """Slices of rows that are small enough to hold `width` numbers each."""
     step = max(64, CHUNK // max(width, 1))
     return [slice(start, start + step) for start in range(0, n_rows, step)]
+
+
+def sums_by(codes: Ints, values: Floats, count: int = 0) -> Floats:
+    """`np.bincount` with weights, whose result is declared, and if empty is made, as integers."""
+    return np.asarray(np.bincount(codes, values, count), float)

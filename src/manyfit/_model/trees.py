@@ -63,7 +63,7 @@ class Forest:
         bits = np.arange(value.shape[1], dtype=self.left.dtype)
         left, right = ((side[trees, :, None] >> bits) & 1 for side in (self.left, self.right))
 
-        def mean(below: Bits) -> Floats:
+        def mean(below: NDArray[np.integer]) -> Floats:
             total, weight = below @ (value * mass)[..., None], below @ mass[..., None]
             return total / np.where(weight > 0, weight, 1.0)
 

@@ -32,7 +32,8 @@ def jit(function: Function) -> Function:
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning. Import what
     it calls or reads from other modules by name, so that the cache sees it.
     """
-    return function if numba.config.DISABLE_JIT else cast(Function, _Compiled(function))
+    is_off = numba.config.DISABLE_JIT  # type: ignore[attr-defined]
+    return function if is_off else cast(Function, _Compiled(function))
 
 
 class _Compiled(CPUDispatcher):
@@ -67,7 +68,7 @@ class _Cache(FunctionCache):
         name = f"{self._impl.filename_base}.{stamp}"
         self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
 
-    def _guard_against_spurious_io_errors(self) -> suppress:
+    def _guard_against_spurious_io_errors(self) -> suppress:  # type: ignore[override]
         return suppress(OSError)
 
 

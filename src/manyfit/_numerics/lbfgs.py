@@ -88,7 +88,7 @@ class Lbfgs(Generic[Point]):
         """Move to a better point, by at most `longest` in any coordinate, if there is one."""
         old = self.point
         direction = self._direction()
-        slope = old.gradient @ direction
+        slope = float(old.gradient @ direction)
         length = 1.0 if longest is None else longest / max(longest, abs(direction).max())
         for _ in range(25 if slope < 0 else 0):
             new = self.evaluate(old.x + length * direction, old)
@@ -97,7 +97,7 @@ class Lbfgs(Generic[Point]):
             if rise <= 1e-4 * length * slope or level:
                 move, change = new.x - old.x, new.gradient - old.gradient
                 if move @ change > -1e-8 * length * slope:
-                    self.pairs.append((move, change, move @ change))
+                    self.pairs.append((move, change, float(move @ change)))
                 self.point = new
                 return True
             parabola = -slope * length / (2 * (rise - length * slope))

@@ -60,9 +60,9 @@ class MixturePredictor(Predictor):
         answers, drawn = self._ask("predict_proba", X), self._draw(as_table(X))
         out = np.zeros(answers[-1].shape)
         for number, (member, answer) in enumerate(zip(self.members, answers, strict=True)):
-            out[np.ix_(drawn == number, np.isin(self.classes, member.classes))] = answer[
-                drawn == number
-            ]
+            assert member.classes is not None
+            rows = drawn == number
+            out[np.ix_(rows, np.isin(self.classes, member.classes))] = answer[rows]
         return out
 
     def _ask(self, method: str, X: UserTable) -> list[Array]:

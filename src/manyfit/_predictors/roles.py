@@ -41,11 +41,10 @@ class RolePredictor(Predictor):
         roles = self.roles
         kinds: dict[int, tuple[Role, object]] = {}
         kinds |= {f.column: ("category", f.levels) for f in roles.features if f.levels is not None}
-        kinds |= {
-            j: (role, None)
-            for role, j in (("time", roles.time), ("exposure", roles.exposure))
-            if j is not None
-        }  # type: ignore[misc]
+        if roles.time is not None:
+            kinds[roles.time] = "time", None
+        if roles.exposure is not None:
+            kinds[roles.exposure] = "exposure", None
         for ids in reversed(roles.groupings):
             kinds |= {
                 j: (ids.role, own) for j, own in zip(ids.columns, ids.index.levels, strict=True)

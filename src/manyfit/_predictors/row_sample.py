@@ -14,7 +14,7 @@ from manyfit._model.hashes import row_hashes
 from manyfit._model.matrices import is_sparse, row_chunks
 from manyfit._model.records import storable
 from manyfit._predictors.base import Predictor
-from manyfit._typing import Array, Floats, Ints
+from manyfit._typing import Array, Floats, Ints, UserTable
 
 KEPT = 2048
 TARGET_BITS = 24  # the low bits of a row's hash; the others come from its inputs alone
@@ -47,7 +47,7 @@ def input_hashes(table: Table, places: Sequence[int], seed: int = 0) -> Array:
     """One for each row. It does not depend on the table's library or on its types of number."""
     source = table.source
     if is_sparse(source):
-        matrix = table.numbers(places)
+        matrix: UserTable = table.numbers(places)
         matrix.data = _rounded(matrix.data)
         return row_hashes(matrix, seed)
     if isinstance(source, np.ndarray) and source.dtype.kind in "fiub":

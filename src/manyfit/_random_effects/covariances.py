@@ -30,7 +30,7 @@ class Family:
     independence: float = 0.0  # imagined tasks whose weights are uncorrelated
 
     @cached_property
-    def _counts(self) -> Floats:
+    def _counts(self) -> Ints:
         return np.bincount(self.ties[self.ties >= 0])
 
     @cached_property

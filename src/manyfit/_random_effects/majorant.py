@@ -36,7 +36,7 @@ class Majorant:
 
     @classmethod
     def at(cls, mixed: Mixed, mode: Mode) -> "Majorant":
-        inside = np.ix_(range(len(mode.shared)), mixed.mask, mixed.mask)
+        inside = np.ix_(np.ones(len(mode.shared), bool), mixed.mask, mixed.mask)
         roots = np.zeros(mode.uncertainty.shape)
         roots[inside] = np.linalg.cholesky(mode.uncertainty[inside])
         setting = mixed.at(mode.covariance)

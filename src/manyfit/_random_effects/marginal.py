@@ -278,7 +278,7 @@ def _update(
     fitted = block.design.predict(setting.covariance.times(scores) + shared[block.group])
     fitted += _offset(block)
     weight = _expansion(block, setting, around)[0]
-    return Tasks(scores, fitted), weight @ (fitted - around.fitted) ** 2
+    return Tasks(scores, fitted), float(weight @ (fitted - around.fitted) ** 2)
 
 
 def _misfit(block: Block, setting: Setting, tasks: Tasks) -> float:

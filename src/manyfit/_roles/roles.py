@@ -65,7 +65,7 @@ class Ids:
         return replace(self, index=index), source
 
 
-def _read(role: str, table: Table, positions: list[int]) -> tuple[list, Bools]:  # type: ignore[type-arg]
+def _read(role: str, table: Table, positions: list[int]) -> tuple[list, Bools]:
     """The id columns, and the rows that have them all. Only a task must be there."""
     cells = [table.labels(position) for position in positions]
     filled = np.ones(table.n_rows, bool)

@@ -7,7 +7,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from manyfit._inputs.rows import Rows
 from manyfit._model.scaling import Scaling
@@ -86,7 +85,7 @@ def _storage(rows: Rows, scaling: Scaling) -> tuple[Callable[[Array, Array], Des
         consecutive = len(own) and (own[1:] - own[:-1] == 1).all()
         return scaled_design(scaling, X[own[0] : own[-1] + 1] if consecutive else X[own], starts)
 
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         # Every block handles whole vectors of weights, so it needs more entries than they have.
         return copy, max(SPARSE_BLOCK_ROWS, 4 * n_features * n_rows // max(X.nnz, 1))
     # Threads wait for each other a few times a block, so a table that has plenty gets larger ones.

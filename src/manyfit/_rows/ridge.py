@@ -74,7 +74,8 @@ class TaskRegressions(ABC):
         def step(fits: TaskFits) -> tuple[TaskFits, Floats]:
             curvature, target = expanded(offset + fits.own)
             aim = self.regress(curvature * per_row(is_open, self.starts), target, fits.duals)
-            change = self._moved(self._moved(aim, fits, -1.0 * is_open), aim, is_open - 1.0)
+            moves = is_open.astype(float)
+            change = self._moved(self._moved(aim, fits, -moves), aim, moves - 1)
             decrement = task_sums(curvature * change.own**2, self.starts) + 2 * self.cost(change)
             is_open[decrement <= tol] = False
             return change, decrement
@@ -83,7 +84,7 @@ class TaskRegressions(ABC):
         first = self.regress(*expanded(offset if guess is None else guess), near)
         at_zero, at_first = task_sums(weight * loss.value(y, offset), self.starts), objective(first)
         if not (at_first <= at_zero).all():
-            first = self._moved(first, first, -1.0 * (at_first > at_zero))
+            first = self._moved(first, first, -(at_first > at_zero).astype(float))
         size = task_sums(weight * np.maximum(np.abs(y), 1.0), self.starts)
         tol, is_open = 1e-13 * size + 1e-10 * np.minimum(at_zero, at_first), size > 0
         fits, status = newton(

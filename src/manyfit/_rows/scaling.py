@@ -39,7 +39,7 @@ def _moments(X: Matrix, count: Array) -> tuple[Array, Array]:
     share = count / count.sum()
     mean: Array
     variance: Array
-    if sparse.issparse(X):
+    if not isinstance(X, np.ndarray):
         entries = X.tocoo()
         row_share, width = share[entries.row], X.shape[1]
         mean = np.bincount(entries.col, row_share * entries.data, width)

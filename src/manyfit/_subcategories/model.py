@@ -63,7 +63,7 @@ class SubcategoryModel:
         if len(self.offsets):
             offsets = self.offsets.reshape(len(self.offsets), -1, width)
             seen = np.flatnonzero(task >= 0)
-            cells = X.nnz / max(X.shape[0], 1) if sparse.issparse(X) else width
+            cells = width if isinstance(X, np.ndarray) else X.nnz / max(X.shape[0], 1)
             step = max(1, int(CHUNK / (len(shared) * (cells + 1))))
             for start in range(0, len(seen), step):
                 rows = seen[start : start + step]
@@ -98,7 +98,7 @@ def _padded(used: Array, size: int) -> Array:
 
 
 def _own_part(X: Matrix, offsets: Array, task: Array) -> Array:
-    if not sparse.issparse(X):
+    if isinstance(X, np.ndarray):
         return np.einsum("ij,imj->im", X, offsets[task, :, :-1]) + offsets[task, :, -1]
     picked = offsets[np.repeat(task, np.diff(X.indptr)), :, X.indices]
     by_row = sparse.csr_array((X.data, np.arange(X.nnz), X.indptr), (X.shape[0], X.nnz))

@@ -138,7 +138,7 @@ class Search:
 
     def _try(self, setting: Setting, start: Trial | None = None) -> Trial:
         def fit(fold: int) -> tuple[TensorFit, Floats]:
-            own, test = start and start.fits[fold], self.tests[fold]
+            own, test = start.fits[fold] if start else None, self.tests[fold]
             found = fit_tensor(self.training[fold], setting, self.control, own)
             errors = found.model.predict(test.cells) - test.base.mean - test.y
             return found, errors * np.sqrt(test.weight)

@@ -88,7 +88,10 @@ def _evidence(grid: Floats) -> tuple[Floats, Floats]:
     size = fft.next_fast_len(8 * grid.shape[1])
     frequencies = fft.rfftfreq(size)
     evidence = np.zeros(len(frequencies))
-    for series, present in (shared[None], known.any(axis=0)[None]), (grid - shared, known):
+    for series, present in (
+        (shared[None], np.any(known, axis=0, keepdims=True)),
+        (grid - shared, known),
+    ):
         pairs = present[:, 1:] & present[:, :-1]
         now, before = series[:, 1:] * pairs, series[:, :-1] * pairs
         memory = np.clip((now * before).sum() / ((before**2).sum() or 1.0), 0.0, 1.0)

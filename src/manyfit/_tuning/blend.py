@@ -37,7 +37,7 @@ def blend(problem: Problem, held_out: list[PerBlock], prior: Floats) -> Floats:
         value, slope, _ = mean_loss(shares)
         pull = FIRMNESS * (shares - prior)
         total = scale * (value - least) + pull @ (shares - prior) / 2
-        return total / size, (scale * slope + pull) / size
+        return float(total / size), (scale * slope + pull) / size
 
     size = FIRMNESS + abs(scale * (mean_loss(prior)[0] - least))
     simplex = {"type": "eq", "fun": lambda shares: shares.sum() - 1, "jac": np.ones_like}

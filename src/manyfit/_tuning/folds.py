@@ -73,7 +73,7 @@ def _ranks(covariance: Floats) -> Ints:
 
 def _scramble(values: Floats) -> Floats:
     """Fast-turning but continuous, so that rounding in the features does not reorder it."""
-    return np.round(np.sin(1000 * values), 9)
+    return np.sin(1000 * values).round(9)
 
 
 def _deal(block: Block, probe: Floats, n_folds: int, stratify: bool) -> NDArray[np.int8]:

@@ -61,6 +61,7 @@ class Kind(Protocol):
     def label(self) -> str: ...
     def settings(self) -> Mapping[str, object]: ...
     def set_params(self, **params: object) -> Self: ...
+    def with_values(self, values: dict[str, float]) -> Self: ...
     def axes(self, problem: Problem, control: Control) -> list[Axis]: ...
     def shared_axes(self, problem: Problem) -> list[Axis]: ...
     def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution: ...
@@ -146,9 +147,14 @@ def shared_axes(problem: Problem) -> list[Axis]:
     return axes
 
 
+def _with_strengths(problem: Problem, given: dict[str, float]) -> Problem:
+    shared, own = (given.get(name, getattr(problem, name)) for name in SHARED_STRENGTHS)
+    return replace(problem, shared_alpha=shared, intercept_alpha=own)
+
+
 def tune(sharing: Kind, problem: Problem, search: Search, validate: bool) -> Candidate:
     axes = sharing.shared_axes(problem)
-    first = replace(problem, **{axis.name: axis.values[axis.start] for axis in axes})
+    first = _with_strengths(problem, {axis.name: axis.values[axis.start] for axis in axes})
     axes += sharing.axes(first, search.fold_control)
     if not axes and not validate:
         return Candidate(copy(sharing), problem)
@@ -223,6 +229,7 @@ class _Path:
 
     def walk(self, number: int, patience: int) -> None:
         """Go along one axis, each way, until `patience` steps in a row are worse."""
+        starts = self.solutions
 
         def attempt(last: Trial, place: int) -> Trial:
             nonlocal starts
@@ -254,7 +261,7 @@ class _Path:
     def _setting(self, position: tuple[int, ...]) -> tuple[Kind, Problem]:
         values = {axis.name: axis.values[i] for axis, i in zip(self.axes, position, strict=True)}
         shared = {name: values.pop(name) for name in SHARED_STRENGTHS if name in values}
-        return self.sharing.with_values(values), replace(self.problem, **shared)
+        return self.sharing.with_values(values), _with_strengths(self.problem, shared)
 
     def _try(
         self, position: tuple[int, ...], starts: Sequence[Solution | None]

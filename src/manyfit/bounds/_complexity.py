@@ -12,7 +12,7 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from manyfit._model.matrices import Matrix
+from manyfit._model.matrices import Matrix, as_dense
 from manyfit._numerics.linalg import by_size
 from manyfit._typing import Array
 from manyfit.bounds._trace_norm import effective_rows
@@ -80,7 +80,7 @@ def squared_norm(matrix: Matrix) -> Array:
     """The square of the largest singular value, of a sparse matrix or of each in a stack."""
     other = matrix.T if sparse.issparse(matrix) else matrix.swapaxes(-1, -2)
     gram = matrix @ other if matrix.shape[-2] < matrix.shape[-1] else other @ matrix
-    values = np.linalg.eigvalsh(gram.toarray() if sparse.issparse(gram) else gram)
+    values = np.linalg.eigvalsh(as_dense(gram))
     return values.max(axis=-1, initial=0.0)
 
 

@@ -1,6 +1,7 @@
 """Half-spaces on the sphere: what tasks can reach together, and what they cannot reach apart."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -121,7 +122,7 @@ def phase_diagram(
     >>> phase_diagram(n_tasks=[1e8, 1e9], **sizes).multitask_better.tolist()
     [False, True]
     """
-    common = {"n_tasks": n_tasks, "n_features": n_features, "delta": delta}
+    common: dict[str, Any] = {"n_tasks": n_tasks, "n_features": n_features, "delta": delta}
     upper = half_space_upper_bound(n_rows=n_rows, rank=rank, printed=printed, **common).value
     few = np.less(n_rows, n_features)
     lower = few * half_space_lower_bound(n_rows=np.where(few, n_rows, 1), **common).value

@@ -8,6 +8,7 @@ from scipy.special import rel_entr
 
 from manyfit._checks import check_choice, check_share
 from manyfit._inputs.task_index import TaskIndex, check_ids
+from manyfit._model.matrices import sums_by
 from manyfit._typing import Floats, Ints
 from manyfit.bounds._record import Bound, amount, total
 from manyfit.bounds._sample import task_weights
@@ -55,7 +56,7 @@ def held_out_bound(
 
 def merged(losses: Floats, weight: Floats, group: Ints) -> tuple[Floats, Floats]:
     """Each group as one row."""
-    sums, totals = np.bincount(group, weight * losses), np.bincount(group, weight)
+    sums, totals = sums_by(group, weight * losses), sums_by(group, weight)
     return np.minimum(sums[totals > 0] / totals[totals > 0], 1.0), totals[totals > 0]
 
 

@@ -138,4 +138,4 @@ def lipschitz_radius(lipschitz: ArrayLike, radius: ArrayLike) -> Array:
 
 def confidence(factor: float, events: float, delta: ArrayLike, n_effective: ArrayLike) -> Array:
     """The term ``sqrt(factor ln(events / delta) / n_effective)``."""
-    return np.sqrt(factor * np.log(events / chance("delta", delta)) / n_effective)
+    return np.sqrt(factor * np.log(events / chance("delta", delta)) / np.asarray(n_effective))

@@ -61,7 +61,7 @@ def excess_risk_bound(
 
 def _uniform(
     quantity: str, first: dict[str, Array], factors: tuple[float, float], complexity: ArrayLike,
-    n_effective: ArrayLike, log_choices: ArrayLike, loss_scale: ArrayLike, delta: ArrayLike,
+    n_effective: ArrayLike, log_choices: ArrayLike, loss_scale: ArrayLike | None, delta: ArrayLike,
 ) -> Bound:  # fmt: skip
     logarithm = amount("log_choices", log_choices) - np.log(chance("delta", delta))
     if loss_scale is None:

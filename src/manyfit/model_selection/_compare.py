@@ -153,7 +153,7 @@ def _linear_twin(model: ManyfitEstimator) -> MultiTaskRegressor | MultiTaskClass
 def _with_categories(X: UserTable, model: ManyfitEstimator) -> UserTable:
     """For a linear model, to which only text is a category: the factors' ids as text."""
     table = as_table(X)
-    roles = Assignment.of(table, vars(model))
+    roles = Assignment.of(table, model.get_params(deep=False))
     ids = {*roles.categorical, *chain(*roles.factors)}
     ids = {j for j in range(table.n_columns) if j in ids or table.is_declared(j)} - {*roles.task}
     if not ids:

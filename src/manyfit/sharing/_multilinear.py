@@ -149,7 +149,7 @@ class Multilinear(Sharing):
         if self.method != "envelope" or self.radius is not None:
             return super().tune(problem, search, validate)
         pilot = Multilinear().tune(problem, search, True)
-        assert pilot.start is not None
+        assert pilot.start is not None and isinstance(pilot.sharing, Multilinear)
         rows = pilot.start.state.rows
         size = pilot.start.state.size or pilot.sharing.alpha / rows.curvature
         candidates = [

@@ -27,6 +27,7 @@ def task_weights(
     `pull` is the penalty's derivative as the whole tensor is scaled up.
     """
     data, index = problem.data, problem.index
+    assert index is not None
     shared, models = weights.shared, weights.codes
     own = weights.intercepts.reshape(data.n_groups, -1)
     if has_intercept_slice(problem):

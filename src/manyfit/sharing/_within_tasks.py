@@ -43,6 +43,7 @@ class Ranges:
 
     def around(self, inner: Candidate, problem: Problem) -> Candidate:
         """A candidate for the centred rows, as one for `problem`."""
+        assert isinstance(inner.sharing, Sharing)
         return replace(
             inner, sharing=WithinTasks(inner.sharing), problem=problem,
             solve=lambda control: self.restore(inner.fit(control), problem),
@@ -106,7 +107,7 @@ def _between_tasks(block: Block) -> tuple[Floats, Floats, int, int]:
     sums = block.design.collapse(block.weight)
     squares = sums.squares(1 / np.where(sums.ones > 0, sums.ones, np.inf))[:-1]
     total = sums.back_project(np.ones((sums.n_rows, 1)))[0]
-    return squares, total, np.count_nonzero(block.weight), np.count_nonzero(sums.ones)
+    return squares, total, int(np.count_nonzero(block.weight)), int(np.count_nonzero(sums.ones))
 
 
 def _task_means(block: Block, columns: Ints) -> Floats:

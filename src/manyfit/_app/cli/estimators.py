@@ -146,7 +146,7 @@ def named_sharing(method: Method, task: Task) -> object:
 
     def make(name: str) -> object:
         if "+" in name:
-            return manyfit.sharing.Sum([make(part) for part in name.split("+")])
+            return manyfit.sharing.Sum([make(part) for part in name.split("+")])  # type: ignore[misc]
         if name == "graph":
             return manyfit.sharing.Graph(_read_edges(str(method.edges), task))
         return name if name == "auto" else getattr(manyfit.sharing, name.title().replace("-", ""))()

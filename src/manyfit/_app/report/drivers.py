@@ -55,7 +55,7 @@ def drivers(subject: Subject, held: HeldOut | None) -> Section:
         draw = partial(plot.coefficient_map, subject.estimator)
         pictures.append(Picture("Each task's weights", caption, lambda ax: draw(ax=ax)))
     curves = {name: curve(subject, name) for name in main}
-    every = np.concatenate([means.ravel() for _, means in curves.values()] or [[0.0]])
+    every = np.concatenate([means.ravel() for _, means in curves.values()] or [np.zeros(1)])
     span = every.min(), every.max()
     return Section(
         _QUESTION,

@@ -43,7 +43,7 @@ def write_report(
         except ValueError as error:
             reason = f"The model could not be checked on held-out rows. {error}"
             held, verdict = None, Verdict("unclear", "No verdict.", [name_of(reason)])
-        else:
+        if held is not None:
             verdict = verdict_on(subject, held)
         report("Drawing the figures", 0.9)
         effects = task_effects(subject, held)

@@ -18,7 +18,7 @@ from manyfit._app.report.subject import Subject
 from manyfit._inputs.copies import find_observations
 from manyfit._predictors import CellPredictor, LinearPredictor, predictor_of
 from manyfit._progress import Report
-from manyfit._typing import Floats, Ints
+from manyfit._typing import Floats, Ints, UserTable
 from manyfit.model_selection import TaskKFold
 
 N_FOLDS = 5
@@ -55,8 +55,8 @@ def refit(subject: Subject, report: Report) -> HeldOut:
     model = subject.model
     metric = held_out.LOG_LOSS if "predict_proba" in model.methods else held_out.ERROR_RATE
     metric = held_out.RMSE if model.classes is None else metric
-    tested = cells.take(np.concatenate(places))
-    return HeldOut(tested, predictions, intervals, metric, _meanings(subject), method)
+    all_tested = cells.take(np.concatenate(places))
+    return HeldOut(all_tested, predictions, intervals, metric, _meanings(subject), method)
 
 
 def _independent(subject: Subject) -> Subject:
@@ -91,7 +91,8 @@ def _fold(
     subject: Subject, train: Ints, rows: Ints, task: Ints
 ) -> tuple[dict[str, Floats], dict[float, Floats]]:
     weights = {} if subject.weights is None else {"sample_weight": subject.weights[train]}
-    X, y, queries = subject.X[train], subject.y[train], subject.X[rows]
+    X, queries = subject.X[train], subject.X[rows]
+    y: UserTable = subject.y[train]
     if subject.model.is_wide:
         y = pl.DataFrame(dict(zip(subject.task_names, y.T.tolist(), strict=True)))
     models = {

@@ -65,7 +65,7 @@ def standouts(subject: Subject, effects: Ranking | None) -> Section:
         answer = "The tasks have too few held-out rows to tell."
         return Section(_QUESTION, answer, pictures=_structure(subject))
     ranked = effects.ranked
-    above, below = np.sum(effects.lower > 0), np.sum(effects.upper < 0)
+    above, below = int(np.sum(effects.lower > 0)), int(np.sum(effects.upper < 0))
     points = []
     for word, sure in (("above", effects.lower), ("below", -effects.upper)):
         if top := [task for task in np.argsort(-sure, kind="stable")[:3] if sure[task] > 0]:

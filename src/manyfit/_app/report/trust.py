@@ -40,11 +40,12 @@ def _intervals(subject: Subject, held: HeldOut, groups: dict[str, Bools], more: 
     truth, weight = held.cells.truth[:, 0], held.cells.weight
     hits = {c: (ends[:, 0] <= truth) & (truth <= ends[:, 1]) for c, ends in held.intervals.items()}
     rates = {
-        name: [np.average(hit[rows], weights=weight[rows]) for hit in hits.values()]
+        name: [float(np.average(hit[rows], weights=weight[rows])) for hit in hits.values()]
         for name, rows in groups.items()
     }
     misses = {
-        name: _miss(hits[COVERAGE][rows] - COVERAGE, weight[rows]) for name, rows in groups.items()
+        name: _miss(hits[COVERAGE][rows].astype(float) - COVERAGE, weight[rows])
+        for name, rows in groups.items()
     }
     rate = np.average(hits[COVERAGE], weights=weight)
     found = f"The {COVERAGE:.0%} intervals held {rate:.0%} of the held-out values"

@@ -41,7 +41,7 @@ def verdict_on(subject: Subject, held: HeldOut) -> Verdict:
     if not held.baselines or (len(subject.sizes) == 1 and not subject.columns("time")):
         sentence = f"On held-out rows, the model's {held.metric} is {number(held.error())}."
         return Verdict("unclear", "With one task there is nothing to share.", [sentence])
-    kinds = {sharing.Independent: SEPARATE, sharing.Pooled: POOLED}
+    kinds: dict[type, str] = {sharing.Independent: SEPARATE, sharing.Pooled: POOLED}
     own_kind = kinds.get(type(getattr(subject.estimator, "sharing", None)))
     changes = {name: held.change(name) for name in held.baselines if name != own_kind}
     verdict = judge(changes, isinstance(subject.model, LinearPredictor | CellPredictor), own_kind)

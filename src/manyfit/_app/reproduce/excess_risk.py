@@ -66,7 +66,7 @@ def _measure(n_tasks: int, n_rows: int, n_features: int) -> dict[str, float]:
     sizes = {"n_tasks": n_tasks, "n_rows": n_rows, "radius": radius}
     rate = bounds.kakade_rate(n_features=n_features, cov_norm=norms.slice_norm, **sizes)
     return sizes | {
-        "excess_risk": exact_excess(model.coef_ - truth),
+        "excess_risk": float(exact_excess(model.coef_ - truth)),
         "theorem_1": bounds.trace_norm_bound(cov_norm=norms.cov_norm, **sizes).value,
         "theorem_1_limit": bounds.trace_norm_bound(cov_norm=1 / n_features, **sizes).terms[
             "each task"

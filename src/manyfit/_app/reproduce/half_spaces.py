@@ -13,7 +13,7 @@ from manyfit.datasets import make_half_space_tasks
 from manyfit.sharing import Independent, TraceNorm
 
 RANK = 2
-PAPERS_PROBLEM = {"fit_shared": False, "fit_intercept": False, "standardize": False}
+PAPERS_PROBLEM: dict[str, Any] = {"fit_shared": False, "fit_intercept": False, "standardize": False}
 
 
 def run(quick: bool = False) -> Result:

@@ -1,5 +1,7 @@
 """Where learning half-spaces together wins: as far as it is proved, and as measured."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -25,10 +27,10 @@ def run(quick: bool = False) -> Result:
     )
 
 
-def _proved(axes: Axes, quick: bool) -> dict[str, object]:
+def _proved(axes: Axes, quick: bool) -> dict[str, Any]:
     rows = np.geomspace(1e2, PROVED_FEATURES, 30 if quick else 241)
     tasks = np.geomspace(1e4, 1e14, 50 if quick else 2001)
-    numbers = {"n_features": PROVED_FEATURES, "confidence": 0.9, "n_rows": rows}
+    numbers: dict[str, Any] = {"n_features": PROVED_FEATURES, "confidence": 0.9, "n_rows": rows}
     forms = (
         ("least_tasks", "provably better together", False, "#9ecae1"),
         ("least_tasks_as_printed", "also with the printed constant", True, "#3182bd"),
@@ -48,7 +50,7 @@ def _proved(axes: Axes, quick: bool) -> dict[str, object]:
     return numbers
 
 
-def _measured(axes: Axes, quick: bool) -> dict[str, object]:
+def _measured(axes: Axes, quick: bool) -> dict[str, Any]:
     n_features = 20 if quick else 100
     rows = [5, 10] if quick else [2, 5, 10, 20, 40, 80]
     tasks = [3, 40] if quick else [3, 10, 30, 100, 300, 1000]

@@ -87,7 +87,8 @@ def _means(counts: Array, n_draws: int) -> dict[str, Any]:
 
 def _tails(n_draws: int) -> dict[str, Any]:
     bounded, signed, _ = _simulate(TAIL_TERMS, n_draws)
-    mean, common = TAIL_TERMS / DIMENSION, {"dimension": DIMENSION, "excess": EXCESS}
+    mean = TAIL_TERMS / DIMENSION
+    common: dict[str, Any] = {"dimension": DIMENSION, "excess": EXCESS}
     four = bounds.subexponential_sum_tail(
         moment_scale=bounds.sign_sum_moment_scale(n_rows=N_ROWS), multiple=MULTIPLE, **common
     )

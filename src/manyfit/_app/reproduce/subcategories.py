@@ -1,5 +1,7 @@
 """Latent subcategories under dataset bias: four methods, on data sets seen and not seen."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -8,7 +10,7 @@ from manyfit._estimators.subcategories import LatentSubcategoryClassifier
 from manyfit._typing import Array
 from manyfit.datasets import make_biased_subcategories
 
-METHODS = {
+METHODS: dict[str, dict[str, Any]] = {
     "pooled SVM": {"n_subcategories": 1},
     "undoing-bias SVM": {"task": 0, "n_subcategories": 1},
     "pooled subcategories": {},

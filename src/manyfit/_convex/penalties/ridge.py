@@ -53,9 +53,11 @@ class PriorCost(Penalty):
     """Each task pays the cost of a prior that has a basis or a diagonal, but not both."""
 
     def __init__(self, prior: Prior) -> None:
-        self.axes, self.spread = None, prior.scale
+        self.axes: Floats | None = None
         if prior.scale is None:
             _, self.spread, self.axes = thin_svd(prior.basis)
+        else:
+            self.spread = prior.scale
 
     def _along(self, coef: Floats) -> Floats:
         return coef if self.axes is None else coef @ self.axes.T
