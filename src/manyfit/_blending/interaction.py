@@ -26,7 +26,8 @@ from manyfit._progress import silent
 from manyfit._threads import parallel_map
 from manyfit._typing import Bools, Floats, Ints
 
-LEAST_EXCESS = 1.03  # of the residuals' top singular value over that of noise
+# The residuals' top singular value must pass that of noise by this over the root of the rows.
+LEAST_EXCESS = 2.0
 LEAST_GAIN = 3e-3  # the share of the held-out squared error that an interaction must save
 MAX_RANK = 48
 MORE_FOLDS = 3  # for the rows that the model's own folds never hold out
@@ -40,7 +41,7 @@ def find_interaction(intercepts: Mixed, mixed: Mixed) -> Given | None:
     """
     study = mixed.study
     excess = [_Table.of(intercepts, g).excess() for g in range(1, len(study.n_levels))]
-    if max(excess, default=0.0) < LEAST_EXCESS:
+    if max(excess, default=0.0) < 1 + LEAST_EXCESS / np.sqrt(len(study)):
         return None
     study.report("Trying a low-rank interaction", 0.1)
     table = _Table.of(mixed, 1 + int(np.argmax(excess)))
