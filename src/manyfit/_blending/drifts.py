@@ -1,8 +1,8 @@
 """Members that drift with time: linear ones, and trees beside the drift."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Self
 
 import numpy as np
@@ -44,6 +44,12 @@ class Setting:
 
 
 @dataclass(frozen=True)
+class Boosted:
+    folds: Sequence[Floats]  # each fold's trees, at each row of the sample
+    whole: Callable[[], tuple[Trees, Floats]]  # those of all periods, and their links in the study
+
+
+@dataclass(frozen=True)
 class Drifting:
     """A model that each fold fitted anew, seasons and variances included."""
 
@@ -69,7 +75,7 @@ class Drifting:
     def fold_terms(self) -> list[list[Term]]:
         return [fit.terms() for fit in self.folds]
 
-    def member(self, name: str, *, has_trees: bool = False, prior: float = 1.0) -> Member:
+    def member(self, name: str) -> Member:
         sample = self.setting.sample
         links, variance = np.full((2, *sample.offset.shape), np.nan)
         each = zip(self.setting.splits, self.fold_terms, self.fold_trees, strict=True)
@@ -78,10 +84,10 @@ class Drifting:
             links[split.test] = (sample.offset + trees)[split.test] + predict_sum(terms, rows)
             variance[split.test] = variance_sum(terms, rows)
         likelihood = self.folds[-1].fitted_likelihood
-        return Member(name, links, variance, likelihood, self._finish, has_trees, prior=prior)
+        return Member(name, links, variance, likelihood, self._finish)
 
-    def with_trees(self, growth: Growth, ids: Sequence[int], report: Report) -> Self:
-        """Trees on the features and the groupings in `ids`, stopped by the forward loss."""
+    def grow_trees(self, growth: Growth, ids: Sequence[int], report: Report) -> Boosted | None:
+        """Trees on the features and the groupings in `ids`, if any lower the forward loss."""
         setting, style = self.setting, self.style
         study, sample, inputs = setting.study, setting.sample, setting.sample.inputs
         everything = Split(np.ones(len(sample), bool), np.empty(0, int))
@@ -107,15 +113,24 @@ class Drifting:
         matrix = np.hstack([inputs.values, levels])
         grown = grow(matrix, categorical.tolist(), folds, growth, sample.seed, report)
 
-        def whole() -> tuple[DriftFit, list[Term]]:
+        @cache
+        def whole() -> tuple[Trees, Floats]:
             codes = {g: np.arange(study.n_levels[g], dtype=float) for g in ids}
             trees = Trees(grown.forest(), study.n_outputs, codes, [], [])
-            links = grown.trees[-1] if sample is study else trees.predict(study.inputs)
+            return trees, grown.trees[-1] if sample is study else trees.predict(study.inputs)
+
+        return Boosted(grown.trees[:-1], whole) if grown.rounds else None
+
+    def beside(self, boosted: Boosted) -> Self:
+        """The same model of what the trees leave."""
+
+        def whole() -> tuple[DriftFit, list[Term]]:
+            trees, links = boosted.whole()
             return self.final[0].beside(links), [trees]
 
-        pairs = zip(self.folds, grown.trees, strict=False)
+        pairs = zip(self.folds, boosted.folds, strict=True)
         fits = parallel_map(lambda pair: pair[0].beside(pair[1]), pairs)
-        return type(self)(setting, style, fits, grown.trees[:-1], whole)
+        return replace(self, folds=fits, fold_trees=boosted.folds, whole=whole)
 
     def _finish(self, _: Floats) -> Fitted:
         fit, trees = self.final

@@ -7,6 +7,7 @@ import numpy as np
 from manyfit._blending.assembly import HeldOut, Outcome
 from manyfit._blending.baselines import baselines, means
 from manyfit._blending.drifts import Drifting, Setting
+from manyfit._blending.folds import LARGE_ROWS
 from manyfit._blending.forward import forward_splits, naive_forecasts, sampled_rows
 from manyfit._blending.noise import LEAST_EVIDENCE, Errors, learn_task_noise
 from manyfit._blending.study import Member, Split, Study
@@ -17,15 +18,25 @@ from manyfit._model.calibration import Calibration
 from manyfit._model.model import BlendMember, Model
 from manyfit._progress import part
 from manyfit._time.fit import Style
+from manyfit._time.panel import averaging
+from manyfit._time.update import linearize
 from manyfit._typing import Floats, Ints
 
 TRENDS = ("turn", "trend", "line")
+MOVES = ("shock", "swing", "level", *TRENDS)
+# One history cannot tell whether a trend will last, so each answer to that is a member.
 STYLES = {
-    "levels about a straight trend": Style(TRENDS, TRENDS, straight=True),
-    "drifting levels": Style(TRENDS, TRENDS),
+    "drifting levels and trends": Style(own_scales=True),
+    "trends about a shared line": Style((), TRENDS, straight=True),
+    "levels about a shared line": Style((*TRENDS, "slope"), TRENDS, straight=True),
+    "separate levels about a shared line": Style((*TRENDS, "slope"), MOVES, straight=True),
 }
-NEAR = 0.1  # a member that is worse by this much log likelihood a row gets 1/e of the share
-LEAST_SHARE = 0.05  # anything less is not worth storing
+WITH_TREES = "{}, with trees"
+COMMON_WEIGHT = 0.05  # of an error that all tasks make at one time, against their own errors
+NEAR = 0.2  # a member whose error is larger by this share gets 1/e of the best one's share
+CLEAR_GAIN = 0.01  # of the error, for trees to join every member
+LEAST_SHARE = 0.08  # anything less is not worth storing
+LONG_TASK = 100  # rows, for trees to gain from a task's id
 
 
 def fit_forecast(study: Study, folds: int | list[Split], shared: str, noise: str) -> Outcome:
@@ -33,43 +44,59 @@ def fit_forecast(study: Study, folds: int | list[Split], shared: str, noise: str
     rows = sampled_rows(study) if isinstance(folds, int) else np.arange(len(study))
     sample = study if len(rows) == len(study) else study.take(rows)
     splits = forward_splits(sample, folds) if isinstance(folds, int) else folds
-    setting = Setting(study, sample, splits)
-    study.report("Fitting the drift", 0.0)
-    full = Drifting.learn(setting, Style(own_scales=noise != "shared"))
-    models = {"drifting levels and trends": full}
-    models |= {name: Drifting.learn(setting, style) for name, style in STYLES.items()}
-    members = [model.member(name) for name, model in models.items()]
-    anchor, posterior = 0, full
+    setting, models = Setting(study, sample, splits), {}
+    for count, (name, style) in enumerate(STYLES.items()):
+        study.report("Fitting the drift", 0.1 * count)
+        style = replace(style, own_scales=style.own_scales and noise != "shared")
+        models[name] = Drifting.learn(setting, style)
+    members = linear = [model.member(name) for name, model in models.items()]
+    compared = naive_forecasts(sample, splits, setting.panel.season)
+    posterior = next(iter(models.values()))
     if shared != "linear":
-        growth = Growth(0.08, 16, 500, {"feature_fraction": 0.7})
-        trees = full.with_trees(growth, range(1, len(study.n_levels)), part(study.report, 1, 2))
-        members.append(trees.member("trees beside the drift", has_trees=True))
-        if shared == "trees":
-            members, posterior = members[-1:], trees
+        blend = _blend(linear, _shares(sample, linear))
+        compared["linear"] = means(linear[0].likelihood, blend, linear[0].variance)
+        posterior, members = _with_trees(models, linear, is_forced=shared == "trees")
     study.report("Fitting all periods", 0.9)
-    return _assemble(setting, rows, members, anchor, posterior, noise)
+    return _assemble(rows, members, posterior, compared, noise)
+
+
+def _with_trees(
+    models: dict[str, Drifting], linear: list[Member], is_forced: bool
+) -> tuple[Drifting, list[Member]]:
+    """The first member's model and the members, with trees in as many as they deserve."""
+    (name, first), *others = models.items()
+    study, sample = first.setting.study, first.setting.sample
+    knows_tasks = sample is study and len(study) >= LONG_TASK * len(study.task_sizes)
+    ids = range(not knows_tasks, len(study.n_levels))
+    growth = Growth(0.08, 16, 500, {"feature_fraction": 0.7})
+    boosted = first.grow_trees(growth, ids, part(study.report, 1, 2))
+    if boosted is None:
+        return first, linear
+    posterior = first.beside(boosted)
+    member = posterior.member(WITH_TREES.format(name))
+    if not is_forced and _behind(sample, [linear[0], member])[0] < CLEAR_GAIN:
+        return first, linear
+    rest = [model.beside(boosted).member(WITH_TREES.format(name)) for name, model in others]
+    return posterior, [member, *rest]
 
 
 def _assemble(
-    setting: Setting, rows: Ints, members: list[Member], anchor: int, posterior: Drifting,
-    noise: str,
-) -> Outcome:  # fmt: skip
-    """`rows` are those of the sample. Member `anchor` comes from `posterior`."""
-    study, sample, fit = setting.study, setting.sample, posterior.final[0]
-    likelihood, variance = fit.fitted_likelihood, members[anchor].variance
+    rows: Ints, members: list[Member], posterior: Drifting, compared: dict[str, Floats], noise: str
+) -> Outcome:
+    """`rows` are those of the sample. The first member comes from `posterior`."""
+    study, sample = posterior.setting.study, posterior.setting.sample
+    likelihood, variance = posterior.final[0].fitted_likelihood, members[0].variance
     shares = _shares(sample, members)
-    predictions = baselines(sample, setting.splits)
-    predictions |= naive_forecasts(sample, setting.splits, setting.panel.season)
-    linear = [member for member in members if not member.has_trees]
-    if 0 < len(linear) < len(members):
-        predictions["linear"] = means(likelihood, _blend(linear, _shares(sample, linear)), variance)
-    held_out, ratios = _held_out(posterior, _blend(members, shares), variance, predictions, noise)
-    used = [j for j, share in enumerate(shares) if share or j == anchor]
+    if len(study) > LARGE_ROWS:  # each member takes passes over all rows, and keeps them
+        shares[1 + np.argsort(-shares[1:], kind="stable")[1:]] = 0.0
+        shares /= shares.sum()
+    held_out, ratios = _held_out(posterior, _blend(members, shares), variance, compared, noise)
+    used = [j for j, share in enumerate(shares) if share or j == 0]
     fitted = [members[j].finish(study.weight) for j in used]
     model = Model(
         likelihood.name, asdict(likelihood),  # type: ignore[call-overload]
         [BlendMember(members[j].name, own.terms) for j, own in zip(used, fitted, strict=True)],
-        np.tile(shares[used], (3, 1)), np.zeros((3, study.n_outputs)), used.index(anchor),
+        np.tile(shares[used], (3, 1)), np.zeros((3, study.n_outputs)), 0,
         np.zeros(len(study.task_sizes)), True, ratios, (held_out.calibration,) * 2,
     )  # fmt: skip
 
@@ -93,22 +120,35 @@ def _blend(members: list[Member], shares: Floats) -> Floats:
 
 
 def _shares(study: Study, members: list[Member]) -> Floats:
-    """Shares that fall with a member's forward loss, and are not fitted to one another.
+    """Shares that are nearly even unless a member is clearly worse, and not fitted to one another.
 
     A few stretches of one history are all the evidence there is, however many rows they have. For
     the same reason the blend has no intercept: the past's bias says little of the future's.
     """
-    rows = np.flatnonzero(~np.isnan(members[0].links[:, 0]))
-    y, weight, likelihood = study.y[rows, None], study.weight[rows], members[0].likelihood
-    links = [member.averaged[rows] for member in members]
-    losses = np.array([weight @ likelihood.value(y, link)[:, 0] for link in links])
-    best = links[losses.argmin()]
-    spread = weight @ (likelihood.gradient(y, best) ** 2).sum(axis=1)
-    dispersion = spread / (weight @ likelihood.information(y, best).sum(axis=1)) + 1e-12
-    behind = (losses - losses.min()) / dispersion
-    shares = np.exp(-behind / (NEAR * weight.sum() + 3)) * [member.prior for member in members]
+    shares = np.exp(-((_behind(study, members) / NEAR) ** 2))
     shares *= shares >= LEAST_SHARE * shares.sum()
     return shares / shares.sum()
+
+
+def _behind(study: Study, members: list[Member]) -> Floats:
+    """The logarithm of each member's forward error over the least, on the link's scale.
+
+    What all tasks get wrong together counts for little, since it is one draw of luck a period.
+    """
+    assert study.inputs.time is not None
+    rows = np.flatnonzero(~np.isnan(members[0].links[:, 0]))
+    y, weight, likelihood = study.y[rows], study.weight[rows], members[0].likelihood
+    links = [member.averaged[rows] for member in members]
+    best = min(links, key=lambda link: weight @ likelihood.value(y[:, None], link)[:, 0])
+    value, precision = linearize(likelihood, y, weight, best, np.zeros(best.shape))
+    moments, moment = np.unique(study.inputs.time[rows], return_inverse=True)
+    by_moment = averaging(moment, len(moments), np.ones(len(rows)))
+    squares = np.full(len(members), 1e-12 * likelihood.link_scale**2 * precision.sum())
+    for place, link in enumerate(links):
+        common = (by_moment @ (precision * (value - link)) / (by_moment @ precision))[moment]
+        own = value - link - common
+        squares[place] += np.vdot(precision, own**2 + COMMON_WEIGHT * common**2)
+    return np.log(squares / squares.min()) / 2
 
 
 def _held_out(

@@ -59,10 +59,8 @@ class DriftFit:
         self.y, self.weight, self.offset = y, weight, offset
         self.statuses: list[Status] = []
         rough = rough_links(likelihood, y, weight, offset)
-        allowed = (
-            ~panel.bank.named(*style.shared_lack, "slope"),
-            ~panel.bank.named(*style.tasks_lack),
-        )
+        lacking = [name for name in style.tasks_lack if name != "slope" or not panel.keeps_slopes]
+        allowed = ~panel.bank.named(*style.shared_lack, "slope"), ~panel.bank.named(*lacking)
         unit = 1e-2 * likelihood.link_scale**2
         self.outputs = [Layers(panel, column, *allowed, unit) for column in rough.T]
         tasks = panel.layers[-1]

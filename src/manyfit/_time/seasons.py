@@ -44,8 +44,9 @@ def find_seasons(task: Ints, time: Floats, residual: Floats, step: float) -> Flo
         for wave in waves[wanted]:  # with its side lobes
             evidence[:] *= 1 - np.minimum(2 / (length * np.abs(frequencies - wave) + 1e-9), 1)
 
-    if step != 1:  # otherwise the time may count anything
-        for period in calendar:
+    # Steps of 1 may count anything. A year is still offered, since few turns of it leave no peak.
+    for period in calendar:
+        if step != 1 or period > length / 4 > 100:
             add(period)
     prices = {float(period): OTHER_PRICE for period in range(2, min(length // 3, 400) + 1)}
     prices |= {period: CUSTOMARY_PRICE for period in CUSTOMARY if period <= length / 1.9}
