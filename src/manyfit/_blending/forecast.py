@@ -50,7 +50,7 @@ def fit_forecast(study: Study, folds: int | list[Split], shared: str, noise: str
         style = replace(style, own_scales=style.own_scales and noise != "shared")
         models[name] = Drifting.learn(setting, style)
     members = linear = [model.member(name) for name, model in models.items()]
-    compared = naive_forecasts(sample, splits, setting.panel.season)
+    compared = baselines(sample, splits) | naive_forecasts(sample, splits, setting.panel.season)
     posterior = next(iter(models.values()))
     if shared != "linear":
         blend = _blend(linear, _shares(sample, linear))
@@ -109,7 +109,7 @@ def _assemble(
         (in_study(member), False, share) for member, share in zip(members, shares, strict=True)
     ]
     fold = np.zeros(len(sample), int)
-    for number, split in enumerate(setting.splits):
+    for number, split in enumerate(posterior.setting.splits):
         fold[split.test] = number
     held_out = replace(held_out, rows=rows[held_out.rows], fold=fold[held_out.rows])
     return Outcome(model, fitted[model.anchor].covariance, tried, held_out)
