@@ -54,7 +54,7 @@ def gram(kernel, rows, standardize=False):
 
 
 @parametrize_with_checks(
-    [MultiTaskRegressor(kernel=Kernel(n_components=60), sharing=sharing.Pooled(), **FIXED)]
+    [MultiTaskRegressor(kernel=Kernel(n_components=60), cv=2, sharing=sharing.Pooled(), **FIXED)]
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
@@ -86,11 +86,25 @@ def test_null_directions_are_dropped():
     assert feature_map(Kernel("poly", degree=2), X[:, 1:]).transform(X[:, 1:]).shape == (90, 6)
 
 
-def test_the_bandwidth_is_a_quantile_of_the_distances_in_any_units():
+def test_the_bandwidth_starts_from_a_quantile_of_the_distances_in_any_units():
     expected = 1 / np.quantile(pdist(scale(X[:, 1:]), "sqeuclidean"), 0.2)
     kernel = Kernel()
-    assert regressor(kernel).fit(X * [1, 1e3, 1e-3], y).kernel_.gamma == pytest.approx(expected)
+    steps = np.log2(regressor(kernel).fit(X * [1, 1e3, 1e-3], y).kernel_.gamma / expected)
+    assert steps == pytest.approx(round(steps))
     assert kernel.gamma is None
+
+
+@pytest.mark.parametrize("kind", ["auto", sharing.Mean()], ids=repr)
+def test_the_bandwidth_follows_the_target(kind):
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(400) % 2, rng.uniform(-2, 2, 400)]
+    gammas, noise = [], 0.1 * rng.normal(size=200)
+    for frequency in (0.5, 25):
+        truth = np.sin(frequency * X[:, 1])
+        model = MultiTaskRegressor(0, kind, kernel=Kernel(n_components=70), cv=2)
+        assert model.fit(X[:200], truth[:200] + noise).score(X[200:], truth[200:]) > 0.85
+        gammas.append(model.kernel_.gamma)
+    assert gammas[1] > 8 * gammas[0]
 
 
 def test_distances_survive_a_large_offset():
@@ -132,7 +146,7 @@ def test_a_factored_inner_product_is_the_linear_model_too(standardize, fit_inter
 def test_every_kind_fits_saves_and_adapts(kind, classify, tmp_path):
     estimator = MultiTaskClassifier if classify else MultiTaskRegressor
     target, new = (y > 0, Y_NEW > 0) if classify else (y, Y_NEW)
-    model = estimator(0, kind, kernel=Kernel(n_components=20), **FIXED).fit(X, target)
+    model = estimator(0, kind, kernel=Kernel("rbf", 0.8, 20), **FIXED).fit(X, target)
     linear = estimator(0, kind, **FIXED).fit(X, target)
     scorer = get_scorer("neg_log_loss" if classify else "r2")
     assert scorer(model, X, target) > scorer(linear, X, target)
@@ -200,7 +214,8 @@ def test_nystroem_is_close_and_its_memory_is_linear():
 def test_planted_nonlinear_tasks():
     X, y, _ = datasets.make_nonlinear_tasks(150, 40)
     train = np.arange(len(y)) % 40 < 10
-    model = MultiTaskRegressor(0, sharing.TraceNorm(), kernel="rbf").fit(X[train], y[train])
+    model = MultiTaskRegressor(0, sharing.TraceNorm(), kernel=Kernel(n_components=70), cv=3)
+    model.fit(X[train], y[train])
     assert np.sqrt(np.mean((model.predict(X[~train]) - y[~train]) ** 2)) < 0.25 * y.std()
 
 

@@ -57,4 +57,7 @@ def test_a_released_file_gives_the_same_predictions_and_intervals(name):
 def test_a_fit_gives_the_released_result(name, monkeypatch):
     if name == "auto":  # on the release's folds, which depended on the columns' positions
         monkeypatch.setattr("manyfit._tuning.folds._ranks", lambda own: np.arange(own.shape[1]))
-    assert_as_recorded("fitted", name, clone(MODELS[name][0]).fit(*results.table(name)), 2e-3)
+    model = clone(MODELS[name][0])
+    if name == "kernel":  # at the release's bandwidth, which came from a rule and is now validated
+        model.set_params(kernel=manyfit.load(FOLDER / "v1_kernel.manyfit").kernel_)
+    assert_as_recorded("fitted", name, model.fit(*results.table(name)), 2e-3)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import minimize_scalar
 
+from manyfit._kernels.exact import ExactFit
 from manyfit._likelihoods import NegativeBinomial
 from manyfit._likelihoods.logistic import mean_sigmoid
 from manyfit._model.intervals import CountIntervals, Intervals
@@ -58,7 +59,7 @@ def _shape(
 ) -> tuple[Intervals, Array]:
     """Intervals with no quantiles yet, and all their signals. A typical task has `rows` rows."""
     squares = design.squares(share)
-    diagonal, directions = _prior_spread(choice, squares, noise)
+    diagonal, directions = prior_spread(choice, squares, noise)
     projected = design.project(directions)
     values, rotation = np.linalg.eigh(projected.T @ (projected * share[:, None]))
     signals = np.append(diagonal * squares, np.maximum(values, 0.0))
@@ -85,26 +86,29 @@ def learn_count_intervals(
     if signals.any() and total > 0 and problem.data.n_tasks > 1:
         shift = float(np.log(total / expected))
 
-    def likeliest(link: Array, known: Array | float, unit: Array | float) -> float:
-        """The multiple of `unit` that the variance lacks, by a distribution with its moments."""
-
-        def loss(log_factor: float) -> float:
-            variance = np.clip(known + np.exp(log_factor) * unit, 1e-7, 30.0)
-            counts = NegativeBinomial(1.0).scaled(np.expm1(variance))
-            return share @ (counts.value(y, link) + counts.normalizer(y))
-
-        return float(np.exp(minimize_scalar(loss, bounds=(-16, 3), options={"xatol": 0.02}).x))
-
     # The rows of a fit with no folds lie closer to it than new ones will, by its own variance.
     seen = TRAINED * counts * np.exp(fitted) if choice.held_out is not None else None
     dispersion = 0.0
     for _ in range(2):
         known = 0.0 if seen is None else shape.posterior_variance(seen) * size
-        dispersion = likeliest(fitted, known, 1.0)
+        dispersion = _likeliest(y, share, fitted, known, 1.0)
         if signals.any():
-            between = likeliest(shared + shift, dispersion, size)
+            between = _likeliest(y, share, shared + shift, dispersion, size)
             shape = replace(shape, signals=_thinned(signals * between / signals.sum()))
     return CountIntervals(shape, dispersion), shift
+
+
+def _likeliest(
+    y: Array, share: Array, link: Array, known: Array | float, unit: Array | float
+) -> float:
+    """The multiple of `unit` that the variance lacks, by a distribution with its moments."""
+
+    def loss(log_factor: float) -> float:
+        variance = np.clip(known + np.exp(log_factor) * unit, 1e-7, 30.0)
+        counts = NegativeBinomial(1.0).scaled(np.expm1(variance))
+        return float(share @ (counts.value(y, link) + counts.normalizer(y)))
+
+    return float(np.exp(minimize_scalar(loss, bounds=(-16, 3), options={"xatol": 0.02}).x))
 
 
 def task_events(data: TaskData) -> Array:
@@ -116,6 +120,18 @@ def _events(block: Block) -> Array:
     return task_sums(block.count * block.y, block.starts)
 
 
+def with_errors(intervals: Intervals | CountIntervals, fit: ExactFit) -> Intervals | CountIntervals:
+    """Scaled to the leave-one-out errors of a fit with exact parts."""
+    rows, targets = fit.rows, fit.rows.targets[0]
+    shape = intervals if isinstance(intervals, Intervals) else intervals.effects
+    size = shape.size.at(rows.features, rows.scaling)[rows.source]
+    variance = shape.posterior_variance(shape.task_counts)[rows.task] * size
+    share, link = targets.count / targets.count.sum(), fit.left_out + targets.offset
+    if isinstance(intervals, CountIntervals):
+        return replace(intervals, dispersion=_likeliest(targets.y, share, link, variance, 1.0))
+    return replace(intervals, seen=_table((targets.y - link) / np.sqrt(1 + variance), share))
+
+
 def learn_unseen_spread(choice: Choice, fallback: Array, seed: int) -> Spread | None:
     """How a logistic model's scores vary over tasks, or None if they do not.
 
@@ -125,7 +141,7 @@ def learn_unseen_spread(choice: Choice, fallback: Array, seed: int) -> Spread | 
     design, counts, weight, y, _, shared = _sample(choice, fallback, seed)
     problem = choice.solutions[0].problem
     noise = 1 / problem.loss_curvature
-    diagonal, directions = _prior_spread(choice, np.zeros(design.width), noise)
+    diagonal, directions = prior_spread(choice, np.zeros(design.width), noise)
     spread = Spread(np.sqrt(diagonal[:-1]), directions, float(diagonal[-1])).times(noise)
     variance, share = _sizes(spread, design), weight / counts  # every task weighs the same
     if not variance.any() or problem.data.n_tasks == problem.data.n_groups:
@@ -191,7 +207,7 @@ def _sample_block(
     return [(design, counts, block.count[rows], block.y[rows], fitted, shared)]
 
 
-def _prior_spread(choice: Choice, squares: Array, noise: float) -> tuple[Array, Array]:
+def prior_spread(choice: Choice, squares: Array, noise: float) -> tuple[Array, Array]:
     """The covariance of a task's weights over the noise's variance: a diagonal, and loadings."""
     diagonal, directions = np.zeros(len(squares)), []
     for member, solution in zip(choice.members, choice.solutions, strict=True):

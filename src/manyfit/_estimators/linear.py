@@ -12,31 +12,35 @@ from sklearn.exceptions import ConvergenceWarning
 
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import TaskEstimator
+from manyfit._estimators.exact import adapted_exactly, exact_fit
 from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.intervals import (
     learn_count_intervals,
     learn_intervals,
     learn_unseen_spread,
     task_events,
+    with_errors,
 )
-from manyfit._estimators.prepare import Prepared, prepare
+from manyfit._estimators.prepare import Mapped, Prepared, prepare
 from manyfit._estimators.splitters import check_cv
 from manyfit._inputs.copies import WEIGHT_MEANINGS
 from manyfit._inputs.frames import make_frame
 from manyfit._inputs.rows import Rows
-from manyfit._inputs.task_index import UNSEEN_RULES
+from manyfit._inputs.task_index import UNSEEN_RULES, TaskIndex
 from manyfit._kernels.feature_map import check_saveable
 from manyfit._kernels.kernel import Kernel
 from manyfit._likelihoods import ConvexLoss, make_loss
 from manyfit._likelihoods.numeric import Counts
 from manyfit._model.intervals import CountIntervals, Intervals
-from manyfit._model.kernel_map import KernelMap, LandmarkMap
+from manyfit._model.kernel_map import KernelMap
 from manyfit._model.task_linear import BY_TASK, LinearModel, Member
 from manyfit._model.weights import average
+from manyfit._numerics.status import warning_if_short
 from manyfit._predictors.linear import LinearPredictor
 from manyfit._progress import progress
 from manyfit._rows.build import build
 from manyfit._rows.problem import Control, Problem, Solution
+from manyfit._rows.tasks import TaskData
 from manyfit._rows.weights import main_directions
 from manyfit._threads import threads
 from manyfit._typing import Array
@@ -76,13 +80,17 @@ class LinearEstimator(TaskEstimator):
         control = Control(self.tol, self.max_iter, draw_seed(self.random_state))
         with threads(self.n_jobs), progress(self.verbose) as report:
             given = prepare(self, kinds, self._loss(), X, y, sample_weight, control)
-            problem = Problem(
-                given.data, self._loss(), self.fit_shared, self.shared_alpha, self.fit_intercept,
-                self.intercept_alpha, given.layout.index,
-                has_kernel=isinstance(given.kernel_map, LandmarkMap),
-            )  # fmt: skip
+            problem, exact = given.problem, None
             choice = choose(kinds, problem, replace(given.search, report=report))
+            if given.mapped is not None and not kinds and self.task_weight == "size":
+                report("Fitting each task's exact part", 0.97)
+                with warning_if_short("Raise tol, or give the kernel's n_components."):
+                    exact = exact_fit(given.mapped, problem, choice, control)
             model = _assemble(choice.members, choice.solutions, given)
+            if exact is not None:
+                weights = exact.weights
+                fallback = weights.shared if self.fit_shared else weights.mean_task()
+                model = replace(model, weights=weights, fallback=fallback, exact=exact.parts)
             intervals: Intervals | CountIntervals | None = None
             if isinstance(problem.loss, Counts):
                 intervals, shift = learn_count_intervals(choice, model.fallback, control.seed)
@@ -92,6 +100,8 @@ class LinearEstimator(TaskEstimator):
             elif hasattr(self, "predict_proba") and self.task is not None:
                 spread = learn_unseen_spread(choice, model.fallback, control.seed)
                 model = replace(model, unseen_spread=spread)
+            if exact is not None and intervals is not None:
+                intervals = with_errors(intervals, exact)
         self._warn_if_short(choice.members, choice.solutions)
         self._model, self._layout = model, given.layout
         self._kernel_map, self._intervals = given.kernel_map, intervals
@@ -114,23 +124,18 @@ class LinearEstimator(TaskEstimator):
         with threads(self.n_jobs):
             observed = layout.observe(X, y, sample_weight, type(self).__name__)
             rows = self._counted(observed.rows.under(self._loss(), getattr(y, "name", None)))
-            rows = replace(rows, X=self.__manyfit_predictor__().features(rows.X))
-            data, _ = build(rows, model.scaling, model.weighting)
-            solutions = []
-            for member in model.members:
-                # The intercepts' ridge is alpha / T, with the T of fit.
-                alpha = (member.intercept_alpha or 0.0) / member.n_tasks * data.n_tasks
-                problem = Problem(
-                    data, self._loss(), fit_intercept=member.intercept_alpha is not None,
-                    intercept_alpha=alpha, index=observed.index,
-                )  # fmt: skip
-                solutions.append(
-                    member.sharing.adapt(problem, member, control, layout.index, model.weights)
-                )
-        self._warn_if_short(model.members, solutions)
-        merged, source = layout.merged(observed)
-        by_task = [solution.details.get(BY_TASK) for solution in solutions]
-        model = model.merged([solution.weights for solution in solutions], by_task, source)
+            encoded, rows = rows.X, replace(rows, X=self.__manyfit_predictor__().features(rows.X))
+            data, order = build(rows, model.scaling, model.weighting)
+            merged, source = layout.merged(observed)
+            if model.exact is not None:
+                mapped = Mapped(encoded, self._kernel_map, rows, model.scaling, data, order)
+                with warning_if_short("Raise tol."):
+                    model = adapted_exactly(model, mapped, self._loss(), source, control)
+            else:
+                solutions = [self._adapt(m, data, observed.index, control) for m in model.members]
+                self._warn_if_short(model.members, solutions)
+                by_task = [solution.details.get(BY_TASK) for solution in solutions]
+                model = model.merged([solution.weights for solution in solutions], by_task, source)
         if (intervals := self._intervals) is not None:
             by_events = isinstance(intervals, CountIntervals)
             sizes = task_events(data) if by_events else rows.task_counts()
@@ -269,6 +274,19 @@ class LinearEstimator(TaskEstimator):
     def _fitted_model(self) -> LinearModel:
         self._fitted_layout()
         return self._model
+
+    def _adapt(
+        self, member: Member, data: TaskData, index: TaskIndex, control: Control
+    ) -> Solution:
+        # The intercepts' ridge is alpha / T, with the T of fit.
+        alpha = (member.intercept_alpha or 0.0) / member.n_tasks * data.n_tasks
+        problem = Problem(
+            data, self._loss(), fit_intercept=member.intercept_alpha is not None,
+            intercept_alpha=alpha, index=index,
+        )  # fmt: skip
+        return member.sharing.adapt(
+            problem, member, control, self._layout.index, self._model.weights
+        )
 
     def _counted(self, rows: Rows) -> Rows:
         """Later rows, with their weights in observations."""

@@ -1,32 +1,50 @@
 """From the arguments of `fit` to task data, here or on a Dask cluster."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from numbers import Integral
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 
+from manyfit._estimators.bandwidth import LANDMARKS, validate_bandwidth
 from manyfit._estimators.validation import dealt_search, make_search
 from manyfit._inputs.layout import Layout
+from manyfit._inputs.rows import Rows
 from manyfit._inputs.schema import Schema
 from manyfit._inputs.table import is_dask
-from manyfit._inputs.task_index import warn_if_all_distinct
-from manyfit._kernels.feature_map import KernelMap, learn_map
+from manyfit._inputs.task_index import TaskIndex, warn_if_all_distinct
+from manyfit._kernels.feature_map import learn_map
+from manyfit._kernels.kernel import Kernel, as_kernel
 from manyfit._likelihoods import ConvexLoss
 from manyfit._likelihoods.numeric import LogLink
+from manyfit._model.kernel_formulas import formula_of
+from manyfit._model.kernel_map import KernelMap, LandmarkMap
+from manyfit._model.matrices import Matrix
 from manyfit._rows.build import Weighting, build
-from manyfit._rows.problem import Control
+from manyfit._rows.problem import Control, Problem
 from manyfit._rows.scaling import Scaling, moments
 from manyfit._rows.tasks import TaskData
 from manyfit._tuning.search import Search
-from manyfit._typing import Array, UserTable
+from manyfit._typing import Array, Ints, UserTable
 from manyfit.sharing import Independent, Mean, Pooled
 from manyfit.sharing._base import Sharing
 
 SLOW_LEVELS = 200
+
+
+@dataclass(frozen=True)
+class Mapped:
+    """Rows on this machine, with the features that the weights multiply."""
+
+    encoded: Matrix
+    kernel_map: KernelMap | None
+    rows: Rows
+    scaling: Scaling
+    data: TaskData
+    order: Ints  # as from `build`
 
 
 @dataclass(frozen=True)
@@ -36,8 +54,9 @@ class Prepared:
     scaling: Scaling
     weighting: Weighting
     task_counts: Array
-    data: TaskData
+    problem: Problem
     search: Search
+    mapped: Mapped | None = None  # with a kernel
 
 
 def prepare(
@@ -56,33 +75,71 @@ def prepare(
     for kind in kinds:
         observed = observed.reindexed(kind.extend(observed.index))
     _warn_if_slow(layout.schema, kinds)
-    found, kernel_map = observed.rows.observations(model.weights), None
+    found = observed.rows.observations(model.weights)
     if isinstance(model.cv, Integral):
         rows = observed.rows.independent(found)
     else:  # the user's folds name the user's rows
         rows = replace(observed.rows, count=found.count)
-    if model.kernel is not None:
+    mean = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
+    exposure = 1.0 if rows.offset is None else np.average(np.exp(rows.offset), weights=rows.count)
+    y_center = _y_center(model, loss, mean, exposure)
+    counts = rows.task_counts()
+    weighting = replace(
+        Weighting.of(model.task_weight, counts), meaning=model.weights,
+        unit=float(observed.rows.count[0] / found.count[0]), is_discrete=found.is_discrete,
+    )  # fmt: skip
+    cv = list(model.cv) if isinstance(model.cv, Iterator) else model.cv  # it may be read twice
+
+    def mapped(kernel: Kernel | None) -> Mapped:
+        return _map(model, rows, kernel, y_center, weighting, control.seed)
+
+    def pose(own: Mapped) -> tuple[Problem, Search]:
+        problem = _problem(model, loss, own.data, observed.index, own.kernel_map)
+        return problem, make_search(cv, X, y, own.rows, own.data, own.order, control)
+
+    kernel = None if model.kernel is None else as_kernel(model.kernel)
+    if kernel is not None and kernel.gamma is None and formula_of(kernel).of_distances:
+        few = clone(kernel).set_params(
+            n_components=min(kernel.n_components or LANDMARKS, LANDMARKS)
+        )
+        if isinstance((first := mapped(few)).kernel_map, LandmarkMap):
+            kernel.gamma = validate_bandwidth(
+                first.kernel_map.kernel.gamma, *pose(first), kinds,
+                lambda gamma: pose(mapped(clone(few).set_params(gamma=gamma)))[0],
+            )  # fmt: skip
+    own = mapped(kernel)
+    layout = replace(layout, index=observed.index, task_rows=observed.task_rows)
+    kept = None if kernel is None else own
+    return Prepared(layout, own.kernel_map, own.scaling, weighting, counts, *pose(own), kept)
+
+
+def _map(
+    model: BaseEstimator, rows: Rows, kernel: Kernel | None, y_center: float, weighting: Weighting,
+    seed: int,
+) -> Mapped:  # fmt: skip
+    encoded, kernel_map = rows.X, None
+    if kernel is not None:
         kernel_map = learn_map(
-            model.kernel, rows.X, rows.row_counts(), standardize=model.standardize,
-            center=model.fit_intercept, seed=control.seed,
+            kernel, rows.X, rows.row_counts(), standardize=model.standardize,
+            center=model.fit_intercept, seed=seed,
         )  # fmt: skip
         rows = replace(rows, X=kernel_map.transform(rows.X))
     scaling = Scaling.identity(rows.X.shape[1])
     if model.standardize:
         scaling = Scaling.standard(*moments(rows.X, rows.row_counts()), center=model.fit_intercept)
         scaling = scaling if kernel_map is None else kernel_map.scaling(scaling)
-    mean = rows.y[0] + np.average(rows.y - rows.y[0], weights=rows.count)
-    exposure = 1.0 if rows.offset is None else np.average(np.exp(rows.offset), weights=rows.count)
-    scaling = replace(scaling, y_center=_y_center(model, loss, mean, exposure))
-    counts = rows.task_counts()
-    weighting = replace(
-        Weighting.of(model.task_weight, counts), meaning=model.weights,
-        unit=float(observed.rows.count[0] / found.count[0]), is_discrete=found.is_discrete,
+    scaling = replace(scaling, y_center=y_center)
+    return Mapped(encoded, kernel_map, rows, scaling, *build(rows, scaling, weighting))
+
+
+def _problem(
+    model: BaseEstimator, loss: ConvexLoss, data: TaskData, index: TaskIndex,
+    kernel_map: KernelMap | None,
+) -> Problem:  # fmt: skip
+    return Problem(
+        data, loss, model.fit_shared, model.shared_alpha, model.fit_intercept,
+        model.intercept_alpha, index, has_kernel=isinstance(kernel_map, LandmarkMap),
     )  # fmt: skip
-    data, order = build(rows, scaling, weighting)
-    search = make_search(model.cv, X, y, rows, data, order, control)
-    layout = replace(layout, index=observed.index, task_rows=observed.task_rows)
-    return Prepared(layout, kernel_map, scaling, weighting, counts, data, search)
 
 
 def _warn_if_slow(schema: Schema, kinds: Sequence[Sharing]) -> None:
@@ -150,4 +207,5 @@ def _on_cluster(
     n_classes = 0 if survey.classes is None else len(survey.classes)
     search = dealt_search(int(model.cv), data, n_classes, control)
     layout = Layout(survey.schema, survey.index, False, survey.classes, survey.task_rows)
-    return Prepared(layout, None, scaling, weighting, counts, data, search)
+    problem = _problem(model, loss, data, survey.index, None)
+    return Prepared(layout, None, scaling, weighting, counts, problem, search)

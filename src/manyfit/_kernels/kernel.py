@@ -28,11 +28,14 @@ class Kernel(BaseEstimator):
         semidefinite kernel; such a model cannot be saved. With ``standardize=True`` every kernel
         but "tanimoto" sees standardised features.
     gamma : float, optional
-        For "rbf", "laplacian" and "poly". For the first two the default makes the kernel exceed
-        1/e on a fifth of the pairs of distinct rows; for "poly" it is 1 over their mean ``|x|^2``.
+        For "rbf", "laplacian" and "poly". For the first two the default is cross-validated: from
+        the value at which the kernel exceeds 1/e on a fifth of the pairs of distinct rows, it is
+        halved or doubled while that helps. For "poly" it is 1 over their mean ``|x|^2``.
     n_components : int, optional
         The most landmarks, and so the most features. By default up to 1,000 distinct rows are all
-        kept, and of more than that 500 are drawn at random.
+        kept, and of more than that 500 are drawn at random. ``sharing="auto"`` may then give each
+        task the whole kernel on its own rows as well, which ``coef_`` does not show and which
+        keeps all training rows in the model. A number here rules that out.
     degree : int, default=3
         For "poly".
     coef0 : float, default=1.0

@@ -22,6 +22,7 @@ class KernelSettings(Protocol):
     gamma: float
     degree: int
     coef0: float
+    n_components: int | None
 
 
 @dataclass(frozen=True)

@@ -55,6 +55,13 @@ class LandmarkMap:
         parallel_map(fill, row_chunks(X.shape[0], width))
         return features
 
+    def gram(self, left: Matrix, right: Matrix) -> Array:
+        """The kernel itself, between two sets of encoded rows."""
+        keep_sparse = is_sparse(self.landmarks)
+        first = kernel_inputs(left, self.inputs, keep_sparse)
+        second = first if right is left else kernel_inputs(right, self.inputs, keep_sparse)
+        return kernel_values(self.kernel, first, second, self.inputs)
+
     def feature_names(self, inputs: list[str]) -> list[str]:
         return [f"kernel_{j}" for j in range(self.projection.shape[1])]
 

@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from manyfit._model.exact_parts import ExactParts
 from manyfit._model.matrices import Matrix
 from manyfit._model.records import FOR_FITTING, storable
 from manyfit._model.scaling import Scaling
@@ -107,6 +108,7 @@ class LinearModel:
     weighting: Weighting
     unseen_spread: Spread | None = None  # of a classifier's scores over tasks, around `fallback`
     unseen_shift: float = 0.0  # under a log link, from the median task's intercept to the mean's
+    exact: ExactParts | None = None  # with a kernel, what `scores` leaves out
 
     @property
     def n_groups(self) -> int:

@@ -11,7 +11,7 @@ from manyfit._likelihoods import ConvexLoss, Likelihood, make_loss
 from manyfit._likelihoods.logistic import mean_sigmoid
 from manyfit._likelihoods.numeric import LogLink
 from manyfit._model.intervals import CountIntervals, Intervals
-from manyfit._model.kernel_map import KernelMap
+from manyfit._model.kernel_map import KernelMap, LandmarkMap
 from manyfit._model.matrices import Matrix
 from manyfit._model.task_linear import LinearModel
 from manyfit._predictors.tasks import TaskPredictor
@@ -56,22 +56,30 @@ class LinearPredictor(TaskPredictor):
         """What the weights multiply: the encoded features, through the kernel's map if any."""
         return encoded if self.kernel_map is None else self.kernel_map.transform(encoded)
 
-    def queries(self, X: UserTable) -> tuple[Matrix, Array | None]:
-        """As `Layout.queries`, but what the weights multiply."""
+    def links(self, encoded: Matrix, task: Array | None) -> tuple[Matrix, Floats]:
+        """The features of encoded rows, and their raw scores, shaped as in `LinearModel.scores`."""
+        features = self.features(encoded)
+        scores = self.model.scores(features, task)
+        if self.model.exact is not None and isinstance(self.kernel_map, LandmarkMap):
+            scores += self.model.exact.scores(self.kernel_map, encoded, features, task)
+        return features, scores
+
+    def queries(self, X: UserTable) -> tuple[Matrix, Floats, Array | None]:
+        """The `links` of a table, and each row's task as in `Layout.queries`."""
         encoded, task = self.layout.queries(X, self.estimator, self.unseen)
-        return self.features(encoded), task
+        return *self.links(encoded, task), task
 
     def scores(self, X: UserTable) -> Floats:
         """A regressor's are on the scale of y."""
-        scores = self.model.scores(*self.queries(X))
+        scores = self.queries(X)[1]
         if isinstance(self.loss, LogLink):
             return self.loss.from_link((scores.T + self.layout.offsets(X, self.estimator)).T)
         return scores
 
     def log_odds(self, X: UserTable) -> Floats:
         """An unseen task has the mean probability over tasks, not that of the median task."""
-        features, task = self.queries(X)
-        scores, spread = self.model.scores(features, task), self.model.unseen_spread
+        features, scores, task = self.queries(X)
+        spread = self.model.unseen_spread
         if task is not None and spread is not None and len(unseen := np.flatnonzero(task < 0)):
             variance = spread.at(features[unseen], self.model.scaling)[:, None]
             yes, no = (mean_sigmoid(sign * scores[unseen], variance) for sign in (1, -1))
@@ -82,8 +90,7 @@ class LinearPredictor(TaskPredictor):
         if self.intervals is None:
             raise self._lacks("intervals")
         check_share("coverage", coverage)
-        features, task = self.queries(X)
-        center = self.model.scores(features, task)
+        features, center, task = self.queries(X)
         size = self.intervals.size.at(features, self.model.scaling)
         if task is None:
             size, task = size[:, None], np.arange(center.shape[1])

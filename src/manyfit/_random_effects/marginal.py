@@ -86,7 +86,8 @@ class Mixed:
     dof: float  # observations, less the parameters that have a flat prior
 
     def at(self, covariance: Covariance) -> "Setting":
-        keeps = self.data.n_rows * (self.data.n_features + 2) <= KEPT_CELLS
+        width = self.data.n_features + 2
+        keeps = min(self.data.n_rows, self.data.n_tasks * width) * width <= KEPT_CELLS
         return Setting(self.loss, self.repeats, covariance, keeps)
 
     @cached_property

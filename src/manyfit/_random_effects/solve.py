@@ -187,7 +187,9 @@ class _Learner:
         # A unit of the vector is about one standard error, so this is statistical precision.
         precision = min(100 * self.control.tol, 0.3) if is_last else 0.3
         is_wide = data.n_features >= MANY_FEATURES and data.n_tasks >= MANY_TASKS * data.n_groups
-        method = self._by_em if is_wide and self.problem.loss.is_quadratic else self._directly
+        is_short = 4 * data.n_rows <= data.n_tasks * data.n_features  # or EM's steps are as dear
+        by_em = is_wide and is_short and self.problem.loss.is_quadratic
+        method = self._by_em if by_em else self._directly
         vector, ridge, mode = method(family, mode, first, precision)
         return find_mode(self.mixed, family.covariance(vector, snap=True), ridge, mode)
 

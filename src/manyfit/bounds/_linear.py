@@ -7,7 +7,7 @@ import numpy as np
 
 from manyfit._model.matrices import Matrix, is_sparse
 from manyfit._predictors import LinearPredictor, Predictor
-from manyfit._typing import Array, Floats
+from manyfit._typing import Array, Floats, Ints
 from manyfit.bounds._complexity import Sizes
 from manyfit.bounds._sample import Sample
 
@@ -20,6 +20,7 @@ class LinearFit:
     X: Matrix  # encoded, before any kernel
     y: Array  # two classes are -1 and +1
     scores: Floats
+    known: Ints  # each task's number in the model, or -1
     coef: Floats
     intercept: Floats
     sizes: Sizes
@@ -50,11 +51,12 @@ class LinearFit:
         order = np.argsort(sample.task, kind="stable")
         X = _encoded(predictor, sample)[sample.source[order]].astype(float, copy=False)
         y = sample.y[order] if predictor.classes is None else 2.0 * sample.y[order] - 1
-        scores = model.scores(predictor.features(X), sample.known[sample.task[order]])[:, 0]
+        scores = predictor.links(X, sample.known[sample.task[order]])[1][:, 0]
         fallback = model.scaling.restore_models(model.fallback)
         coef = np.vstack([model.coef, fallback[:, :-1]])[sample.known]  # -1 picks the fallback
         intercept = np.append(model.intercept, fallback[:, -1])[sample.known]
-        return cls(predictor, X, y, scores, coef, intercept, Sizes(np.bincount(sample.task)), notes)
+        sizes = Sizes(np.bincount(sample.task))
+        return cls(predictor, X, y, scores, sample.known, coef, intercept, sizes, notes)
 
 
 def refusal(reason: str) -> ValueError:

@@ -79,6 +79,8 @@ def kernel_space(fit: LinearFit, kernel_map: LandmarkMap, rng: np.random.Generat
     def gram(rows: slice) -> Array:
         return formula_of(kernel).values(Pairs(inputs, inputs[rows], no_offset), kernel)
 
+    if (exact := fit.predictor.model.exact) is not None and (fit.known >= 0).any():
+        coef = np.hstack([coef, exact.coordinates(kernel_map, fit.known)])
     return Space(growth * coef, fit.intercept, *kernel_sign_norms(gram, fit.sizes, rng), cost)
 
 

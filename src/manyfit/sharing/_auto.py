@@ -41,7 +41,7 @@ def choose_automatically(problem: Problem, search: Search) -> tuple[list[Candida
     data = problem.data
     if data.n_tasks == data.n_groups:
         return [Pooled().tune(problem, search, False)], np.ones(1)
-    ranges = own_ranges(problem.data)
+    ranges = None if problem.has_kernel else own_ranges(problem.data)
     if ranges is None or not _centring_helps(problem, ranges, search):
         return _choose(problem, search)
     inner, search = ranges.applied(problem, search)
@@ -103,8 +103,10 @@ def _with_random_effects(
     spent = np.cumsum([evaluations for _, evaluations in options])
     affordable = [kind for kind, _ in options[: np.count_nonzero(spent <= spare)]]
     if spare < 0:
-        # With enough tasks, likelihood alone tells whether they share a few directions.
-        only = RandomEffects("low_rank") if data.n_tasks >= 100 else anchor
+        # With enough tasks, likelihood alone tells whether they share a few directions. With few,
+        # a variance for each of a kernel's features is dear, and the kernel has sized them already.
+        only = RandomEffects("spherical") if problem.has_kernel else anchor
+        only = RandomEffects("low_rank") if data.n_tasks >= 100 else only
         return [Candidate(only, problem)], np.ones(1)
     kinds = [RandomEffects("spherical"), anchor, *affordable]
     candidates, prior = [], np.ones(len(kinds))
