@@ -84,6 +84,7 @@ def test_the_demo_shows_that_sharing_helps_and_writes_its_report():
     ("text", "warns"),
     [
         ("Our network\n\nfrom,to,weight\n001,NA,0.5\n", False),
+        ("from,to,why,weight\n001,NA,near,0.5\n", False),
         ("weight,from,to\n0.5,001,NA\n", False),
         ("1e3,NA,2\n001,NA,0.5\n", True),
     ],
@@ -413,3 +414,10 @@ def test_complete_fills_a_long_table(shape):
         best = table(f"{line} --top 1", long.write_csv())
         expected = filled.filter("filled").sort("value").group_by("a").last().sort("a")
         assert best.select(ids).equals(expected.select(ids))
+
+
+def test_choices_and_declared_codes_bring_no_advice_to_make_them_numbers(sales):
+    choices = pl.Series(np.resize(["1,2", "3", "1,3,4"], len(sales)))
+    sales.with_columns(why=choices, code=pl.int_range(pl.len()) % 3 / 2).write_csv("sales.csv")
+    said = run(f"{FIT} --categorical code -o m").stderr
+    assert "several choices" in said and "Warning" not in said

@@ -39,6 +39,8 @@ TEXTS = {
     + BODY,
     "units": f"{HEADER}\n,years,10^9/L,,points\n{BODY}",
     "one unit": f"{HEADER}\n-,-,[mg],-,-\n{BODY}",
+    "rdb": f"# A gauge\n{HEADER}\n5s,14n,14n,20d,14n\n{BODY}".replace(",", "\t"),
+    "psql": f"{HEADER}\n---+---+---+---+---\n{BODY}(5 rows)\n".replace(",", " | "),
     "no unit": f"{HEADER}\n,-,-,,-\n{BODY}",
     "row names": NAMED.to_csv(sep="\t", index_label=False),
     "write.table": NAMED.to_csv(sep=" ", index_label=False, quoting=csv.QUOTE_NONNUMERIC),

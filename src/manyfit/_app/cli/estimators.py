@@ -163,6 +163,9 @@ def _read_edges(path: str, task: Task) -> list[tuple[object, ...]]:
     except ValueError:  # the names of the columns may be numbers
         sheet = read_sheet(path, ReadOptions(header_row=1))
     names = sorted(sheet.names, key=lambda name: name_key(name) == "weight")
+    if (unused := names[2 * n_ids : -1]) and name_key(names[-1]) == "weight":
+        note(f"Left out {preview(unused)} of {sheet.source}; edges are two tasks and a weight.")
+        names = [name for name in names if name not in unused]
     if len(names) - 2 * n_ids not in (0, 1):
         raise ValueError(
             f"{sheet.source} has {len(names)} columns, but edges need {2 * n_ids} for the "

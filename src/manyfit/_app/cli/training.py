@@ -1,6 +1,7 @@
 """From a file to the rows that a new model is fitted on."""
 
 import re
+import warnings
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -191,6 +192,8 @@ def _read_features(
 ) -> dict[str, pl.Series]:
     if unnamed := [name for name in names if name in sheet.unnamed and name not in categorical]:
         note(f"Left out {preview(unnamed)}, with no name in the header.")
+    # Here text is what was found or declared to be categories, and the user has been told so.
+    warnings.filterwarnings("ignore", "The column .* holds numbers as text")
     features, empty = {}, []
     for name in (name for name in names if name not in unnamed):
         remedy = f", or use --categorical {name!r} or --drop {name!r}"

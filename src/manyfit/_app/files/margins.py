@@ -16,6 +16,7 @@ _TOTAL = re.compile(r"(grand )?(totals?|totale|sum|summe|gesamt|gesamtergebnis):
 _VALUE = re.compile(r"(?!.*[^\W\d]{4}|.*[^\W\d] [^\W\d])\W{0,2}\d.*", re.DOTALL)  # roughly
 _NO_UNIT = re.compile(r"\W*[\d.,' ]+([eE][-+]?\d+)?\W*|(\D*\d){6}.*")  # 1/s and 10^9/L are units
 _PROSE = re.compile(r"^[*\u2020\xa9#(]|^\d[.)] [^\W\d]|[^\W\d] ?[:=]( |$)|(\S+ ){4}")
+_FORMAT = re.compile(r"\d+[snd]")  # the width and type of a column in an RDB file, such as 14n
 _HEADING = re.compile(r"notes?|sources?|.*:", re.IGNORECASE)
 
 Column = Sequence[str | None]
@@ -42,8 +43,10 @@ def without_labels(body: Sheet) -> Sheet:
 
 def _is_label(row: Column, columns: Sequence[Column], missing: Sequence[str]) -> bool:
     """Whether a row has words where the `columns` below have values, and nothing that they have."""
-    if not all(row) and not "".join(filter(None, row)).strip("-\u2013\u2014"):
-        return True  # the units of a table whose numbers have none
+    if not all(row) and not "".join(filter(None, row)).strip("-\u2013\u2014+"):
+        return True  # a rule, or the units of a table whose numbers have none
+    if all(_FORMAT.fullmatch(cell or "") for cell in row):
+        return not all(_FORMAT.fullmatch(column[-1] or "") for column in columns)
     n_words, may_be_id = 0, False
     for cell, column in zip(row, columns, strict=True):
         below = [other for other in column if other and not is_missing_word(other, missing)]
