@@ -88,7 +88,7 @@ def column(path, cells, kind=None, **options):
 def test_text_exports_give_the_clean_values(path, form, expected):
     notes = []
     assert values_of(read(path, TEXTS[form], expected=expected, note=notes.append)) == VALUES
-    is_labelled = form in ("questions", "import ids", "units", "one unit", "no unit")
+    is_labelled = "unit" in form or form in ("questions", "import ids", "rdb", "psql")
     assert any("below the header" in note for note in notes) == is_labelled
 
 
