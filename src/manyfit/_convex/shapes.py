@@ -113,7 +113,8 @@ class Subspace(Shape):
         rank, n_features = self.size.shape
         width = n_features if curvature.full else rank + CANDIDATES
         # The systems by direction must cost no more than a few passes over the rows.
-        if width**3 > 2 * gradients.data.n_rows * n_features or rank * width**2 > 2**22:
+        cost = max(width**3, 8 * width * n_features * (not curvature.full))
+        if cost > 2 * gradients.data.n_stored or rank * width**2 > 2**22:
             return self._kronecker_solver(curvature, sums, gradients)
         return self._solver_by_directions(curvature, gradients)
 
@@ -128,27 +129,18 @@ class Subspace(Shape):
         pulls = gradients.gram_in(frame) / self.strength**2
         systems = _direction_systems(lengths**2, span @ frame.T, pulls, hessian / self.strength)
         inverses = np.linalg.inv(systems) / self.strength
-        beyond = (
-            None if curvature.full else lengths[:, None] ** 2 * curvature.diagonal + self.strength
-        )
 
-        def solve(gradient: Array) -> Array:
-            gradient = rotation.T @ gradient
-            within = gradient @ frame.T
-            step = (inverses @ within[:, :, None])[:, :, 0]
-            if beyond is None:
-                return rotation @ step @ frame
-            outside = (gradient - within @ frame) / beyond
-            return rotation @ (outside + (step - outside @ frame.T) @ frame)
+        def inside(gradient: Array) -> Array:
+            return (inverses @ gradient[:, :, None])[:, :, 0]
 
-        return solve
+        return self._solver(curvature, rotation, lengths**2, frame, inside)
 
     def _kronecker_solver(
         self, curvature: Curvature, sums: tuple[Any, ...], gradients: Gradients
     ) -> Callable[[Array], Array]:
         """The inverse of (code Gram) x (mean curvature) + damping: rougher, but one system."""
         usage, rotation = np.linalg.eigh(sums[1] / self.strength)
-        usage, frame = np.maximum(usage, 0.0)[:, None], curvature.frame
+        usage, frame = np.maximum(usage, 0.0), curvature.frame
         _, lengths, span = thin_svd(self.size)
         damping = _damping(
             lengths**2 * curvature.along(span) / self.strength,
@@ -157,15 +149,26 @@ class Subspace(Shape):
         inside = span @ frame.T
         metric = self.strength * (np.eye(len(frame)) - (inside.T * (1 - damping)) @ inside)
         values, vectors = scipy.linalg.eigh(curvature.inside, metric)
-        axes, denominator = vectors.T @ frame, usage * np.maximum(values, 0.0) + 1
+        denominator = usage[:, None] * np.maximum(values, 0.0) + 1
+        return self._solver(
+            curvature, rotation, usage, frame, lambda g: (g @ vectors / denominator) @ vectors.T
+        )
+
+    def _solver(
+        self, curvature: Curvature, rotation: Array, usage: Array, frame: Array,
+        inside: Callable[[Array], Array],
+    ) -> Callable[[Array], Array]:  # fmt: skip
+        """For the basis's rotated rows: by `inside` in the frame, and by the diagonal beyond it."""
+        if curvature.full:
+            return lambda gradient: rotation @ inside(rotation.T @ gradient @ frame.T) @ frame
+        reach = 1 / (usage[:, None] * curvature.diagonal + self.strength)
 
         def solve(gradient: Array) -> Array:
-            gradient = rotation.T @ gradient
-            step = (gradient @ axes.T / denominator) @ axes
-            if not curvature.full:
-                outside = gradient - (gradient @ frame.T) @ frame
-                outside /= usage * curvature.diagonal + self.strength
-                step += outside - (outside @ frame.T) @ frame
+            step = rotation.T @ gradient
+            within = step @ frame.T
+            step -= within @ frame
+            step *= reach
+            step += (inside(within) - step @ frame.T) @ frame
             return rotation @ step
 
         return solve
@@ -176,9 +179,9 @@ class Subspace(Shape):
         _, lengths, span = thin_svd(self.size)
         new, pulls = span[:0], gradients.norms_along(span) / self.strength
         if grow and self._room > 0 and len(span) < min(span.shape[1], gradients.data.n_tasks):
-            norms, new = gradients.leading(int(min(max(8, len(span)), self._room)), outside=span)
-            wanted = norms > self.strength * max(1 + 1e-12, pulls.max(initial=1.0) ** 0.5)
-            new, pulls = new[wanted], np.append(pulls, norms[wanted] / self.strength)
+            least = self.strength * max(1 + 1e-12, pulls.max(initial=1.0) ** 0.5)
+            norms, new = gradients.leading(int(min(max(8, len(span)), self._room)), span, least)
+            pulls = np.append(pulls, norms / self.strength)
         if not len(new) and (pulls > DYING).all():
             return
         directions = np.vstack([span, new])
@@ -189,7 +192,7 @@ class Subspace(Shape):
     def is_cramped(self, gradients: Gradients) -> bool:
         if self._room > 0:
             return False
-        return gradients.leading(1, outside=thin_svd(self.size)[2])[0][0] > 1.01 * self.strength
+        return len(gradients.leading(1, thin_svd(self.size)[2], 1.01 * self.strength)[0]) > 0
 
     @property
     def _room(self) -> float:
@@ -272,8 +275,8 @@ def _with_candidates(
     curvature: Curvature, gradients: Gradients, span: Array
 ) -> tuple[Array, Array]:
     """The curvature's frame with the hardest-pulled directions outside it, and the curvature."""
-    norms, candidates = gradients.leading(CANDIDATES, outside=curvature.frame)
-    candidates = candidates[norms > 0.1 * gradients.norms_along(span).max()]
+    least = 0.1 * gradients.norms_along(span).max()
+    candidates = gradients.leading(CANDIDATES, curvature.frame, least)[1]
     own = (candidates * curvature.diagonal) @ candidates.T
     return np.vstack([curvature.frame, candidates]), scipy.linalg.block_diag(curvature.inside, own)
 

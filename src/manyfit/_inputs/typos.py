@@ -19,7 +19,7 @@ LEAST_RATIO_OVER_TIES = 20.0  # a few distinct values, such as small counts, say
 MOST_SHARE = 0.02  # of a column's cells; more such values are a part of the data
 MOST_DISTINCT = 10  # and so are more different ones, whereas a code such as -999 may recur
 TAIL, LEAST_TAIL = 30, 4  # distances from which the tail is estimated
-SCREENED_ROWS, MOST_SPARSE_COLUMNS = 1024, 200
+SCREENED_ROWS, MOST_SPARSE_COLUMNS = 256, 200
 NAMED = 3  # cells in a warning
 
 
@@ -97,7 +97,9 @@ def _suspects(values: Array) -> Ints:
     low, high = np.fmin.reduce(values).astype(float), np.fmax.reduce(values).astype(float)
     sample = np.sort(values[:: len(values) // SCREENED_ROWS + 1], axis=0)  # NaN goes last
     last = np.maximum((sample == sample).sum(axis=0) - 1, 0)
-    lower, upper = (sample[(last * q).round().astype(int), range(len(low))] for q in (0.25, 0.75))
+    share = np.where(last < 100, 0.25, 0.1)  # well above that of typos
+    places = (last * np.array([share, 1 - share])).round().astype(int)
+    lower, upper = np.take_along_axis(sample, places, axis=0)
     is_far = np.maximum(high - upper, lower - low) > (LEAST_RATIO - 1) * (upper - lower) / 2
     return np.flatnonzero(is_far & ((low != 0) | (high != 1)))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from manyfit._model.matrices import Matrix, is_sparse, row_chunks
+from manyfit._model.matrices import CACHED, Matrix, is_sparse, row_chunks
 from manyfit._typing import Array
 
 
@@ -14,12 +14,15 @@ def row_hashes(X: Matrix, seed: int) -> Array:
         running = np.zeros(X.nnz + 1, np.uint64)
         np.cumsum(_scramble(X.data, keys[X.indices]), out=running[1:])
         return np.diff(running[X.indptr])
-    return np.concatenate([_scramble(X[rows], keys).sum(axis=1) for rows in row_chunks(*X.shape)])
+    chunks = row_chunks(*X.shape, CACHED)
+    return np.concatenate([_scramble(X[rows], keys).sum(axis=1) for rows in chunks])
 
 
 def _scramble(values: Array, keys: Array) -> Array:
     """Mix each value's bits with its column's key. Zero stays zero, stored or not."""
-    bits = (values.astype(float) + 0.0).view(np.uint64)  # adding 0.0 turns -0.0 into 0.0
+    bits = np.add(values, 0.0, dtype=float).view(np.uint64)  # adding 0.0 turns -0.0 into 0.0
     for multiplier in (keys, np.uint64(0x9E3779B97F4A7C15)):
-        bits = (bits ^ (bits >> 32)) * multiplier
-    return bits ^ (bits >> 29)
+        bits ^= bits >> 32
+        bits *= multiplier
+    bits ^= bits >> 29
+    return bits

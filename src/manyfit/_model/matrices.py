@@ -14,6 +14,7 @@ Sparse: TypeAlias = "csr_array"
 Matrix: TypeAlias = "Array | csr_array"
 
 CHUNK = 2**20  # cells of temporary storage in a prediction
+CACHED = 2**15  # cells that stay in a processor's cache through several passes
 
 
 def sparse() -> ModuleType:
@@ -36,9 +37,9 @@ def squared_norms(X: Matrix) -> Floats:
     return (X * X).sum(axis=1) if is_sparse(X) else np.einsum("ij,ij->i", X, X)
 
 
-def row_chunks(n_rows: int, width: int) -> list[slice]:
+def row_chunks(n_rows: int, width: int, cells: int = CHUNK) -> list[slice]:
     """Slices of rows that are small enough to hold `width` numbers each."""
-    step = max(64, CHUNK // max(width, 1))
+    step = max(64, cells // max(width, 1))
     return [slice(start, start + step) for start in range(0, n_rows, step)]
 
 

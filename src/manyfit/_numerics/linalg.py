@@ -1,12 +1,15 @@
 """Dense linear algebra that several layers need."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import numpy as np
 import scipy.linalg
+from scipy.sparse.linalg import ArpackError, LinearOperator, eigsh
 
 from manyfit._typing import Array
+
+LANCZOS_FROM = 500  # rows; a smaller matrix is reduced faster by LAPACK
 
 
 def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
@@ -14,11 +17,34 @@ def top_eigenpairs(matrix: Array, count: int) -> tuple[Array, Array]:
     size = len(matrix)
     count = min(count, size)
     values = np.empty(0)
+    if size > LANCZOS_FROM and 0 < count < size // 50:
+        with suppress(ArpackError):
+            return lanczos(matrix.dot, size, count, width=40, most_restarts=10)
     if size > 64 and count < size // 4:
         values, vectors = scipy.linalg.eigh(matrix, subset_by_index=(size - count, size - 1))
     if len(values) < max(count, 1):  # LAPACK's subset drivers can come back short on a cluster
         values, vectors = np.linalg.eigh(matrix)
     return np.maximum(values[::-1][:count], 0.0), vectors.T[::-1][:count]
+
+
+def lanczos(
+    multiply: Callable[[Array], Array], size: int, count: int, width: int = 100,
+    most_restarts: int | None = None,
+) -> tuple[Array, Array]:  # fmt: skip
+    """`top_eigenpairs` from products alone. Equal eigenvalues stall a small Krylov `width`."""
+    start = np.random.default_rng(0).standard_normal(size)
+    if not multiply(start).any():
+        return np.zeros(count), np.eye(count, size)
+    values, vectors = eigsh(
+        LinearOperator((size, size), multiply, dtype=float), count, v0=start,
+        ncv=max(2 * count + 1, width), tol=1e-10, maxiter=most_restarts,
+    )  # fmt: skip
+    return np.maximum(values[::-1], 0.0), vectors.T[::-1]
+
+
+def is_below(matrix: Array, level: float) -> bool:
+    """Whether a symmetric matrix's eigenvalues are under `level`; far quicker than finding them."""
+    return bool(scipy.linalg.lapack.dpotrf(level * np.eye(len(matrix)) - matrix)[1] == 0)
 
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -11,7 +11,7 @@ from manyfit._inputs.cells import Coded
 from manyfit._inputs.levels import Levels, as_text
 from manyfit._inputs.table import Table
 from manyfit._model.hashes import row_hashes
-from manyfit._model.matrices import is_sparse, row_chunks
+from manyfit._model.matrices import CACHED, is_sparse, row_chunks
 from manyfit._model.records import storable
 from manyfit._predictors.base import Predictor
 from manyfit._typing import Array, Floats, Ints, UserTable
@@ -56,7 +56,7 @@ def input_hashes(table: Table, places: Sequence[int], seed: int = 0) -> Array:
         matrix = np.empty((table.n_rows, len(places)), order="F")
         for j, place in enumerate(places):
             matrix[:, j] = _as_floats(table.labels(place))
-    chunks = row_chunks(*matrix.shape)
+    chunks = row_chunks(*matrix.shape, CACHED)
     return np.concatenate([row_hashes(_rounded(matrix[rows]), seed) for rows in chunks])
 
 
@@ -80,5 +80,8 @@ def _as_floats(cells: Array | Coded) -> Floats:
 def _rounded(values: Floats) -> Floats:
     """Fractions in single precision, so that rounding on the way does not hide a row."""
     with np.errstate(over="ignore"):
-        rounded = np.where(values == np.round(values), values, values.astype(np.float32))
+        rounded = values.astype(np.float32)
+    if np.abs(rounded).max(initial=0.0) < 2**24:  # no NaN, and whole numbers are exact
+        return rounded
+    rounded = np.where(values == np.round(values), values, rounded)
     return np.where(np.isnan(values), np.nan, rounded)

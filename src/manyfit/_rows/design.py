@@ -191,6 +191,8 @@ class SparseDesign(Design):
     @cached_property
     def _apart(self) -> tuple[sparse.csr_array, Array]:
         """The matrix with each task's own copy of the columns that it uses, and those columns."""
+        if self.n_tasks == 1:
+            return self.matrix, np.arange(self.width)
         keys = per_row(self._task_of_row, self.matrix.indptr) * self.width + self.matrix.indices
         used, column = np.unique(keys, return_inverse=True)
         parts = (self.matrix.data.copy(), column, self.matrix.indptr)
@@ -244,15 +246,16 @@ class SparseDesign(Design):
 
     def task_grams(self, scale: Array) -> Array:
         apart, variances, along = self._scaled_parts(scale)
-        apart = apart @ sparse.diags_array(np.sqrt(variances))
-        grams = np.zeros((self.n_rows, self.largest_task))
+        entries = apart.data * np.sqrt(variances)[apart.indices]
+        apart = sparse.csr_array((entries, apart.indices, apart.indptr), apart.shape)
         if self.n_tasks == 1:  # then BLAS is faster on the columns that many rows use
             common = np.bincount(apart.indices, minlength=apart.shape[1]) > self.n_rows / 16
             dense, apart = apart[:, common].toarray(), apart[:, ~common]
-            grams += dense @ dense.T
-        products = (apart @ apart.T).tocoo()
-        place = products.col - self.starts[self._task_of_row[products.col]]
-        grams[products.row, place] += products.data
+            grams = dense @ dense.T + (apart @ apart.T).toarray()
+        else:
+            grams, products = np.zeros((self.n_rows, self.largest_task)), (apart @ apart.T).tocoo()
+            place = products.col - self.starts[self._task_of_row[products.col]]
+            grams[products.row, place] = products.data
         for _, rows in by_size(self.starts) if self._is_centred else ():
             cross = along[rows][:, :, None] * self.ones[rows][:, None, :]
             grams[rows, : rows.shape[1]] -= cross + cross.transpose(0, 2, 1)

@@ -4,9 +4,8 @@ from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator, eigsh
 
-from manyfit._numerics.linalg import top_eigenpairs
+from manyfit._numerics.linalg import is_below, lanczos, top_eigenpairs
 from manyfit._rows.design import DenseDesign, Design
 from manyfit._rows.tasks import Block, PerBlock, TaskData
 from manyfit._typing import Array
@@ -51,24 +50,35 @@ class Gradients:
             return frame @ self._gram @ frame.T
         return self.data.total(_gram_in, self.parts, frame)
 
-    def leading(self, count: int, outside: Array | None = None) -> tuple[Array, Array]:
-        """Top singular values and right vectors, away from the orthonormal rows `outside`."""
-        d = self.data.n_features
-        known = np.empty((0, d)) if outside is None else outside
+    def leading(
+        self, count: int, outside: Array | None = None, above: float | None = None
+    ) -> tuple[Array, Array]:
+        """Top singular values and right vectors, away from the orthonormal rows `outside`.
+
+        With `above`, only those that exceed it.
+        """
+        known = np.empty((0, self.data.n_features)) if outside is None else outside
         if self._by_features:
             gram = self._gram - known.T @ (known @ self._gram)
-            values, vectors = top_eigenpairs(gram - (gram @ known.T) @ known, count)
-            return np.sqrt(values), vectors
+            return _roots_above(gram - (gram @ known.T) @ known, count, above)
         whole = self._whole
         inside = whole.project(known)
+
+        def multiply(vector: Array) -> Array:
+            back = whole.back_project(vector.reshape(-1, 1))
+            back[:, -1] = 0.0
+            return whole.project(back)[:, 0] - inside @ (inside.T @ vector.ravel())
+
         if whole.n_rows <= DENSE_EIGEN_LIMIT:
-            values, left = top_eigenpairs(self._row_gram - inside @ inside.T, count)
+            gram = self._row_gram - inside @ inside.T if len(known) else self._row_gram
+            values, left = _roots_above(gram, count, above)
         else:
-            values, left = _lanczos(whole, inside, count)
+            squares, left = lanczos(multiply, whole.n_rows, min(count, whole.n_rows // 4))
+            values, left = _kept(np.sqrt(squares), left, above)
         vectors = whole.back_project(left.T)[:, :-1]
         vectors -= (vectors @ known.T) @ known
         norms = np.linalg.norm(vectors, axis=1, keepdims=True)
-        return np.sqrt(values), vectors / np.where(norms > 0, norms, 1.0)
+        return values, vectors / np.where(norms > 0, norms, 1.0)
 
     @cached_property
     def _whole(self) -> Design:
@@ -123,17 +133,12 @@ def _gram_in(block: Block, part: Design, frame: Array) -> Array:
     return projected.T @ projected
 
 
-def _lanczos(whole: Design, inside: Array, count: int) -> tuple[Array, Array]:
-    def apply(vector: Array) -> Array:
-        back = whole.back_project(vector.reshape(-1, 1))[:, :-1]
-        return whole.project(back)[:, 0] - inside @ (inside.T @ vector.ravel())
+def _roots_above(gram: Array, count: int, above: float | None) -> tuple[Array, Array]:
+    if above is not None and is_below(gram, above**2):
+        return np.empty(0), gram[:0]
+    squares, vectors = top_eigenpairs(gram, count)
+    return _kept(np.sqrt(squares), vectors, above)
 
-    size = whole.n_rows
-    start = np.random.default_rng(0).standard_normal(size)
-    if not apply(start).any():
-        return np.zeros(1), start[None]
-    count = min(count, size // 4)
-    # At a solution the top singular values coincide, and a narrow Krylov space then stalls.
-    operator = LinearOperator((size, size), apply, dtype=float)
-    values, vectors = eigsh(operator, count, v0=start, ncv=max(2 * count + 1, 100), tol=1e-10)
-    return np.maximum(values[::-1], 0.0), vectors.T[::-1]
+
+def _kept(values: Array, vectors: Array, above: float | None) -> tuple[Array, Array]:
+    return (values, vectors) if above is None else (values[values > above], vectors[values > above])

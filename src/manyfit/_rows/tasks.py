@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from manyfit._numerics.linalg import by_size
-from manyfit._rows.design import DenseDesign, Design
+from manyfit._rows.design import DenseDesign, Design, SparseDesign
 from manyfit._rows.kernels import per_row
 from manyfit._threads import parallel_stream
 from manyfit._typing import Array, Floats
@@ -155,6 +155,11 @@ class TaskData:
         return self.total(_count)
 
     @cached_property
+    def n_stored(self) -> int:
+        """How many numbers a pass over the features reads."""
+        return self.total(_stored)
+
+    @cached_property
     def mean_squares(self) -> Array:
         """Each feature's weighted mean square."""
         return self.total(_squares)[:-1]
@@ -169,6 +174,12 @@ def in_group(block: Block, n_groups: int, value: Any) -> Array:
 
 def _count(block: Block) -> float:
     return float(block.count.sum())
+
+
+def _stored(block: Block) -> int:
+    design = block.design
+    is_sparse = isinstance(design, SparseDesign)
+    return design.matrix.nnz if is_sparse else design.n_rows * (design.width - 1)
 
 
 def _mass(block: Block) -> float:
