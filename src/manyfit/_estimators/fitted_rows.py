@@ -15,7 +15,7 @@ from manyfit._typing import Ints, UserTable
 
 Estimator = TypeVar("Estimator")
 
-HASHED_ROWS, HASHED_CELLS = 2**15, 2**20  # more would show in the time of a fit
+HASHED_ROWS, HASHED_CELLS = 2**15, 2**18  # more would show in the time of a fit
 LATER_SAMPLES = 15  # after that of `fit`, from the latest calls of `adapt` or `update`
 
 

@@ -14,7 +14,7 @@ def row_hashes(X: Matrix, seed: int) -> Array:
         running = np.zeros(X.nnz + 1, np.uint64)
         np.cumsum(_scramble(X.data, keys[X.indices]), out=running[1:])
         return np.diff(running[X.indptr])
-    chunks = row_chunks(*X.shape, CACHED)
+    chunks = row_chunks(len(X), X.shape[1], CACHED)
     return np.concatenate([_scramble(X[rows], keys).sum(axis=1) for rows in chunks])
 
 

@@ -56,7 +56,7 @@ def input_hashes(table: Table, places: Sequence[int], seed: int = 0) -> Array:
         matrix = np.empty((table.n_rows, len(places)), order="F")
         for j, place in enumerate(places):
             matrix[:, j] = _as_floats(table.labels(place))
-    chunks = row_chunks(*matrix.shape, CACHED)
+    chunks = row_chunks(len(matrix), len(places), CACHED)
     return np.concatenate([row_hashes(_rounded(matrix[rows]), seed) for rows in chunks])
 
 
@@ -77,7 +77,7 @@ def _as_floats(cells: Array | Coded) -> Floats:
     return np.append(labels, np.nan)[codes]
 
 
-def _rounded(values: Floats) -> Floats:
+def _rounded(values: Floats) -> Array:
     """Fractions in single precision, so that rounding on the way does not hide a row."""
     with np.errstate(over="ignore"):
         rounded = values.astype(np.float32)

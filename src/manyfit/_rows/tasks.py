@@ -167,6 +167,8 @@ class TaskData:
 
 def in_group(block: Block, n_groups: int, value: Any) -> Array:
     """Place a block's value in its group's slot, so that a total sums each group apart."""
+    if n_groups == 1:
+        return np.asarray(value, float)[None]
     out = np.zeros((n_groups, *np.shape(value)))
     out[block.group] = value
     return out

@@ -114,7 +114,11 @@ def _with_random_effects(
     for number, kind in enumerate(kinds):
         report = part(search.report, number, len(kinds))
         if not isinstance(kind, RandomEffects):
-            candidates.append(kind.tune(problem, replace(search, report=report), True))
+            # Of a sample's kinds only one is kept, and "low_rank" shrinks directions less.
+            if is_sample and number > 2 and prior[2]:
+                prior = prior[:number]
+            else:
+                candidates.append(kind.tune(problem, replace(search, report=report), True))
             continue
         report(kind.label(), 0.0)
         trial, solutions, held_out = cross_validate(kind, problem, search, starts)
