@@ -1,6 +1,7 @@
 """What a model is measured against, on the same folds, and the measure itself."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from manyfit._mixed.backfit import Backfit, Block
 from manyfit._typing import Floats
 
 SEPARATE_COLUMNS = 15  # the strongest of the design, in a task's own model
+BATCH_ROWS = 50_000  # tasks' own models are fitted for about this many rows at once
 
 
 def baselines(study: Study, splits: list[Split]) -> dict[str, Floats]:
@@ -44,16 +46,20 @@ def blended_means(study: Study, members: list[Member]) -> Floats:
 def _separate(study: Study, splits: list[Split], pooled: Mixed) -> Floats:
     likelihood, coef = pooled.fit.likelihood, pooled.fit.coef
     strongest = 1 + np.argsort(-np.abs(coef[:, 1:]).sum(axis=0), kind="stable")[:SEPARATE_COLUMNS]
-    columns, scale = study.inputs.design[:, [0, *strongest]], likelihood.link_scale**2
+    scale = likelihood.link_scale**2
     spread = (coef[:, strongest] ** 2).sum() / len(coef) + 0.3 * scale
     variances = [4 * scale + spread] + [spread / max(len(strongest), 1)] * len(strongest)
     prior = np.tile(np.diag(variances), (1, study.n_outputs, 1, 1))
     rest, links = study.offset + coef[:, 0], np.full(study.offset.shape, np.nan)
-    for split in splits:
-        block = Block(study.task, study.n_levels[0], columns, prior)
-        backfit = Backfit(likelihood, study.y, study.weight * split.train, [block])
-        backfit.converge(rest, tol=0.05, max_iter=1 if likelihood.is_quadratic else 6)
-        links[split.test] = (rest + backfit.links)[split.test]
+    batch = (np.cumsum(study.task_sizes) // BATCH_ROWS)[study.task]
+    for number, split in product(np.unique(batch), splits):
+        rows = np.flatnonzero(batch == number)
+        tasks, task = np.unique(study.task[rows], return_inverse=True)
+        block = Block(task, len(tasks), study.inputs.design[np.ix_(rows, [0, *strongest])], prior)
+        backfit = Backfit(likelihood, study.y[rows], (study.weight * split.train)[rows], [block])
+        backfit.converge(rest[rows], tol=0.05, max_iter=1 if likelihood.is_quadratic else 6)
+        tested = np.isin(rows, split.test)
+        links[rows[tested]] = (rest[rows] + backfit.links)[tested]
     return links
 
 

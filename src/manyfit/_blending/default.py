@@ -7,7 +7,7 @@ import numpy as np
 from manyfit._blending.assembly import Outcome, assemble
 from manyfit._blending.baselines import baselines, blended_means
 from manyfit._blending.effects import Mixed
-from manyfit._blending.folds import task_splits
+from manyfit._blending.folds import has_many_small_tasks, on_one_fold, task_splits
 from manyfit._blending.interaction import around, find_interaction
 from manyfit._blending.kinds import with_kinds
 from manyfit._blending.recipes import Foundation, Recipe, recipes
@@ -23,11 +23,13 @@ CLEAR_GAIN = 0.05  # in log likelihood a row, for trees to be worth a second loo
 def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> Outcome:
     if not splits:  # a single row
         splits = [Split(np.ones(len(study), bool), np.arange(len(study)))]
+    by_task = task_splits(study, TASK_FOLDS) if (study.task_sizes > 0).sum() >= LEAST_TASKS else []
+    if len(splits) == 1 and has_many_small_tasks(study):
+        splits, by_task = on_one_fold(study, splits[0])
     study.report("Fitting mixed models", 0.0)
     linear, foundation = _linear_models(study, splits)
     members = [model.member(name) for name, model in linear.items()]
     compared = baselines(study, splits)
-    by_task = task_splits(study, TASK_FOLDS) if (study.task_sizes > 0).sum() >= LEAST_TASKS else []
     for_new_tasks = [
         replace(model, splits=by_task).member(name)
         for name, model in linear.items()

@@ -64,8 +64,10 @@ class Mixed:
         shared: Shared | None = None, start: "Mixed | None" = None,
     ) -> "Mixed":  # fmt: skip
         """With `shared` the only shared weight is an intercept."""
-        problem = mixed_problem(study, slopes, shared)
-        alike = start.fit if start is not None and start.slopes is slopes else None
+        alike, groupings = None, None
+        if start is not None and start.slopes is slopes:
+            alike, groupings = start.fit, start.problem.groupings  # which may be as large as X
+        problem = mixed_problem(study, slopes, shared, groupings)
         if start is not None and slopes is not None and slopes.prior is not None:
             prior = alike.posteriors[0].prior if alike else slopes.prior
             fit = _with_prior(problem, start.fit, prior)
@@ -141,15 +143,22 @@ class Mixed:
         return Fitted(terms, fit.likelihood, None if shared else fit.covariance)
 
 
-def mixed_problem(study: Study, slopes: Slopes | None, shared: Shared | None) -> MixedProblem:
-    inputs = study.inputs
+def _groupings(study: Study, slopes: Slopes | None) -> list[Grouping]:
     groupings = [
         Grouping(np.ascontiguousarray(codes), count)
-        for codes, count in zip(inputs.levels.T, study.n_levels, strict=True)
+        for codes, count in zip(study.inputs.levels.T, study.n_levels, strict=True)
     ]
     if slopes is not None:
         groupings[0] = replace(groupings[0], Z=slopes.columns(study), structure=slopes.structure)
-    X = inputs.design if shared is None else np.ones((len(study), 1))
+    return groupings
+
+
+def mixed_problem(
+    study: Study, slopes: Slopes | None, shared: Shared | None,
+    groupings: list[Grouping] | None = None,
+) -> MixedProblem:  # fmt: skip
+    groupings = groupings or _groupings(study, slopes)
+    X = study.inputs.design if shared is None else np.ones((len(study), 1))
     offset = study.offset + (0.0 if shared is None else shared.links)
     return MixedProblem(study.likelihood, study.y, X, groupings, study.weight, offset, True)
 

@@ -11,6 +11,8 @@ from manyfit._typing import Ints
 ALL_FOLDS_ROWS = 30_000  # up to this many rows, trees are grown on every fold
 LARGE_ROWS = 200_000  # past this many, every member has one fold only
 HELD_OUT_ROWS = 50_000  # the most in a fold
+LARGE_TASK = 300  # rows, for trees on a large table to gain from a task's id
+SPARED_ONE_IN = 25  # tasks
 
 
 def row_splits(study: Study, n_folds: int) -> list[Split]:
@@ -22,6 +24,18 @@ def task_splits(study: Study, n_folds: int) -> list[Split]:
     jitter = np.random.default_rng(study.seed).random(len(study.task_sizes))
     rank = np.argsort(np.lexsort((jitter, study.task_sizes)))
     return _dealt(rank[study.task], n_folds)
+
+
+def on_one_fold(study: Study, split: Split) -> tuple[list[Split], list[Split]]:
+    """Folds of rows and of tasks with the same training rows, so that one forest serves both."""
+    spared = task_splits(study, SPARED_ONE_IN)[0]
+    train = split.train & spared.train
+    return [Split(train, split.test[spared.train[split.test]])], [Split(train, spared.test)]
+
+
+def has_many_small_tasks(study: Study) -> bool:
+    """Whether a table is large, and no few of its tasks matter to the shared part."""
+    return bool(study.n_levels) and LARGE_ROWS < len(study) <= LARGE_TASK * study.n_levels[0]
 
 
 def affordable(splits: list[Split]) -> list[Split]:

@@ -43,7 +43,8 @@ def with_kinds(intercepts: Mixed, evidence: Evidence, gain: float) -> Mixed | No
     is_worth = evidence.overall > LEAST_EVIDENCE and (
         count > MOST_SLOPES or (count > 1 and gain > LEAST_GAIN)
     )
-    if not is_worth or study.n_outputs > 1 or (study.task_sizes > 1).sum() < FEWEST_TASKS:
+    is_possible = study.n_outputs == 1 and (study.task_sizes > 1).sum() >= FEWEST_TASKS
+    if not (is_worth and is_possible) or evidence.is_narrow:
         return None
     slopes = _shared_directions(intercepts, evidence.varying)
     if slopes is None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from manyfit._blending.covariates import id_covariates
 from manyfit._blending.effects import Mixed, Shared
-from manyfit._blending.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable
+from manyfit._blending.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable, has_many_small_tasks
 from manyfit._blending.study import Member, Split, Study
 from manyfit._blending.trees import boost
 from manyfit._boosting.grow import Growth
@@ -23,7 +23,6 @@ ROUNDS_A_ROW = 0.5  # a small table has nothing for more rounds to find
 FEW_ROWS = 150  # below this, validation cannot tell four members apart
 MANY_CELLS = 3_000_000  # rows times columns times outputs, past which two members must do
 MANY_COLUMNS = 100  # past this, each tree sees a falling share of them
-LARGE_TASK = 300  # rows, for trees on a large table to gain from a task's id
 FEW_COLUMNS = 15  # with fewer, random splits find the ones that matter soon enough
 STANDS_OUT = 4.0  # times the median column's gain
 HASTE = 2.5  # validation on whole tasks takes steps this much longer, and as many times fewer
@@ -74,6 +73,8 @@ class Recipe:
         They are not stopped on those tasks: a few dozen of them are too noisy to stop on.
         """
         assert model.shared is not None
+        if by_task[0].train is model.splits[0].train:
+            return model.moved(by_task, model.shared).member(self.name)
         rounds = int(np.ceil(model.shared.rounds / HASTE))
         growth = replace(self.growth, rate=HASTE * self.growth.rate, rounds=rounds, stops=False)
         folds = affordable(by_task)
@@ -102,7 +103,8 @@ class Recipe:
         assert model.shared is not None and model.shared.gains is not None
         gains = model.shared.gains
         strong = gains > STANDS_OUT * np.median(gains)
-        if len(gains) < FEW_COLUMNS or gains[strong].sum() <= gains.sum() / 3:
+        is_worth = len(gains) >= FEW_COLUMNS and gains[strong].sum() > gains.sum() / 3
+        if not is_worth or len(model.study) > LARGE_ROWS:
             return None
         options = {"extra_trees": True, "feature_fraction": 1.0}
         growth = replace(self.growth, rate=1.5 * self.growth.rate, options=options)
@@ -128,7 +130,7 @@ def recipes(study: Study) -> list[Recipe]:
         "trees on the ids' effects", growth(0.08, 16, False), "covariates", serves_new_tasks=False
     )
     if n_rows > LARGE_ROWS:
-        has_large_tasks = study.n_levels and n_rows > LARGE_TASK * study.n_levels[0]
+        has_large_tasks = study.n_levels and not has_many_small_tasks(study)
         return [correcting, by_id] if has_large_tasks else [correcting]
     if n_rows < FEW_ROWS or not study.n_levels:
         return [correcting, beside]

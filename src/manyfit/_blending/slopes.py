@@ -10,9 +10,10 @@ from manyfit._blending.study import Study
 from manyfit._typing import Floats, Ints
 
 MOST_SLOPES = 10  # that get a variance each; more are left to the kinds of sharing
-LEAST_SCORE = 1.0  # in standard deviations, for a slope to be tried
+LEAST_SCORES = 1.0, 3.0  # deviations for a slope to be tried; more beside a far stronger one
 OWN_RANGE = 0.6  # of a column's variance; if more lies between tasks, each has its own range
-BLOCK_COLUMNS = 8
+FEW_SLOPES, NEGLIGIBLE = 3, 0.05  # the others do not count if they have this share of their scores
+BLOCK_COLUMNS = 4
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,17 @@ class Evidence:
         """The score for one variance that all slopes share."""
         return float(self.scores[self.varying].sum() / np.sqrt(max(len(self.varying), 1)))
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a few of many slopes account for all that varies."""
+        others, few = np.split(np.sort(self.scores[self.varying]), [-FEW_SLOPES])
+        slack = np.sqrt(len(others)) + NEGLIGIBLE * few.sum()
+        return len(self.varying) > MOST_SLOPES and bool(others.sum() < slack)
+
     def strongest(self) -> Ints:
         ranked = np.argsort(-self.scores, kind="stable")[:MOST_SLOPES]
-        return np.sort(ranked[self.scores[ranked] > LEAST_SCORE])
+        least = np.clip(self.scores.max() / 100, *LEAST_SCORES)
+        return np.sort(ranked[self.scores[ranked] > least])
 
 
 def weigh_slopes(mixed: Mixed) -> Evidence:

@@ -19,10 +19,10 @@ class Block:
     """One grouping's effects. `prior` has the shape (n_levels or 1, n_outputs, q, q)."""
 
     def __init__(self, codes: Ints, n_levels: int, columns: Floats, prior: Floats) -> None:
-        rows = np.flatnonzero(codes >= 0)
-        q = columns.shape[1]
-        places = (codes[rows, None] * q + np.arange(q)).ravel()
-        starts = np.append(0, np.cumsum((codes >= 0) * q))
+        rows, q = slice(None) if codes.min() >= 0 else codes >= 0, columns.shape[1]
+        index = np.promote_types(np.int32, np.min_scalar_type(-max(len(codes), n_levels) * q - 1))
+        places = (codes[rows, None].astype(index) * q + np.arange(q, dtype=index)).ravel()
+        starts = np.append(0, np.cumsum((codes >= 0) * q)).astype(index)
         self.matrix = sparse.csr_array(
             (columns[rows].ravel(), places, starts), (len(codes), n_levels * q)
         )

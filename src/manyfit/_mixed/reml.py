@@ -33,10 +33,15 @@ class Products:
     def of(cls, rows: Rows, units: Units) -> "Products":
         likelihood = units.likelihood
         curvature = likelihood.curvature(rows.y, rows.offset)
-        X = np.column_stack([rows.X, -likelihood.gradient(rows.y, rows.offset) / curvature])
+        X, target = rows.X, (-likelihood.gradient(rows.y, rows.offset) / curvature)[:, None]
         weight, normalizer = rows.weight * curvature, rows.weight @ likelihood.normalizer(rows.y)
-        XX = cross_products(X, weight)
-        return cls(rows.design.gram(weight), rows.design.gather(weight, X), XX, float(normalizer))
+        pulled = weight[:, None] * target
+        XX = np.block(
+            [[cross_products(X, weight), X.T @ pulled], [pulled.T @ X, pulled.T @ target]]
+        )
+        parts = zip(rows.design.gather(weight, X), rows.design.gather(weight, target), strict=True)
+        ZX = [np.concatenate(pair, axis=-1) for pair in parts]
+        return cls(rows.design.gram(weight), ZX, XX, float(normalizer))
 
 
 class Reml(Objective):

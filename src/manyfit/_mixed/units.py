@@ -95,7 +95,11 @@ class Units:
                 for part, own in zip(groupings, self.bases, strict=True)
             ],
         )
-        X = problem.X[kept] * self.basis[0, 0] if problem.shrink else problem.X[kept] @ self.basis
+        X = problem.X[kept]
+        if problem.shrink:  # in place, if that is already a copy
+            X = np.multiply(X, self.basis[0, 0], out=None if isinstance(kept, slice) else X)
+        else:
+            X = X @ self.basis
         offset = problem.offset[kept, 0] + self.intercept
         return Rows(problem.y[kept], X, design, problem.weight[kept].astype(float), offset)
 
