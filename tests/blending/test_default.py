@@ -169,11 +169,12 @@ def test_probabilities_are_close_to_the_true_ones(kind):
 def test_a_large_table_validates_rows_and_new_tasks_on_one_forest(monkeypatch):
     for module in ("folds", "recipes"):
         monkeypatch.setattr(f"manyfit._blending.{module}.LARGE_ROWS", 1000)
+    monkeypatch.setattr("manyfit._blending.folds.SPARED_ONE_IN", 5)  # enough tasks to measure on
     X, truth, rng = curved(8000, 0, n_tasks=1000)
     y = truth + rng.normal(0, 0.3, len(X))
     model = ManyfitRegressor("task", unseen="ignore").fit(X[:6000], y[:6000])
     assert model.summary().errors["manyfit"] == pytest.approx(
         rmse(model.predict(X[6000:]), y[6000:]), rel=0.1
     )
-    assert model.summary().new_task_error == pytest.approx(np.hypot(0.7, 0.3), rel=0.2)
+    assert model.summary().new_task_error == pytest.approx(np.hypot(0.7, 0.3), rel=0.12)
     assert rmse(model.predict(X[6000:]), truth[6000:]) < 0.2

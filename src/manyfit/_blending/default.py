@@ -88,7 +88,7 @@ def _tree_members(
         model = recipe.fit(foundation, report)
         if k == 0 and model.gain_over(foundation.slopes) > CLEAR_GAIN:
             foundation, model = _with_kinds_again(foundation, recipe, model)
-            chosen += filter(None, [recipe.focused(model)])
+            chosen[1:] = recipe.followed_by(model, chosen[1:])
         members.append(model.member(recipe.name, knows_tasks=recipe.knows_tasks))
         if by_task and recipe.serves_new_tasks:
             base = foundation if study.given is None else plain

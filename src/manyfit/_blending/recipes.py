@@ -5,6 +5,7 @@ are left to the effects, taken as categories, or described by their effects and 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -84,31 +85,37 @@ class Recipe:
         self, foundation: Foundation, folds: list[Split], growth: Growth, report: Report
     ) -> Shared:
         study, effects = foundation.slopes.study, foundation.effects
+        grown = partial(boost, study, folds, growth, columns=self.columns)
         if self.ids == "categories":
             ids = range(len(study.n_levels))
-            return boost(study, folds, growth, study.likelihood, report, ids=ids)
+            return grown(study.likelihood, report, ids=ids)
         if self.ids == "covariates":
             covariates = id_covariates(foundation.intercepts)
-            return boost(study, folds, growth, study.likelihood, report, covariates=covariates)
+            return grown(study.likelihood, report, covariates=covariates)
         # A few slopes can as well be fitted afterwards, which is quicker and differs more.
         beside = foundation.intercepts if self.corrects and not foundation.has_kinds else effects
         start = replace(foundation.slopes, splits=folds) if self.corrects else None
-        return boost(
-            study, folds, growth, effects.fit.likelihood, report, beside=beside, start=start,
-            columns=self.columns,
-        )  # fmt: skip
+        return grown(effects.fit.likelihood, report, beside=beside, start=start)
 
-    def focused(self, model: Mixed) -> "Recipe | None":
-        """Random trees on the few features that carry most of what this recipe's trees found."""
+    def followed_by(self, model: Mixed, others: list["Recipe"]) -> list["Recipe"]:
+        """Also random trees on the few features that carry most of what `model`'s trees found.
+
+        On a wide table the others keep to those features as well.
+        """
         assert model.shared is not None and model.shared.gains is not None
         gains = model.shared.gains
         strong = gains > STANDS_OUT * np.median(gains)
         is_worth = len(gains) >= FEW_COLUMNS and gains[strong].sum() > gains.sum() / 3
         if not is_worth or len(model.study) > LARGE_ROWS:
-            return None
-        options = {"extra_trees": True, "feature_fraction": 1.0}
-        growth = replace(self.growth, rate=1.5 * self.growth.rate, options=options)
-        return replace(self, name="random trees on a few features", growth=growth, columns=strong)
+            return others
+
+        def focused(recipe: Recipe) -> Recipe:
+            options = recipe.growth.options | {"feature_fraction": 1.0}
+            return replace(recipe, growth=replace(recipe.growth, options=options), columns=strong)
+
+        growth = replace(self.growth, rate=1.5 * self.growth.rate, options={"extra_trees": True})
+        own = focused(replace(self, name="random trees on a few features", growth=growth))
+        return [*(map(focused, others) if len(gains) > 3 * MANY_COLUMNS else others), own]
 
 
 def recipes(study: Study) -> list[Recipe]:
