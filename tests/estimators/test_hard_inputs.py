@@ -199,9 +199,10 @@ def test_codes_as_text_are_not_questioned():
     quick().fit(X.assign(size=DAYS.astype(str), zip=[f"{n % 40:05}" for n in X.index]), y)
 
 
-def test_a_slow_fit_says_so_before_it_starts():
+@pytest.mark.parametrize("kind", ["auto", sharing.Mean()], ids=repr)
+def test_a_slow_fit_says_so_before_it_starts(kind):
     many, target = draw(100)
     with pytest.raises(UserWarning, match="will be slow: the column 'code' has 250 levels"):
-        MultiTaskRegressor("task").fit(
+        MultiTaskRegressor("task", kind).fit(
             many.assign(code=[f"c{n % 250}" for n in range(500)]), target
         )

@@ -29,7 +29,7 @@ from manyfit._rows.scaling import Scaling, moments
 from manyfit._rows.tasks import TaskData
 from manyfit._tuning.search import Search
 from manyfit._typing import Array, Ints, UserTable
-from manyfit.sharing import Independent, Mean, Pooled
+from manyfit.sharing import Independent, Pooled
 from manyfit.sharing._base import Sharing
 
 SLOW_LEVELS = 200
@@ -143,15 +143,15 @@ def _problem(
 
 
 def _warn_if_slow(schema: Schema, kinds: Sequence[Sharing]) -> None:
-    """The kinds that learn how tasks differ take time with the square of the features, or more."""
+    """All kinds but the two baselines take time with the square of the features, or more."""
     sizes = {schema.name(j): len(levels) for j, levels in schema.categories.items()}
-    is_ridge = kinds and all(isinstance(kind, Mean | Pooled | Independent) for kind in kinds)
+    is_ridge = kinds and all(isinstance(kind, Pooled | Independent) for kind in kinds)
     if sum(sizes.values()) > SLOW_LEVELS and not is_ridge:
         name = max(sizes, key=sizes.__getitem__)
         warnings.warn(
             f"This fit will be slow: the column {name!r} has {sizes[name]:,} levels, and every "
             f"task gets a weight for each. Use ManyfitRegressor or ManyfitClassifier, which take "
-            "such a column as a factor, or sharing=Mean(), or merge its rare levels.",
+            "such a column as a factor, merge its rare levels, or give sharing=Pooled().",
             stacklevel=4,
         )
 

@@ -77,12 +77,14 @@ def _slopes(values: Floats, z: Floats, task: Ints) -> tuple[Floats, Floats, Floa
     rows = np.flatnonzero((task - task[0]) % (len(z) // FITTED_ROWS + 1) == 0)  # whole tasks
     rows = rows[:: len(rows) // (2 * FITTED_ROWS) + 1]
     span, own = np.where(high > low, high - low, np.inf), task[rows]
-    X = np.nan_to_num((values[rows].clip(low, high) - low) / span, nan=0.5)
-    sizes = np.bincount(own)[own]
-    X = np.column_stack([column - np.bincount(own, column)[own] / sizes for column in X.T])
-    target = _within(z[rows], own)
-    ridge = np.diag((X**2).mean(axis=0) + 1e-6)
-    return np.linalg.solve(X.T @ X + ridge, X.T @ target.clip(*_ends(target))) / span, low, high
+    X = np.ascontiguousarray(((values[rows].clip(low, high) - low) / span).T)
+    X[np.isnan(X)] = 0.5
+    sizes = np.bincount(own).clip(min=1)
+    for column in X:
+        column -= (np.bincount(own, column) / sizes)[own]
+    target, gram = _within(z[rows], own), X @ X.T
+    ridge = np.diag(gram.diagonal() / len(rows) + 1e-6)
+    return np.linalg.solve(gram + ridge, X @ target.clip(*_ends(target))) / span, low, high
 
 
 def _within(values: Floats, task: Ints) -> Floats:

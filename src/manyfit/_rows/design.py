@@ -189,14 +189,18 @@ class SparseDesign(Design):
         return bool(self.center.any())
 
     @cached_property
-    def _apart(self) -> tuple[sparse.csr_array, Array]:
-        """The matrix with each task's own copy of the columns that it uses, and those columns."""
+    def _apart(self) -> tuple[sparse.csr_array, Array, Array]:
+        """The matrix with a copy of each column for each task that uses it.
+
+        Then the column that each copy is of, and where each task's copies start.
+        """
         if self.n_tasks == 1:
-            return self.matrix, np.arange(self.width)
+            return self.matrix, np.arange(self.width), np.array([0, self.width])
         keys = per_row(self._task_of_row, self.matrix.indptr) * self.width + self.matrix.indices
         used, column = np.unique(keys, return_inverse=True)
         parts = (self.matrix.data.copy(), column, self.matrix.indptr)
-        return sparse.csr_array(parts, (self.n_rows, len(used))), used % self.width
+        starts = np.searchsorted(used, np.arange(self.n_tasks + 1) * self.width)
+        return sparse.csr_array(parts, (self.n_rows, len(used))), used % self.width, starts
 
     @cached_property
     def _task_of_row(self) -> Array:
@@ -224,9 +228,10 @@ class SparseDesign(Design):
         return np.bincount(row, terms, self.n_rows) - self.ones * shift
 
     def collapse(self, values: Array) -> Design:
-        shape = (self.n_tasks, self.n_rows)
-        adder = sparse.csr_array((values, np.arange(self.n_rows), self.starts), shape)
-        return SparseDesign(adder @ self.matrix, np.array([0, self.n_tasks]), self.center)
+        apart, *places = self._apart
+        sums = sparse.csr_array((values @ apart, *places), (self.n_tasks, self.width), copy=True)
+        sums.eliminate_zeros()
+        return SparseDesign(sums, np.array([0, self.n_tasks]), self.center)
 
     def columns(self, index: Array) -> Array:
         chosen = self.matrix[:, index].tocoo()
@@ -277,7 +282,7 @@ class SparseDesign(Design):
 
     def _scaled_parts(self, scale: Array) -> tuple[sparse.csr_array, Array, Array]:
         """Inside a task the products are A diag(variances) A' - along ones' - ones along'."""
-        (apart, columns), variances = self._apart, np.append(scale**2, 0.0)
+        (apart, columns, _), variances = self._apart, np.append(scale**2, 0.0)
         center = self.center * variances
         along = self.matrix @ center - center @ self.center / 2 * self.ones
         return apart, variances[columns], along
