@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from manyfit import MultiTaskClassifier, MultiTaskRegressor
+from manyfit import ManyfitRegressor, MultiTaskClassifier, MultiTaskRegressor
 from manyfit.bounds import certify, fit_certified
 from manyfit.datasets import make_half_space_tasks
 
@@ -32,7 +32,8 @@ def cases(folder):
     school = pl.read_csv(folder / "school.csv.gz")
     train = pl.read_csv(folder / "school_splits.csv.gz")["train_1"].to_numpy() == 1
     X, y = school.drop("score"), school["score"]
-    yield "School (squared error, 1 to 70)", MultiTaskRegressor("school"), X, y, train, (1, 70)
+    for estimator in (MultiTaskRegressor, ManyfitRegressor):
+        yield f"School, `{estimator.__name__}`", estimator("school"), X, y, train, (1, 70)
 
 
 def main():
@@ -44,10 +45,12 @@ def main():
         seen, fresh = ((X[rows], y[rows]) for rows in map(np.flatnonzero, (train, ~train)))
         mixture, progressive = fit_certified(model, *seen, y_range=y_range)
         held_out = certify(model.fit(*seen), *fresh, y_range=y_range)
+        uniform = np.nan
+        if not isinstance(model, ManyfitRegressor):
+            uniform = certify(model, *seen, held_out=False, y_range=y_range).bound
         figures = (
             held_out.baseline, held_out.empirical, held_out.bound, progressive.bound,
-            certify(mixture, *fresh, y_range=y_range).empirical,
-            certify(model, *seen, held_out=False, y_range=y_range).bound,
+            certify(mixture, *fresh, y_range=y_range).empirical, uniform,
         )  # fmt: skip
         print(f"| {name} |", *(f"{figure:.4g} |" for figure in figures), flush=True)
 
