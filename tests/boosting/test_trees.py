@@ -35,6 +35,8 @@ def test_arrays_predict_as_lightgbm_with_empty_cells_and_unseen_categories(leave
     forest = read_forest([model.model_to_string()], n_classes)
     expected = model.predict(X, raw_score=True).reshape(n, n_classes)
     np.testing.assert_allclose(forest.predict(X, n_classes), expected, atol=1e-12)
+    alone = [forest.predict(row[None], n_classes)[0] for row in X[:100]]
+    np.testing.assert_allclose(alone, expected[:100], atol=1e-12)
     parts = forest.contributions(X, n_classes)
     np.testing.assert_allclose(parts.sum(axis=2), expected, atol=1e-9)
 

@@ -7,6 +7,7 @@ and others, 2015). All splits on a column are settled at once, for each of its d
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from manyfit._typing import Bools, Floats, Ints
 
 Bits = NDArray[np.unsignedinteger]
 BLOCK_TREES, BLOCK_ROWS = 256, 512  # whose words stay in the cache
+FEW_ROWS = 12  # for which tables by column cost more than they save
 
 
 @storable("forest")
@@ -38,6 +40,10 @@ class Forest:
 
     def predict(self, matrix: Floats, n_outputs: int) -> Floats:
         out = np.zeros((len(matrix), n_outputs))
+        if len(matrix) <= FEW_ROWS:
+            for own, row in zip(out, matrix, strict=True):
+                own += np.bincount(self.output, self._values_of(row), n_outputs)
+            return out
         for trees, rows, leaves in self._leaves(matrix):
             values = self.value[trees].ravel().take(leaves)
             out[rows] += values @ np.eye(n_outputs)[self.output[trees]]
@@ -94,6 +100,29 @@ class Forest:
                     alive &= table[place[rows]]
                 yield trees, rows, np.bitwise_count(alive - 1) + starts
 
+    def _values_of(self, row: Floats) -> Floats:
+        """Each tree's value for one row, from all splits at once."""
+        column, flip, sets = self._by_split
+        values = row.take(column)
+        goes_left = values <= self.threshold
+        goes_left.flat[sets] = self._in_set(sets, values.take(sets))
+        if np.isnan(row).any():
+            goes_left = np.where(np.isnan(values), self.empty_left, goes_left)
+        cleared = np.bitwise_or.reduce(self.left ^ flip * goes_left, axis=1)
+        alive = (self.left[:, 0] | self.right[:, 0]) & ~cleared
+        return self.value[np.arange(len(alive)), np.bitwise_count(alive - 1)]
+
+    @cached_property
+    def _by_split(self) -> tuple[Ints, Bits, Ints]:
+        return self.column.astype(int), self.left ^ self.right, np.flatnonzero(self.n_words)
+
+    def _in_set(self, splits: Ints, values: Floats) -> Bools:
+        """Whether categories go left at these splits, which are numbered across the trees."""
+        codes = np.where(np.isnan(values), 0, values).astype(int)
+        inside = (codes >> 5) < self.n_words.take(splits)
+        words = self.words.take(self.threshold.take(splits).astype(int) + (codes >> 5) * inside)
+        return inside & ((words >> (codes & 31).astype(np.uint32)) & 1 > 0)
+
     def _distinct(self, values: Floats, column: int) -> tuple[Floats, Ints]:
         """Values that stand for all that the splits tell apart, and each row's place among them."""
         splits = self.column == column
@@ -108,10 +137,8 @@ class Forest:
         tree, split = np.nonzero(self.column[trees] == column)
         at, empty = (tree + trees.start, split), np.isnan(values)[:, None]
         if self.n_words[at].any():
-            codes = np.where(empty, 0, values[:, None]).astype(int)
-            inside = (codes >> 5) < self.n_words[at]
-            words = self.words[self.threshold[at].astype(int) + (codes >> 5) * inside]
-            goes_left = inside & ((words >> (codes & 31).astype(np.uint32)) & 1 > 0)
+            splits = np.ravel_multi_index(at, self.column.shape)
+            goes_left = self._in_set(splits, values[:, None])
         else:
             goes_left = values[:, None] <= self.threshold[at]
         goes_left[empty[:, 0]] = self.empty_left[at]
