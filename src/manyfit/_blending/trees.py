@@ -14,7 +14,7 @@ from manyfit._model.linear import Linear
 from manyfit._model.term import Term
 from manyfit._model.trees import Trees
 from manyfit._progress import Report
-from manyfit._typing import Bools
+from manyfit._typing import Bools, Floats
 
 
 def boost(
@@ -49,7 +49,11 @@ def boost(
         for split, coef in zip(splits, starts, strict=True)
     ]  # fmt: skip
     grown = grow(matrix, categorical.tolist(), folds, growth, study.seed, report)
-    each = [fold.start - study.offset + own for fold, own in zip(folds, grown.trees, strict=True)]
+    if beside is not None and beside.slopes is not None and beside.slopes.centers is None:
+        # Trees are slow to take over what all tasks' slopes have in common, and new tasks need it.
+        common = [_mean_effects(fold.backfit) @ beside.slopes.basis for fold in folds]
+        starts = [coef + own for coef, own in zip(starts, common, strict=True)]
+    each = [inputs.design @ coef.T + own for coef, own in zip(starts, grown.trees, strict=True)]
     links = np.mean(each, axis=0)  # stays only where no fold held the row out
     for split, own in zip(splits, each, strict=True):
         links[split.test] = own[split.test]
@@ -61,6 +65,12 @@ def boost(
         return [Linear(np.mean(starts, axis=0)), trees]
 
     return Shared(links, terms, grown.rounds, grown.gains)
+
+
+def _mean_effects(backfit: Backfit) -> Floats:
+    """Over the tasks that have training rows: (n_outputs, q)."""
+    block = backfit.blocks[0]
+    return block.effects[np.unique(block.codes[backfit.weight[:, 0] > 0])].mean(axis=0)
 
 
 def _blocks(study: Study, mixed: Mixed | None) -> list[Block]:
