@@ -1,6 +1,6 @@
 """From validated members to a model: shares, each task's noise, and calibrated intervals."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from manyfit._model.term import variance_sum
 from manyfit._typing import Floats, Ints
 
 HARMLESS = 1e-3  # in log likelihood a row
+HEAD_START = 0.1  # is added to each share for known tasks, to give its prior for new ones
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,12 @@ def assemble(
     )
     anchor = updatable[int(relearned.losses.argmin())]
     new, is_numeric = relearned, isinstance(known.likelihood, NumericLikelihood)
-    if for_new_tasks:
-        new = find_shares(
-            study, for_new_tasks, None if is_numeric else known.likelihood, study.task
-        )
     names = [member.name for member in members]
+    if for_new_tasks:
+        # A few dozen tasks tell members apart poorly, so what served known tasks has a head start.
+        claims = [m.prior * (HEAD_START + known.shares[names.index(m.name)]) for m in for_new_tasks]
+        tilted = [replace(m, prior=own) for m, own in zip(for_new_tasks, claims, strict=True)]
+        new = find_shares(study, tilted, None if is_numeric else known.likelihood, study.task)
     shares = np.zeros((3, len(members)))
     for case, (own, found) in enumerate(
         [(members, known), (updatable, relearned), (for_new_tasks or updatable, new)]

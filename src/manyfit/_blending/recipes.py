@@ -13,6 +13,7 @@ import numpy as np
 from manyfit._blending.covariates import id_covariates
 from manyfit._blending.effects import Mixed, Shared
 from manyfit._blending.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable, has_many_small_tasks
+from manyfit._blending.slopes import MOST_SLOPES
 from manyfit._blending.study import Member, Split, Study
 from manyfit._blending.trees import boost
 from manyfit._boosting.grow import Growth
@@ -45,6 +46,10 @@ class Foundation:
     def has_kinds(self) -> bool:
         slopes = self.effects.slopes
         return slopes is not None and slopes.prior is not None
+
+    @property
+    def has_few_slopes(self) -> bool:
+        return self.effects.slopes is None or len(self.effects.slopes.basis) <= MOST_SLOPES + 1
 
 
 @dataclass(frozen=True)
@@ -92,8 +97,9 @@ class Recipe:
         if self.ids == "covariates":
             covariates = id_covariates(foundation.intercepts)
             return grown(study.likelihood, report, covariates=covariates)
-        # A few slopes can as well be fitted afterwards, which is quicker and differs more.
-        beside = foundation.intercepts if self.corrects and not foundation.has_kinds else effects
+        # A few slopes can soak up a curve that tasks share, so one member fits them afterwards.
+        waits = self.corrects != foundation.has_kinds and foundation.has_few_slopes
+        beside = foundation.intercepts if waits else effects
         start = replace(foundation.slopes, splits=folds) if self.corrects else None
         return grown(effects.fit.likelihood, report, beside=beside, start=start)
 
