@@ -5,10 +5,7 @@ python benchmarks/scale.py growth --tasks 100000 1000000    # needs 13 GB
 """
 
 import argparse
-import os
 import runpy
-import subprocess
-import sys
 import tempfile
 import time
 import tracemalloc
@@ -222,25 +219,17 @@ def sparse_features(bench):
             row(f"`{name}`", *process.submit(fit_sparse, name, bench.options.cpu).result())
 
 
-def startup(bench):
-    task, X, y, alpha = bench.speed["large"](1000)
-    clock = f"time.{bench.clock.__name__}()"
-    code = (
-        f"import sys, time; start = {clock}; import manyfit; "
-        f"manyfit.load(sys.argv[1]).predict([[0.0] * 51]); print({clock} - start)"
-    )
-    with tempfile.TemporaryDirectory() as folder:
-        trace_norm(alpha).fit(np.c_[task, X], y).save(Path(folder, "model"))
-        environment = {**os.environ, "NUMBA_CACHE_DIR": folder}
-        command = [sys.executable, "-c", code, Path(folder, "model")]
-        seconds = float(subprocess.check_output(command, env=environment))
-    header("New process, nothing compiled", "Seconds")
-    row("Import, load and predict one row", f"{seconds:.2f}")
+def features(bench):
+    header("Features, on 200 tasks of 25 rows", "Seconds")
+    for n_features in (500, 1000):
+        task, X, y, _ = bench.speed["planted"](200, 25, n_features, 5)
+        seconds = bench.seconds(MultiTaskRegressor(0, n_jobs=1), np.c_[task, X], y, repeats=2)
+        row(f"{n_features:,}", f"{seconds:.1f}")
 
 
 PARTS = {
     "growth": growth, "models": models, "threads": threads, "memory": memory, "wide": wide,
-    "sparse": sparse_features, "startup": startup,
+    "sparse": sparse_features, "features": features,
 }  # fmt: skip
 
 
