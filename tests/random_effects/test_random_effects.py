@@ -141,3 +141,18 @@ def test_refitting_undoes_the_trace_norms_shrinkage():
 def test_stopping_short_warns():
     with pytest.warns(ConvergenceWarning, match="RandomEffects.*max_iter"):
         MultiTaskRegressor(0, RandomEffects(), max_iter=1).fit(*small_tasks())
+
+
+@pytest.mark.parametrize("covariance", ["spherical", "low_rank"])
+def test_em_on_short_wide_tasks_reaches_the_same_fit(covariance, monkeypatch):
+    rng, task = np.random.default_rng(0), np.arange(120).repeat(6)
+    features = rng.normal(size=(len(task), 24))
+    weights = rng.normal(size=24) + np.outer(rng.normal(size=120), rng.normal(size=24)) / 3
+    X = np.column_stack([task, features])
+    y = (features * weights[task]).sum(axis=1) + rng.normal(size=len(task))
+    direct = MultiTaskRegressor(0, RandomEffects(covariance)).fit(X, y)
+    monkeypatch.setattr("manyfit._random_effects.solve.MANY_FEATURES", 24)
+    by_em = MultiTaskRegressor(0, RandomEffects(covariance)).fit(X, y)
+    assert by_em.n_iter_ != direct.n_iter_
+    assert by_em.noise_variance_ == pytest.approx(direct.noise_variance_, rel=0.03)
+    np.testing.assert_allclose(by_em.coef_, direct.coef_, atol=0.03)

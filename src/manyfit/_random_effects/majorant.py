@@ -8,6 +8,7 @@ tr(K_t^-1 F_t F_t'), where F_t F_t' is the expected outer product of the task's 
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.blas import dtrmm
 
 from manyfit._random_effects.marginal import (
     Covariance,
@@ -62,7 +63,8 @@ def _factor(
     """The F_t, one below the other."""
     rows, starts = table or working_table(block, setting, None)
     residual = rows @ np.append(-shared[block.group], 1.0) / np.sqrt(noise)
-    wide = np.column_stack([rows[:, :-1] @ roots[block.group], residual, np.zeros(len(rows))])
+    spread = dtrmm(1.0, roots[block.group].T, rows[:, :-1].T).T  # rows @ a lower triangle
+    wide = np.column_stack([spread, residual, np.zeros(len(rows))])
     return DenseDesign(wide, starts).row_factor(np.ones(rows.shape[1]))
 
 

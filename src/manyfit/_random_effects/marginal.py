@@ -221,7 +221,7 @@ def products(left: Floats, right: Floats, directions: Floats) -> Floats:
     """`left.T @ right` in the form of a gradient, without any columns past the directions'."""
     rank, width = directions.shape
     left, right = left[:, :width], right[:, :width]
-    if rank and width < 2 * rank + 16:
+    if rank and width < min(2 * rank + 16, len(left)):
         return along(left.T @ right, directions)
     return np.vstack([np.einsum("ij,ij->j", left, right), (left @ directions.T).T @ right])
 
