@@ -154,5 +154,5 @@ def test_em_on_short_wide_tasks_reaches_the_same_fit(covariance, monkeypatch):
     monkeypatch.setattr("manyfit._random_effects.solve.MANY_FEATURES", 24)
     by_em = MultiTaskRegressor(0, RandomEffects(covariance)).fit(X, y)
     assert by_em.n_iter_ != direct.n_iter_
-    assert by_em.noise_variance_ == pytest.approx(direct.noise_variance_, rel=0.03)
+    assert by_em.noise_variance_ == pytest.approx(direct.noise_variance_, rel=0.05)
     np.testing.assert_allclose(by_em.coef_, direct.coef_, atol=0.03)

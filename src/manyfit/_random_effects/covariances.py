@@ -41,12 +41,12 @@ class Family:
         limits = (LARGEST_ANGLE * self._stiffness).tolist()
         return [*((-x, x) for x in limits), *[(None, None)] * (self.rank * len(self.frame))]
 
-    def vector(self, start: Covariance, least_angle: float) -> Floats:
+    def vector(self, start: Covariance) -> Floats:
         """The nearest member. An angle of 0 is a stationary point, so none starts there."""
         tied = self.ties >= 0
         ratios = start.diagonal[tied] / self.units[tied] ** 2
         means = np.bincount(self.ties[tied], ratios) / np.maximum(self._counts, 1)
-        angles = np.clip(np.arcsinh(np.sqrt(means)), least_angle, LARGEST_ANGLE)
+        angles = np.clip(np.arcsinh(np.sqrt(means)), 0.1 if self.rank else 0.2, LARGEST_ANGLE)
         inside = np.linalg.lstsq(self.frame.T, start.loadings.T)[0].T if self.rank else np.empty(0)
         return np.append(angles * self._stiffness, inside * np.sqrt(self.n_tasks))
 

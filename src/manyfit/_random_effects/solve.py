@@ -183,7 +183,7 @@ class _Learner:
     ) -> Mode:
         """Over the family's vector and `shared_alpha`."""
         data = self.problem.data
-        first = family.vector(start or mode.covariance, least_angle=0.1 if family.rank else 0.2)
+        first = family.vector(start or mode.covariance)
         # A unit of the vector is about one standard error, so this is statistical precision.
         precision = min(100 * self.control.tol, 0.3) if is_last else 0.3
         is_wide = data.n_features >= MANY_FEATURES and data.n_tasks >= MANY_TASKS * data.n_groups
@@ -247,6 +247,9 @@ class _Learner:
                 size = (mode.shared[:, :-1] ** 2).sum() / majorant.evaluate(covariance)[2]
                 alpha = used / max(size, 1e-200) * len(mode.shared) / self.repeats
                 ridge = self.ridge(np.clip(alpha, *self.typical_alpha * np.exp(LEVELS)))
+            # A variance that a wrong ridge drove to 0, a stationary point, would never come back.
+            if not np.allclose(ridge, mode.ridge, rtol=0.3, atol=0.0):
+                vector = family.vector(covariance)
             mode = find_mode(mixed, covariance, ridge)
             last, reached = reached, self.objective(family, mode)
             if last - reached <= slack or self.n_iter >= self.control.max_iter:
