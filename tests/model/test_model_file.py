@@ -76,10 +76,10 @@ def test_round_trip(table, tmp_path, model):
 
 
 def test_a_file_does_not_grow_with_the_rows(tmp_path):
-    for rows in (300, 3000):
+    for rows in (400, 4000):  # both past the 2,048 rows whose hashes are kept
         model = MultiTaskRegressor(0, sharing.RandomEffects()).fit(*small_tasks(sizes=[rows] * 6))
         model.save(tmp_path / str(rows))
-    assert (tmp_path / "3000").stat().st_size < (tmp_path / "300").stat().st_size + 100
+    assert (tmp_path / "4000").stat().st_size < (tmp_path / "400").stat().st_size + 100
 
 
 def test_a_failed_save_keeps_the_old_file(table, saved):
