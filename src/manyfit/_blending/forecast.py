@@ -24,18 +24,25 @@ from manyfit._typing import Floats, Ints
 
 TRENDS = ("turn", "trend", "line")
 MOVES = ("shock", "swing", "level", *TRENDS)
-# One history cannot tell whether a trend will last, so each answer to that is a member.
+STEADY = (*TRENDS, "slope")
+ONE_LINE = Style((*MOVES, "slope"), MOVES, straight=True)
+OWN_LINES = Style(MOVES[:-1], MOVES, straight=True)
+# One history cannot tell whether a trend will last, whether tasks will go on moving together, or
+# how slowly a feature acts. So each answer is a member.
 STYLES = {
     "drifting levels and trends": Style(own_scales=True),
     "trends about a shared line": Style((), TRENDS, straight=True),
-    "levels about a shared line": Style((*TRENDS, "slope"), TRENDS, straight=True),
-    "separate levels about a shared line": Style((*TRENDS, "slope"), MOVES, straight=True),
+    "separate levels about a shared line": Style(STEADY, MOVES, straight=True),
+    "separate levels about long-run effects": Style(STEADY, MOVES, long_run=ONE_LINE),
+    "separate levels and slopes about long-run effects": Style(TRENDS, MOVES, long_run=OWN_LINES),
 }
+N_TOGETHER = 2  # the first members, in which tasks move together
 WITH_TREES = "{}, with trees"
 COMMON_WEIGHT = 0.05  # of an error that all tasks make at one time, against their own errors
 NEAR = 0.2  # a member whose error is larger by this share gets 1/e of the best one's share
+FIRST_PRIOR = 0.6  # the first member extends what all tasks did lately, which is often chance
 CLEAR_GAIN = 0.01  # of the error, for trees to join every member
-LEAST_SHARE = 0.08  # anything less is not worth storing
+LEAST_SHARE = 0.05  # anything less is not worth storing
 LONG_TASK = 100  # rows, for trees to gain from a task's id
 
 
@@ -93,11 +100,17 @@ def _assemble(
     held_out, ratios = _held_out(posterior, _blend(members, shares), variance, compared, noise)
     used = [j for j, share in enumerate(shares) if share or j == 0]
     fitted = [members[j].finish(study.weight) for j in used]
+    # What the tasks did together is known for the past, and is all that a new task has.
+    together = np.zeros(len(shares))
+    together[:N_TOGETHER] = shares[:N_TOGETHER]
+    together[0] += not together.any()
+    cases = np.array([shares, shares, together / together.sum()])[:, used]
     model = Model(
         likelihood.name, asdict(likelihood),  # type: ignore[call-overload]
         [BlendMember(members[j].name, own.terms) for j, own in zip(used, fitted, strict=True)],
-        np.tile(shares[used], (3, 1)), np.zeros((3, study.n_outputs)), 0,
+        cases, np.zeros((3, study.n_outputs)), 0,
         np.zeros(len(study.task_sizes)), True, ratios, (held_out.calibration,) * 2,
+        posterior.setting.panel.clock.origin,
     )  # fmt: skip
 
     def in_study(member: Member) -> Member:
@@ -126,6 +139,7 @@ def _shares(study: Study, members: list[Member]) -> Floats:
     the same reason the blend has no intercept: the past's bias says little of the future's.
     """
     shares = np.exp(-((_behind(study, members) / NEAR) ** 2))
+    shares[0] *= FIRST_PRIOR
     shares *= shares >= LEAST_SHARE * shares.sum()
     return shares / shares.sum()
 

@@ -42,6 +42,7 @@ class Model:
     averages: bool = False  # each member's link is averaged over its variance before the sum
     noise_ratios: Floats | None = None  # each task's noise variance, over the likelihood's
     calibrations: tuple[Calibration, Calibration] = (Calibration(), Calibration())  # seen, new
+    last_time: float | None = None  # of the fit; rows up to then have a new task's shares
 
     @property
     def likelihood(self) -> Likelihood:
@@ -130,6 +131,8 @@ class Model:
     def _cases(self, inputs: Inputs) -> Floats:
         """(n, n_cases): how far each case applies to each row."""
         task, cases = self._task(inputs), np.zeros((len(inputs), len(self.shares)))
+        if self.last_time is not None and inputs.time is not None:
+            task = np.where(inputs.time <= self.last_time, -1, task)
         cases[:, NEW] = task < 0
         cases[:, RELEARNED] = np.where(task < 0, 0.0, self.relearned[task])
         cases[:, KNOWN] = 1 - cases.sum(axis=1)

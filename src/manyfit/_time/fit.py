@@ -22,6 +22,9 @@ from manyfit._typing import Floats
 
 ROUNDS = 2  # of learning the variances for a normal y; others take twice as many
 MOST_ROWS = 4000  # from which a likelihood's own parameters are learned
+LONGEST_MOVE = 1.0  # of those at one time; further off, the posterior's points say little
+MOST_APPROACHES = 8
+LEAST_NOISE = 0.25  # its variance, over that of a link given the other rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Style:
     shared_lack: tuple[str, ...] = ()
     straight: bool = False  # whether the time has a shared weight, and so a trend that never fades
     own_scales: bool = False  # whether each task has its own size of noise and of drift
+    # Beside a drift, weights are learned from short-run changes. Where a feature acts slowly, a
+    # model with no drift finds its long-run effect. If one is given, it decides the shared weights.
+    long_run: "Style | None" = None
 
 
 def rough_links(likelihood: Likelihood, y: Floats, weight: Floats, offset: Floats) -> Floats:
@@ -52,17 +58,23 @@ class DriftFit:
         self, panel: Panel, likelihood: Likelihood, y: Floats, weight: Floats, offset: Floats,
         style: Style,
     ) -> None:  # fmt: skip
-        if style.straight:
+        self.known = np.zeros((offset.shape[1], panel.inputs.design.shape[1]))
+        if style.long_run is not None:
+            static = DriftFit(panel, likelihood, y, weight, offset, style.long_run).learn(1)
+            self.known[:, 1:] = [layers.coef[1:] for layers in static.outputs]
+            panel = replace(panel, linear=np.array([0]))
+        elif style.straight:
             panel = replace(panel, linear=np.arange(panel.inputs.design.shape[1]))
         self.panel, self.likelihood, self.style = panel, likelihood, style
-        y, weight, offset = y[panel.rows], weight[panel.rows], offset[panel.rows]
+        y, weight = y[panel.rows], weight[panel.rows]
+        offset = offset[panel.rows] + panel.inputs.design @ self.known.T
         self.y, self.weight, self.offset = y, weight, offset
         self.statuses: list[Status] = []
         rough = rough_links(likelihood, y, weight, offset)
         lacking = [name for name in style.tasks_lack if name != "slope" or not panel.keeps_slopes]
         allowed = ~panel.bank.named(*style.shared_lack, "slope"), ~panel.bank.named(*lacking)
         unit = 1e-2 * likelihood.link_scale**2
-        self.outputs = [Layers(panel, column, *allowed, unit) for column in rough.T]
+        self.outputs: list[Layers] = [Layers(panel, column, *allowed, unit) for column in rough.T]
         tasks = panel.layers[-1]
         has_repeats = np.any((np.diff(tasks.time) == 0) & (np.diff(tasks.level) == 0))
         if not has_repeats and (likelihood.positive or likelihood.link == "logit"):
@@ -71,6 +83,11 @@ class DriftFit:
         self.link = offset + (rough + rough.mean(axis=0)) / 2
         self.variance = np.zeros(rough.shape)
         self.solve()
+        # A noise that starts far too large would hide the drift, whose components then drop out.
+        for _ in range(0 if likelihood.is_quadratic else MOST_APPROACHES):
+            if self._learn_likelihood() < LONGEST_MOVE / 2:
+                break
+            self.solve()
 
     def solve(self) -> None:
         likelihood = self.likelihood
@@ -89,7 +106,7 @@ class DriftFit:
         for _ in range(rounds if is_normal else 2 * rounds):
             found = [layers.learn(is_normal, self.style.own_scales) for layers in self.outputs]
             self.statuses = [status for own in found for status in own]
-            if not is_normal and len(self.likelihood.parameters):
+            if not is_normal:
                 self._learn_likelihood()
             self.solve()
         return self
@@ -127,7 +144,7 @@ class DriftFit:
             tracks = [[track.renumbered(sources) for track in own] for own in tracks]
         if self.likelihood.is_quadratic:
             noise = self.noise_ratios * self.fitted_likelihood.link_scale**2
-        coef = np.array([layers.coef for layers in outputs])
+        coef = self.known + [layers.coef for layers in outputs]
         return [Linear(coef, covariance), Drift(clock.origin, clock.step, tracks, noise)]
 
     def covariance(self) -> Floats:
@@ -141,8 +158,13 @@ class DriftFit:
         of_own = np.linalg.pinv((scores * self.weight) @ scores.T)
         return np.array([block_diag(layers.covariance, of_own) for layers in self.outputs])
 
-    def _learn_likelihood(self) -> None:
-        """Move its parameters towards those under which each row is likeliest given the others."""
+    def _learn_likelihood(self) -> float:
+        """Move its parameters towards those under which each row is likeliest given the others.
+
+        Returns the longest move.
+        """
+        if not len(self.likelihood.parameters):
+            return 0.0
         rows = slice(None, None, -(-len(self.y) // MOST_ROWS))
         own = self.outputs[0].layers[-1]
         noise, variance = own.readings.noise[rows, None], own.variance[rows, None]
@@ -158,6 +180,12 @@ class DriftFit:
             return -float(special.logsumexp(logs, axis=1).mean())
 
         start = self.likelihood.parameters
-        bounds = np.column_stack([start - 1, start + 1])
+        bounds = np.column_stack([start - LONGEST_MOVE, start + LONGEST_MOVE])
         found = optimize.minimize(loss, start, bounds=bounds, options={"ftol": 1e-5})
-        self.likelihood = self.likelihood.with_parameters(found.x)
+        learned = self.likelihood.with_parameters(found.x)
+        if isinstance(learned, NumericLikelihood) and learned.noise:
+            # Fast drift can stand in for noise, and the points above then favour none at all.
+            unknown = np.median(1 / own.diagonal - own.readings.noise)
+            learned = learned.scaled(max(LEAST_NOISE * unknown / learned.noise**2, 1.0))
+        self.likelihood = learned
+        return float(np.abs(learned.parameters - start).max())

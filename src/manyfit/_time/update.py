@@ -24,6 +24,7 @@ def updated(
     `free` marks, for each grouping and for EVERYONE, the levels that may change.
     """
     link, variance = rest + drift.predict(inputs), np.zeros(rest.shape)
+    pace, last = np.ones(rest.shape), np.zeros(rest.shape)
     for count in range(1, UPDATE_ROUNDS + 1):
         value, precision = linearize(likelihood, y, weight, link, variance)
         if drift.noise is not None:
@@ -34,9 +35,12 @@ def updated(
             break
         mean, variance = new.moments(inputs, True)
         moves = np.abs(rest + mean - link) / likelihood.link_scale
-        if settled := bool(moves.max() < UPDATE_TOLERANCE):
+        if (settled := bool(moves.max() < UPDATE_TOLERANCE)) or count == UPDATE_ROUNDS:
             break
-        link += (approach(likelihood, link, rest + mean) - link) / (1 if count < 6 else 2)
+        # A row that swings to and fro slows down, and one that creeps speeds up.
+        step = approach(likelihood, link, rest + mean) - link
+        pace = np.where(step * last < 0, pace / 2, np.minimum(pace * (1 + (last != 0) / 4), 3))
+        link, last = approach(likelihood, link, link + pace * step), step
     return new, Status("the update of the drift", settled, count)
 
 
