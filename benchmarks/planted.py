@@ -22,3 +22,8 @@ def largest_alpha(task, X, y):
     """The least strength of the trace norm at which all weights are 0."""
     gradients = np.array([np.bincount(task, y * column) for column in X.T]) / len(y)
     return np.linalg.norm(gradients, 2) * gradients.shape[1] ** 0.5
+
+
+def with_alpha(task, X, y, share):
+    """The same tasks, and then this share of their largest alpha."""
+    return task, X, y, share * largest_alpha(task, X, y)

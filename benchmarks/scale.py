@@ -1,11 +1,10 @@
 """Time and memory on large problems. Each part prints a table.
 
-python benchmarks/scale.py --shared ../shared
+python benchmarks/scale.py
 python benchmarks/scale.py growth --tasks 100000 1000000    # needs 13 GB
 """
 
 import argparse
-import runpy
 import tempfile
 import time
 import tracemalloc
@@ -16,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from planted import planted, with_alpha
 from scipy import sparse
 from sklearn.linear_model import MultiTaskLasso, Ridge
 from threadpoolctl import threadpool_limits
@@ -42,13 +42,12 @@ SPARSE_KINDS = [
 class Bench:
     def __init__(self, options):
         self.options = options
-        self.speed = runpy.run_path(str(options.shared / "speed.py"))
         self.clock = time.process_time if options.cpu else time.perf_counter
         self.usual = cache(lambda: self.large(options.tasks[0]))
 
     def large(self, n_tasks):
         """X with the task in column 0, y, alpha, and the seconds of one pooled Ridge fit."""
-        task, X, y, alpha = self.speed["large"](n_tasks)
+        task, X, y, alpha = with_alpha(*planted(n_tasks, 10, 50, 5, 0.5, ragged=True)[:3], 0.15)
         ridge = self.seconds(Ridge(), X, y, repeats=2)
         return np.c_[task, X], y, alpha, ridge
 
@@ -94,7 +93,7 @@ def growth(bench):
 def models(bench):
     X, y, alpha, ridge = bench.usual()
     # The same share of the least alpha that gives zero weights; slopes at zero are y / 2.
-    signed = bench.speed["with_alpha"](X[:, 0].astype(int), X[:, 1:], np.sign(y) / 2, 0.15).alpha
+    signed = with_alpha(X[:, 0].astype(int), X[:, 1:], np.sign(y) / 2, 0.15)[-1]
     parts = {"shared_alpha": 1e-4, "intercept_alpha": 0.1, **dict.fromkeys(PLAIN, True)}
     cases = {
         "Trace norm": (trace_norm(alpha), y),
@@ -222,7 +221,7 @@ def sparse_features(bench):
 def features(bench):
     header("Features, on 200 tasks of 25 rows", "Seconds")
     for n_features in (500, 1000):
-        task, X, y, _ = bench.speed["planted"](200, 25, n_features, 5)
+        task, X, y, _ = planted(200, 25, n_features, 5)
         seconds = bench.seconds(MultiTaskRegressor(0, n_jobs=1), np.c_[task, X], y, repeats=2)
         row(f"{n_features:,}", f"{seconds:.1f}")
 
@@ -236,7 +235,6 @@ PARTS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; all if none")
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
     parser.add_argument("--tasks", type=int, nargs="+", default=[100_000])
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
     options = parser.parse_args()

@@ -1,15 +1,17 @@
 """The trace-norm solver beside copt's proximal gradient, on one thread.
 
-python benchmarks/solver_speed.py --shared ../shared
+With --data, it also reads the School exam scores (school.csv.gz) from that folder.
 """
 
 import argparse
-import runpy
 import time
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+import polars as pl
+from planted import planted, with_alpha
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
@@ -21,6 +23,27 @@ with warnings.catch_warnings():
     import copt.penalty
 
 TOL = 1e-6
+
+
+class Problem(NamedTuple):
+    task: np.ndarray
+    X: np.ndarray
+    y: np.ndarray
+    alpha: float
+
+
+def problems(folder):
+    """Each one's name, tasks, X, y and share of the largest useful alpha."""
+    if folder is not None:
+        school = pl.read_csv(folder / "school.csv.gz")
+        task = np.unique(school["school"], return_inverse=True)[1]
+        X, y = school.drop("school", "score").to_numpy(), school["score"].to_numpy().astype(float)
+        ones = np.ones(len(y))
+        yield "school_raw", task, np.c_[X, ones], y, 1e-4
+        yield "school_scaled", task, np.c_[(X - X.mean(axis=0)) / X.std(axis=0), ones], y, 0.02
+    yield "ragged", *planted(1000, 20, 50, 5, 0.9, ragged=True)[:3], 0.05
+    yield "easy", *planted(1000, 20, 50, 5)[:3], 0.3
+    yield "wide", *planted(200, 30, 1000, 5, 0.5)[:3], 0.5
 
 
 def time_manyfit(problem, clock):
@@ -73,17 +96,18 @@ def time_copt(problem, optimum, accelerated, limit, clock):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--shared", type=Path, default=Path("../shared"))
+    parser.add_argument("--data", type=Path)
     parser.add_argument("--limit", type=float, default=20.0, help="seconds for each copt mode")
     parser.add_argument("--cpu", action="store_true", help="CPU time, for a busy machine")
-    parser.add_argument("problems", nargs="*", help="all five if none is named")
+    parser.add_argument("problems", nargs="*", help="all if none is named")
     options = parser.parse_args()
-    problems = runpy.run_path(str(options.shared / "speed.py"))["PROBLEMS"]
     clock, ratios = time.process_time if options.cpu else time.perf_counter, []
     print("| Problem | Rows x features, tasks | manyfit, s | Iterations | copt, s | Ratio |")
     print("|---|---|--:|--:|--:|--:|")
-    for name in options.problems or problems:
-        problem = problems[name]()
+    for name, task, X, y, share in problems(options.data):
+        if options.problems and name not in options.problems:
+            continue
+        problem = Problem(*with_alpha(task, np.ascontiguousarray(X), y, share))
         ours, n_iter, optimum = time_manyfit(problem, clock)
         plain = time_copt(problem, optimum, False, options.limit, clock)
         accelerated = time_copt(problem, optimum, True, min(options.limit, plain[0]), clock)
