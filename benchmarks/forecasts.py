@@ -75,7 +75,8 @@ def gpboost_drift(panel: Panel, train: pd.DataFrame, test: pd.DataFrame) -> np.n
 
 def peer_errors(panel: Panel, train: pd.DataFrame, test: pd.DataFrame) -> dict[str, float]:
     problem = Problem(panel, train, test)
-    usable = [name for name in PEERS if name != "gpboost_trees" or panel.kind == "value"]
+    is_simple = panel.kind == "value" and len(problem.ids) == 1  # else boosted effects are too slow
+    usable = [name for name in PEERS if name != "gpboost_trees" or is_simple]
     predicted = {name: PEERS[name](problem) for name in usable}
     predicted |= {own.__name__: own(panel, train, test) for own in (last_value, gpboost_drift, ets)}
     return {name: panel.error(test["y"], own) for name, own in predicted.items()}

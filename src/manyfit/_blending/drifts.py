@@ -126,7 +126,9 @@ class Drifting:
 
         def whole() -> tuple[DriftFit, list[Term]]:
             trees, links = boosted.whole()
-            return self.final[0].beside(links), [trees]
+            if "final" in vars(self):  # it is fitted already, and so is a good start
+                return self.final[0].beside(links), [trees]
+            return _fit(self.setting.study, self.setting.panel, self.style, links), [trees]
 
         pairs = zip(self.folds, boosted.folds, strict=True)
         fits = parallel_map(lambda pair: pair[0].beside(pair[1]), pairs)
@@ -140,5 +142,6 @@ class Drifting:
         return Fitted([*trees, *fit.terms()], fit.fitted_likelihood, covariance)
 
 
-def _fit(study: Study, panel: Panel, style: Style) -> DriftFit:
-    return DriftFit(panel, study.likelihood, study.y, study.weight, study.offset, style).learn()
+def _fit(study: Study, panel: Panel, style: Style, links: Floats | float = 0.0) -> DriftFit:
+    offset = study.offset + links
+    return DriftFit(panel, study.likelihood, study.y, study.weight, offset, style).learn()
