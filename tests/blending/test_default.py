@@ -178,3 +178,12 @@ def test_a_large_table_validates_rows_and_new_tasks_on_one_forest(monkeypatch):
     )
     assert model.summary().new_task_error == pytest.approx(np.hypot(0.7, 0.3), rel=0.12)
     assert rmse(model.predict(X[6000:]), truth[6000:]) < 0.2
+
+
+def test_nearly_separable_classes_get_confident_probabilities():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.arange(600) % 3, rng.normal(size=(600, 4))])
+    y = rng.integers(3, size=600)
+    X[:, 1:3] += np.array([[0, 0], [7, 0], [0, 7]])[y]
+    model = ManyfitClassifier(0, shared="linear", cv=3).fit(X[:150], y[:150])
+    assert -np.log(model.predict_proba(X[150:])[np.arange(450), y[150:]]).mean() < 0.06

@@ -55,7 +55,8 @@ def _separate(study: Study, splits: list[Split], pooled: Mixed) -> Floats:
     for number, split in product(np.unique(batch), splits):
         rows = np.flatnonzero(batch == number)
         tasks, task = np.unique(study.task[rows], return_inverse=True)
-        block = Block(task, len(tasks), study.inputs.design[np.ix_(rows, [0, *strongest])], prior)
+        columns = study.inputs.design[np.ix_(rows, np.append(0, strongest))]
+        block = Block(task, len(tasks), columns, prior)
         backfit = Backfit(likelihood, study.y[rows], (study.weight * split.train)[rows], [block])
         backfit.converge(rest[rows], tol=0.05, max_iter=1 if likelihood.is_quadratic else 6)
         tested = np.isin(rows, split.test)

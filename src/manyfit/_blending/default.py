@@ -33,7 +33,7 @@ def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> O
     for_new_tasks = [
         replace(model, splits=by_task).member(name)
         for name, model in linear.items()
-        if by_task and model is foundation.slopes
+        if by_task and (model is foundation.slopes or model is foundation.intercepts)
     ]
     if shared != "linear":
         compared["linear"] = blended_means(study, members)

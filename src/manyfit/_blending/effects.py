@@ -167,7 +167,8 @@ def mixed_terms(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Term
     """The shared weights, then each grouping's effects."""
     width, p = study.inputs.design.shape[1], fit.coef.shape[1]
     coef, covariance = np.pad(fit.coef, [(0, 0), (0, width - p)]), None
-    if p == width > 1:
+    # Where classes are nearly separable, a normal curve overstates the doubt about shrunk weights.
+    if p == width > 1 and (isinstance(fit.likelihood, NumericLikelihood) or not fit.ridge.any()):
         # The effects absorb an error in the intercept, so only that of the weights counts.
         covariance = np.pad(fit.covariance[:, 1:p, 1:p], [(0, 0), (1, 0), (1, 0)])
     terms: list[Term] = [Linear(coef, covariance)]

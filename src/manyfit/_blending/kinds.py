@@ -28,7 +28,7 @@ from manyfit.sharing._choice import Choice, choose
 LEAST_EVIDENCE, LEAST_GAIN, FEWEST_TASKS = 2.0, 0.03, 4  # for the kinds to be tried
 SAMPLE_ROWS = 30_000  # the prior is learned on whole tasks with about this many rows
 LEAST_TASKS = 200  # in that sample, though only with some of their rows
-POSTERIOR_CELLS = 2**22  # of all tasks' covariances, unless the table itself has more
+POSTERIOR_CELLS = 2**24  # of all tasks' covariances, unless the table itself has more
 LEFT_OUT = 1e-3  # the share of the slopes' variance that the basis may leave out
 JITTER = 1e-3  # of a column's variance, so that collinear columns have an inverse
 ENOUGH_HELD_OUT = 4000  # rows; a larger sample is validated on fewer folds

@@ -15,6 +15,8 @@ from manyfit._predictors.roles import RolePredictor
 from manyfit._roles.roles import Ids, Roles
 from manyfit._typing import Bools, Ints, UserTable
 
+LATER_ROWS = "The model has learned from more rows since it was fitted, which these figures omit."
+
 
 def learn(
     predictor: RolePredictor, X: UserTable, y: UserTable, sample_weight: UserTable, forget: bool
@@ -59,7 +61,9 @@ def learn(
         later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:]
         later = later / sizes[0].clip(min=1)
         model = replace(model, relearned=model.relearned + (1 - model.relearned) * later)
-    return replace(predictor, roles=roles, model=model, sizes=sizes)
+    notes = [note for note in predictor.summary.notes if note != LATER_ROWS]
+    summary = replace(predictor.summary, notes=[*notes, LATER_ROWS])
+    return replace(predictor, roles=roles, model=model, sizes=sizes, summary=summary)
 
 
 def _start_again(ids: Ids, source: Ints, is_present: Bools) -> Bools:
