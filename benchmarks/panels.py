@@ -95,9 +95,6 @@ SEEN = {  # the forecasts were designed with these in view
     "crime": Panel(
         "plm/Crime", "lcrmrte", "county", "year lprbarr lprbconv lprbpris lpolpc ldensity"),
     "women": Panel("sampleSelection/nlswork", "ln_wage", "idcode", WORK),
-}
-
-LATER = {  # these were first run when the design was done
     "income": Panel("plm/SumHes", "log(gdp)", "country", "year sr opec com"),
     "seat_belts": Panel(
         "AER/USSeatBelts", "log(fatalities)", "state", "year speed65 alcohol income age enforce"),
@@ -105,6 +102,9 @@ LATER = {  # these were first run when the design was done
     "hours": Panel("plm/LaborSupply", "lnhr", "id", "year lnwg kids age disab"),
     "pigs": Panel("geepack/dietox", "Weight", "Pig Litter", "Time Start Evit Cu"),
     "gas": Panel("AER/NaturalGas", "log(consumption)", "state", "year price eprice heating income"),
+}
+
+LATER = {  # these were first run when the design was done
     "maths": Panel("wooldridge/mathpnl", "math4", "distid intid", "year lunch lenrol lrexpp"),
     "liver": Panel("survival/pbcseq", "log(bili)", "id", "day age sex albumin edema"),
     "arrivals": Panel(

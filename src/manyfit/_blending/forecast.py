@@ -25,21 +25,20 @@ from manyfit._typing import Floats, Ints
 TRENDS = ("turn", "trend", "line")
 MOVES = ("shock", "swing", "level", *TRENDS)
 STEADY = (*TRENDS, "slope")
-ONE_LINE = Style((*MOVES, "slope"), MOVES, straight=True)
-OWN_LINES = Style(MOVES[:-1], MOVES, straight=True)
+STILL = Style((*MOVES, "slope"), TRENDS, straight=True)  # no task moves by itself
 # One history cannot tell whether a trend will last, whether tasks will go on moving together, or
 # how slowly a feature acts. So each answer is a member.
 STYLES = {
     "drifting levels and trends": Style(own_scales=True),
     "trends about a shared line": Style((), TRENDS, straight=True),
     "separate levels about a shared line": Style(STEADY, MOVES, straight=True),
-    "separate levels about long-run effects": Style(STEADY, MOVES, long_run=ONE_LINE),
-    "separate levels and slopes about long-run effects": Style(TRENDS, MOVES, long_run=OWN_LINES),
+    "separate levels about long-run effects": Style(STEADY, MOVES, long_run=STILL),
+    "separate trends, with no shared one": Style((), MOVES),
 }
 N_TOGETHER = 2  # the first members, in which tasks move together
 WITH_TREES = "{}, with trees"
 COMMON_WEIGHT = 0.05  # of an error that all tasks make at one time, against their own errors
-NEAR = 0.2  # a member whose error is larger by this share gets 1/e of the best one's share
+NEAR = 0.3  # a member whose error is larger by this share gets 1/e of the best one's share
 FIRST_PRIOR = 0.6  # the first member extends what all tasks did lately, which is often chance
 CLEAR_GAIN = 0.01  # of the error, for trees to join every member
 LEAST_SHARE = 0.05  # anything less is not worth storing

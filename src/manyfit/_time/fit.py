@@ -36,7 +36,7 @@ class Style:
     straight: bool = False  # whether the time has a shared weight, and so a trend that never fades
     own_scales: bool = False  # whether each task has its own size of noise and of drift
     # Beside a drift, weights are learned from short-run changes. Where a feature acts slowly, a
-    # model with no drift finds its long-run effect. If one is given, it decides the shared weights.
+    # model whose tasks do not drift finds its long-run effect. If given, it decides the weights.
     long_run: "Style | None" = None
 
 
