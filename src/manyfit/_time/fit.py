@@ -186,6 +186,6 @@ class DriftFit:
         if isinstance(learned, NumericLikelihood) and learned.noise:
             # Fast drift can stand in for noise, and the points above then favour none at all.
             unknown = np.median(1 / own.diagonal - own.readings.noise)
-            learned = learned.scaled(max(LEAST_NOISE * unknown / learned.noise**2, 1.0))
+            learned = learned.scaled(np.maximum(LEAST_NOISE * unknown / learned.noise**2, 1.0))
         self.likelihood = learned
         return float(np.abs(learned.parameters - start).max())
