@@ -163,7 +163,8 @@ class TestSparseCodingLimit:
 def test_planted_atoms_with_everything_tuned():
     X, y, coef, atoms = datasets.make_sparse_coded_tasks(1000)
     old, errors = X[:, 0] < 800, []
-    for model in (MultiTaskRegressor(0, TraceNorm(), **PAPER), MultiTaskRegressor(0, Dictionary())):
+    for kind, options in (TraceNorm(), PAPER), (Dictionary(), {}):
+        model = MultiTaskRegressor(0, kind, cv=3, **options)
         model = model.fit(X[old], y[old]).adapt(X[~old], y[~old])
         squares = ((model.coef_ - coef) ** 2).sum(axis=1)
         errors.append(np.array([squares[:800].mean(), squares[800:].mean()]))

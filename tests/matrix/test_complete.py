@@ -69,7 +69,7 @@ def test_a_pandas_frame_keeps_labels_types_and_other_columns():
     truth, holes = planted()
     frame = pd.DataFrame(np.where(holes, np.nan, truth), index=list("ab") * 20)
     frame = frame.astype({0: "float32", 1: "Float64"}).rename_axis(index="who", columns="what")
-    frame.insert(2, "name", ["x", None] * 20)
+    frame.insert(2, "name", ["x", np.nan] * 20)
     frame["when"], frame["flag"] = pd.Timestamp("2020-01-01"), True
     original = frame.copy()
     filled = complete(frame)

@@ -192,7 +192,8 @@ def test_a_huge_sparse_matrix_is_never_made_dense():
     ids = np.arange(150_000)
     X, y = np.column_stack([ids, ids[::-1]]), np.random.default_rng(0).normal(size=len(ids))
     y[0] = 50
-    model = MatrixCompletion(10.0, fit_offsets=False).fit(X, y)
+    with pytest.warns(manyfit.TypoWarning):
+        model = MatrixCompletion(10.0, fit_offsets=False).fit(X, y)
     assert model.predict(X[:2]) == pytest.approx([40, 0], abs=0.1)
 
 

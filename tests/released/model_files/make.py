@@ -16,7 +16,7 @@ def regressor(kind, task="site", **params):
     return MultiTaskRegressor(task, kind, **FIXED, **params), "value"
 
 
-MODELS = {
+MODELS = {  # of format version 1, which only the first release can write
     "auto": (MultiTaskRegressor("site", missing="impute"), "value"),
     "classifier": (MultiTaskClassifier("site", sharing.RandomEffects()), "label"),
     "wide": (MultiTaskRegressor(sharing=sharing.JointSparse(0.1), **FIXED), ["value", "other"]),
@@ -35,6 +35,19 @@ MODELS = {
     "matrix": (manyfit.MatrixCompletion(), "value"),
     "tensor": (manyfit.TensorCompletion(), "value"),
 }
+LATER_MODELS = {  # of format version 2
+    "default": (manyfit.ManyfitRegressor("site", factors=["colour"], cv=2), "value"),
+    "plain": (
+        manyfit.ManyfitRegressor("site", loss="student_t", shared="linear", slopes=["a"]), "value",
+    ),
+    "forecast": (manyfit.ManyfitRegressor("site", time="year", cv=2), "value"),
+    "classes": (manyfit.ManyfitClassifier("site", cv=2), "label"),
+    "ordinal": (manyfit.ManyfitClassifier("site", loss="ordinal", shared="linear"), "label"),
+    "sum": regressor(sharing.Sum([sharing.Sparse(0.1), sharing.OutlierTasks(0.1)])),
+    "ordered": regressor(sharing.Ordered(alpha=0.1, jumps=True)),
+    "exact_kernel": (MultiTaskRegressor("site", kernel="rbf", cv=2), "value"),
+}  # fmt: skip
+COLUMNS = ["site", "year", "colour", "a", "b"]
 IDS = {"matrix": ["site", "year"], "tensor": ["site", "year", "colour"]}
 
 
@@ -53,13 +66,18 @@ def make_rows():
     })  # fmt: skip
 
 
+def answers(model, X):
+    if hasattr(model, "decision_function"):
+        return model.decision_function(X)
+    return np.column_stack([model.predict(X), model.predict_interval(X)])
+
+
 if __name__ == "__main__":
     if not (FOLDER / "rows.csv").exists():
         make_rows().write_csv(FOLDER / "rows.csv")
     rows = pl.read_csv(FOLDER / "rows.csv")
-    for name, (model, target) in MODELS.items():
-        path = FOLDER / f"v1_{name}.manyfit"
+    for name, (model, target) in LATER_MODELS.items():
+        path = FOLDER / f"v2_{name}.manyfit"
         if not path.exists():
-            X = rows[IDS.get(name, ["site", "year", "colour", "a", "b"])]
-            model.fit(X, rows[target]).save(path)
-            np.save(path.with_suffix(".npy"), getattr(model, "decision_function", model.predict)(X))
+            model.fit(rows[COLUMNS], rows[target]).save(path)
+            np.save(path.with_suffix(".npy"), answers(model, rows[COLUMNS]))
