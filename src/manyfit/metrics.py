@@ -13,7 +13,7 @@ from manyfit._inputs.frames import make_frame
 from manyfit._inputs.table import as_table
 from manyfit._inputs.targets import numeric_target, read_target
 from manyfit._inputs.task_index import TaskIndex, read_ids
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 __all__ = ["make_task_scorer", "mean_task_score", "task_scores"]
 
@@ -23,7 +23,9 @@ _METRICS = (*_ERRORS, "r2", "accuracy", "roc_auc")
 Metric = str | Callable[[Array, Array], float]
 
 
-def task_scores(y_true: Any, y_pred: Any, tasks: Any, metric: Metric = "rmse") -> Any:
+def task_scores(
+    y_true: UserTable, y_pred: UserTable, tasks: UserTable, metric: Metric = "rmse"
+) -> Any:
     """Score each task by itself.
 
     Parameters
@@ -49,7 +51,9 @@ def task_scores(y_true: Any, y_pred: Any, tasks: Any, metric: Metric = "rmse") -
     return make_frame([*names, "n_rows", "score"], columns, library)
 
 
-def mean_task_score(y_true: Any, y_pred: Any, tasks: Any, metric: Metric = "rmse") -> float:
+def mean_task_score(
+    y_true: UserTable, y_pred: UserTable, tasks: UserTable, metric: Metric = "rmse"
+) -> float:
     """The mean of `task_scores` over the tasks on which it is defined."""
     return _mean(_scores(y_true, y_pred, TaskIndex.find(_id_columns(tasks))[1], metric))
 
@@ -81,7 +85,7 @@ class _Scorer:
     metric: Metric
     sign: int
 
-    def __call__(self, estimator: Any, X: Any, y: Any) -> float:
+    def __call__(self, estimator: Any, X: UserTable, y: UserTable) -> float:
         table = as_table(X)
         ids = read_ids(table, table.locate_all(self.task)) or [np.zeros(table.n_rows, int)]
         if self.metric != "roc_auc":
@@ -93,7 +97,7 @@ class _Scorer:
         return self.sign * _mean(_scores(y, predicted, TaskIndex.find(ids)[1], self.metric))
 
 
-def _id_columns(tasks: Any) -> list[Array | Coded]:
+def _id_columns(tasks: UserTable) -> list[Array | Coded]:
     if np.ndim(tasks) == 1:
         values = tasks.to_numpy() if hasattr(tasks, "to_numpy") else np.asarray(tasks)
         tasks = values.reshape(-1, 1)
@@ -105,7 +109,7 @@ def _mean(scores: Array) -> float:
     return float(np.nanmean(scores)) if not np.isnan(scores).all() else np.nan
 
 
-def _scores(y_true: Any, y_pred: Any, task: Array, metric: Metric) -> Array:
+def _scores(y_true: UserTable, y_pred: UserTable, task: Array, metric: Metric) -> Array:
     truth, predicted = (read_target(y, len(task), wide=False)[0] for y in (y_true, y_pred))
     sizes = np.bincount(task)
 

@@ -32,7 +32,7 @@ from manyfit._inputs.task_index import TaskIndex
 from manyfit._likelihoods import Loss
 from manyfit._rows.build import Rows, Weighting, build
 from manyfit._rows.scaling import Scaling, moments
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,8 @@ class RemoteTable:
     """X, y and the sample weights on the current client."""
 
     def __init__(
-        self, X: Any, y: Any, sample_weight: Any, task: Any, impute: bool, classify: bool,
-        loss: Loss, exposure: object = None,
+        self, X: UserTable, y: UserTable, sample_weight: UserTable, task: Any, impute: bool,
+        classify: bool, loss: Loss, exposure: object = None,
     ) -> None:  # fmt: skip
         self.loss = loss
         self.client, frame = current_client(), assemble(X, y, sample_weight)

@@ -19,7 +19,7 @@ from manyfit._inputs.targets import numeric_target, read_sample_weight, read_tar
 from manyfit._model.archive import write_model
 from manyfit._predictors import Predictor
 from manyfit._predictors.tasks import TaskPredictor
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 
 class SavedEstimator(BaseEstimator):
@@ -109,7 +109,7 @@ class TaskEstimator(SavedEstimator):
         return np.array(names, object)
 
     def _lazily(
-        self, method: str, X: Any, columns: Any, dtype: Any = float, *arguments: Any
+        self, method: str, X: UserTable, columns: Any, dtype: Any = float, *arguments: Any
     ) -> Any:
         """A method's result for a Dask frame: a lazy Series, or a frame with these columns."""
         from manyfit._distributed.predict import predict_lazily
@@ -118,7 +118,9 @@ class TaskEstimator(SavedEstimator):
             raise ValueError("A model of a wide y cannot predict a Dask frame; pass X.compute().")
         return predict_lazily(self, method, X, columns, dtype, *arguments)
 
-    def _measured(self, X: Any, y: Any, sample_weight: Any) -> list[tuple[Array, Array, Array]]:
+    def _measured(
+        self, X: UserTable, y: UserTable, sample_weight: UserTable
+    ) -> list[tuple[Array, Array, Array]]:
         """Truth, prediction and weight, for y or for each column of a wide y, without its holes."""
         predicted = np.asarray(self.predict(X))
         truth = read_target(y, len(predicted), wide=True)[0].reshape(predicted.shape)
@@ -135,13 +137,13 @@ class TaskEstimator(SavedEstimator):
 
 
 class TaskRegressor(RegressorMixin, TaskEstimator):
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: UserTable) -> Array:
         """Each row's prediction by its task: (n_rows,), or (n_rows, n_tasks) after a wide y."""
         if is_dask(X):
             return self._lazily("predict", X, None)
         return self.__manyfit_predictor__().predict(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> float:
         """R² over all rows; after a wide y, its mean over the columns' measured cells."""
         parts = self._measured(X, y, sample_weight)
         return float(
@@ -162,7 +164,7 @@ class TaskClassifier(ClassifierMixin, TaskEstimator):
         assert classes is not None
         return classes
 
-    def decision_function(self, X: Any) -> Array:
+    def decision_function(self, X: UserTable) -> Array:
         """Scores: one a row for two classes, positive for ``classes_[1]``; else one a class.
 
         After a wide y there is an axis of tasks after that of the rows.
@@ -173,18 +175,18 @@ class TaskClassifier(ClassifierMixin, TaskEstimator):
             )
         return self.__manyfit_predictor__().decision_function(X)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: UserTable) -> Array:
         """The class with the highest score."""
         if is_dask(X):
             return self._lazily("predict", X, None, self.classes_.dtype)
         return self.__manyfit_predictor__().predict(X)
 
-    def _probabilities(self, X: Any) -> Any:
+    def _probabilities(self, X: UserTable) -> Any:
         if is_dask(X):
             return self._lazily("predict_proba", X, self.classes_)
         return self.__manyfit_predictor__().predict_proba(X)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> float:
         """Accuracy over all rows; after a wide y, its mean over the columns' measured cells."""
         parts = self._measured(X, y, sample_weight)
         return float(

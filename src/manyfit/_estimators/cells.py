@@ -20,7 +20,7 @@ from manyfit._inputs.typos import Cell, find_typos, warn_of_cells
 from manyfit._matrix.entries import Entries
 from manyfit._model.records import storable
 from manyfit._predictors.cells import CellPredictor
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 
 @storable("grid")
@@ -33,7 +33,7 @@ class Grid:
 
     @classmethod
     def learn(
-        cls, X: Any, y: Any, sample_weight: Any, n_modes: int | None = None
+        cls, X: UserTable, y: UserTable, sample_weight: UserTable, n_modes: int | None = None
     ) -> tuple["Grid", Entries]:
         """X has `n_modes` columns or, without it, two or more. Rows of no weight are left out."""
         table = as_table(X)
@@ -55,14 +55,14 @@ class Grid:
         return tuple(map(len, self.levels))
 
     def observe(
-        self, X: Any, y: Any, sample_weight: Any, estimator: str
+        self, X: UserTable, y: UserTable, sample_weight: UserTable, estimator: str
     ) -> tuple[list[Array | Coded], Array, Array]:
         """The id columns, values and weights of observations that come after fit."""
         table = as_table(X)
         places = self.schema.align(table, estimator)
         return _observations(self.schema, table, places, y, sample_weight)
 
-    def cells(self, X: Any, estimator: str, unseen: str) -> Array:
+    def cells(self, X: UserTable, estimator: str, unseen: str) -> Array:
         """Each row's positions, (n_rows, n_modes), with -1 for an id that fit did not see."""
         table = as_table(X)
         ids = self.schema.ids(table, self.schema.align(table, estimator))
@@ -85,7 +85,7 @@ def _check_modes(table: Table, n_modes: int | None) -> None:
 
 
 def _observations(
-    schema: Schema, table: Table, places: list[int], y: Any, sample_weight: Any
+    schema: Schema, table: Table, places: list[int], y: UserTable, sample_weight: UserTable
 ) -> tuple[list[Array | Coded], Array, Array]:
     count = read_sample_weight(sample_weight, table.n_rows)
     target = numeric_target(read_target(y, table.n_rows, wide=False)[0])
@@ -112,7 +112,7 @@ class CellEstimator(RegressorMixin, SavedEstimator):
         """The values at (n_rows, n_modes) positions, of which -1 is an unseen id."""
         raise NotImplementedError
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: UserTable) -> Array:
         """The value of the cell that each row of X names, (n_rows,)."""
         grid = self._fitted_grid()
         check_choice("unseen", self.unseen, UNSEEN_RULES)

@@ -43,7 +43,7 @@ from manyfit._rows.problem import Control, Problem, Solution
 from manyfit._rows.tasks import TaskData
 from manyfit._rows.weights import main_directions
 from manyfit._threads import threads
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 from manyfit.sharing._base import Sharing
 from manyfit.sharing._choice import choose, listed_kinds
 
@@ -63,7 +63,7 @@ class LinearEstimator(TaskEstimator):
         "cv_results_",
     )
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Fit all tasks together, choosing whatever was left at None or "auto".
 
         Parameters
@@ -112,7 +112,7 @@ class LinearEstimator(TaskEstimator):
         self.cv_results_, self._origin = choice.results, {}
         return remember_rows(self, X, y, sample_weight)
 
-    def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def adapt(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Return a new estimator in which the tasks of X are fitted on these rows alone.
 
         Everything shared is held fixed, so none of the training rows is needed and all other tasks

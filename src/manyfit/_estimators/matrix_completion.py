@@ -21,7 +21,7 @@ from manyfit._matrix.rows import Observed
 from manyfit._model.records import storable
 from manyfit._progress import progress
 from manyfit._threads import threads
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState, UserTable
 
 
 @storable("matrix_completion")
@@ -134,12 +134,12 @@ class MatrixCompletion(CellEstimator):
         max_iter: int = 2000,
         cv: int = 5,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Fit to the values `y`, (N,), of the cells whose ids are in `X`, (N, 2)."""
         settings = self._settings()
         grid, entries = Grid.learn(X, y, sample_weight, n_modes=2)
@@ -155,7 +155,7 @@ class MatrixCompletion(CellEstimator):
         self.n_iter_, self.cv_results_ = fit.n_iter, fit.trials
         return remember_rows(self, X, y, sample_weight)
 
-    def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def adapt(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Return a new estimator with the rows of X, such as new users, folded in.
 
         Each row is fitted to its observations here, with the columns held fixed, and every other

@@ -10,7 +10,7 @@ from manyfit._estimators.base import TaskClassifier, TaskRegressor
 from manyfit._estimators.linear import LinearEstimator
 from manyfit._inputs.table import is_dask
 from manyfit._model.records import storable
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState, Splitter, UserTable
 
 
 @storable("regressor")
@@ -125,14 +125,14 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         missing: str = "error",
         tol: float = 1e-4,
         max_iter: int = 10_000,
-        cv: Any = 5,
+        cv: Splitter = 5,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def predict_interval(self, X: Any, coverage: float = 0.9) -> Array:
+    def predict_interval(self, X: UserTable, coverage: float = 0.9) -> Array:
         """An interval around each prediction that holds a new y with about this probability.
 
         It is wider for a task with few rows, wider still for an unseen one, and wider for a row far
@@ -196,15 +196,15 @@ class MultiTaskClassifier(TaskClassifier, LinearEstimator):
         missing: str = "error",
         tol: float = 1e-4,
         max_iter: int = 10_000,
-        cv: Any = 5,
+        cv: Splitter = 5,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
     @available_if(lambda self: self.loss != "hinge")
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: UserTable) -> Any:
         """Each class's probability: (n_rows, n_classes). For the logistic loss only.
 
         Past two classes, the one-against-the-rest probabilities are scaled to sum to 1. After a

@@ -28,7 +28,7 @@ from manyfit._network.model import Codes, Network
 from manyfit._network.training import Settings, train
 from manyfit._predictors.tasks import TaskPredictor
 from manyfit._progress import progress
-from manyfit._typing import Array, Floats, UserTable
+from manyfit._typing import Array, Floats, RandomState, UserTable
 
 
 @dataclass(frozen=True)
@@ -60,12 +60,12 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         patience: int = 30,
         unseen: str = "warn",
         missing: str = "error",
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Train the layers and the heads. This needs ``pip install 'manyfit[network]'``.
 
         Parameters
@@ -97,7 +97,7 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         self.n_iter_, self.loss_curve_ = len(trained.losses), trained.losses
         return remember_rows(self, X, y, sample_weight)
 
-    def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def adapt(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Return a new estimator in which the tasks of X have heads fitted on these rows alone.
 
         Everything shared is held fixed, so all other tasks keep exactly their predictions, and
@@ -109,7 +109,7 @@ class NetworkEstimator(TransformerMixin, TaskEstimator):
         adapted = self._with(_network=self._network.adapted(observed.rows, source), _layout=merged)
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: UserTable) -> Array:
         """The learned features, (n_rows, hidden[-1]). They do not depend on a row's task."""
         encoded, _ = self._fitted_layout().queries(X, type(self).__name__, "ignore")
         return self._network.layers.transform(encoded)
@@ -270,7 +270,7 @@ class SharedNetworkClassifier(TaskClassifier, NetworkEstimator):
     (1500, 2)
     """
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: UserTable) -> Any:
         """Each class's probability, shaped as by `MultiTaskClassifier.predict_proba`."""
         return self._probabilities(X)
 

@@ -20,7 +20,7 @@ from manyfit._subcategories.model import SubcategoryModel, SubcategoryPredictor
 from manyfit._subcategories.training import Settings, adapt_class, fit_class, positive_labels
 from manyfit._subcategories.tuning import choose
 from manyfit._threads import parallel_map, threads
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState, UserTable
 
 
 @storable("subcategory_classifier")
@@ -130,12 +130,12 @@ class LatentSubcategoryClassifier(TaskClassifier):
         max_iter: int = 100_000,
         n_folds: int = 5,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Find the subcategories and each data set's offsets.
 
         Parameters
@@ -176,7 +176,7 @@ class LatentSubcategoryClassifier(TaskClassifier):
         self.gap_ = float(max(fit.gap for fit in fits))
         return remember_rows(self, X, y, sample_weight)
 
-    def adapt(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def adapt(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Return a new estimator in which the data sets of X have offsets fitted on these rows.
 
         The shared model and all other data sets stay as they are. One that the model has already
@@ -204,7 +204,7 @@ class LatentSubcategoryClassifier(TaskClassifier):
         adapted = self._with(_model=model.merged(examples, fits, source), _layout=merged)
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
-    def predict_subcategory(self, X: Any) -> Array:
+    def predict_subcategory(self, X: UserTable) -> Array:
         """The number, from 0, of the subcategory that scores each row highest: (n_rows,).
 
         With two classes these are the subcategories of ``classes_[1]``, whatever the prediction.

@@ -23,7 +23,7 @@ from manyfit._tensor.search import Search
 from manyfit._tensor.terms import Cells
 from manyfit._threads import threads
 from manyfit._tuning.blend import least_squares_shares
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState, UserTable
 
 CONVEX = ("trace", "envelope")
 AUTO_DENSE_LIMIT = 50_000  # cells; on larger tensors "auto" leaves the trace norm out
@@ -129,12 +129,12 @@ class TensorCompletion(CellEstimator):
         max_iter: int = 10_000,
         cv: int = 5,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: RandomState = 0,
         verbose: bool = False,
     ) -> None:
         self._keep(locals())
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
         """Fit the observed cells, choosing whatever was left at None or "auto".
 
         Parameters

@@ -18,7 +18,7 @@ from manyfit._model.kernel_map import (
     make_pairs,
 )
 from manyfit._rows.scaling import Scaling, moments
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 NULL = 1e-12  # an eigenvalue below this share of the largest is rounding
 # An approximate map also drops what is this far below the second largest eigenvalue (the largest is
@@ -30,7 +30,7 @@ DENSE_FEATURES = 2048  # up to this width, BLAS on dense chunks beats sparse pro
 
 
 def learn_map(
-    kernel: Any, X: Any, count: Array, *, standardize: bool, center: bool, seed: int
+    kernel: Any, X: UserTable, count: Array, *, standardize: bool, center: bool, seed: int
 ) -> KernelMap:
     """Fit the map of an estimator's `kernel` argument to encoded rows that count `count` times."""
     kernel, n_features = as_kernel(kernel), X.shape[1]

@@ -1,17 +1,15 @@
 """Which training rows span a kernel's features."""
 
-from typing import Any
-
 import numpy as np
 
 from manyfit._model.hashes import row_hashes
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 EXACT_ROWS = 1000
 DEFAULT_COMPONENTS = 500
 
 
-def distinct_positions(X: Any, count: Array, seed: int) -> Array:
+def distinct_positions(X: UserTable, count: Array, seed: int) -> Array:
     """The position of each distinct row that counts, in a random order.
 
     The order follows a hash of each row, so it depends neither on the rows' own order, nor on

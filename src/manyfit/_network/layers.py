@@ -10,7 +10,7 @@ from scipy import sparse
 from manyfit._model.matrices import row_chunks
 from manyfit._model.records import storable
 from manyfit._rows.scaling import Scaling
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 
 def _sigmoid(values: Any, numpy: Any) -> Any:
@@ -33,7 +33,7 @@ def forward(
     return inputs
 
 
-def standardised(X: Any, scaling: Scaling) -> Array:
+def standardised(X: UserTable, scaling: Scaling) -> Array:
     """A few encoded rows as the first layer sees them."""
     return ((X.toarray() if sparse.issparse(X) else X) - scaling.center) * scaling.factor
 
@@ -50,7 +50,7 @@ class Layers:
     def n_units(self) -> int:
         return len(self.biases[-1])
 
-    def transform(self, X: Any) -> Array:
+    def transform(self, X: UserTable) -> Array:
         """The last layer's units for encoded rows."""
         units = np.empty((X.shape[0], self.n_units))
         for rows in row_chunks(X.shape[0], max(max(weight.shape) for weight in self.weights)):

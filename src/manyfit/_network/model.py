@@ -1,7 +1,6 @@
 """A fitted network, on encoded features and numbered tasks. Nothing here needs JAX."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from manyfit._model.records import storable
 from manyfit._network.heads import HeadRows, fit_heads
 from manyfit._network.layers import Layers
 from manyfit._rows.build import Rows
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 DEFAULT_RADIUS = 3.0
 
@@ -59,7 +58,7 @@ class Network:
     y_center: float
     y_scale: float
 
-    def scores(self, X: Any, task: Array | None) -> Array:
+    def scores(self, X: UserTable, task: Array | None) -> Array:
         """(n_rows, n_groups) for each row's task, or (n_rows, n_tasks, n_groups) for all."""
         units = self.layers.transform(X)
         if task is None:

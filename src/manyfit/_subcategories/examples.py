@@ -10,7 +10,7 @@ from scipy import sparse
 from manyfit._model.records import storable
 from manyfit._rows.build import Rows
 from manyfit._rows.scaling import Scaling, moments
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 SPARSE_SHARE = 0.2  # with fewer cells than this filled, sparse rows are read faster
 
@@ -41,7 +41,7 @@ class Examples:
     ``(sum_j a_j X_j, sum_j a_j, sum_j a_j q_j)``, and row i reads it with ``(X_i, q_i, 1)``.
     """
 
-    X: Any
+    X: UserTable
     center: Array
     units: Units
     task: Array

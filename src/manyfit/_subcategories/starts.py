@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import randomized_svd
 
 from manyfit._subcategories.examples import Examples
-from manyfit._typing import Array
+from manyfit._typing import Array, UserTable
 
 DIMENSIONS = 32  # k-means works in this many leading directions, which are dense and few
 
@@ -45,7 +44,7 @@ def clusterings(
             yield clusters
 
 
-def _leading(X: Any, n_directions: int, seed: int) -> Array:
+def _leading(X: UserTable, n_directions: int, seed: int) -> Array:
     if X.shape[1] <= n_directions:
         return X.toarray() if sparse.issparse(X) else X
     left, values, _ = randomized_svd(X, min(n_directions, X.shape[0]), n_iter=2, random_state=seed)

@@ -1,11 +1,9 @@
 """Classification tasks on the sphere, whose error is known exactly."""
 
-from typing import Any
-
 import numpy as np
 
 from manyfit._checks import check_count, check_number, draw_seed
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState
 
 
 def make_half_space_tasks(
@@ -15,7 +13,7 @@ def make_half_space_tasks(
     rank: int = 2,
     *,
     flip: float = 0.0,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> tuple[Array, Array, Array]:
     """Tasks ``y = sign <u_t, x>``, with x uniform on the unit sphere and the u_t in one subspace.
 

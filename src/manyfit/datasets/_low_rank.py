@@ -1,11 +1,9 @@
 """Regression tasks in a common subspace."""
 
-from typing import Any
-
 import numpy as np
 
 from manyfit._checks import check_count, check_number, draw_seed
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState
 
 
 def make_low_rank_tasks(
@@ -15,7 +13,7 @@ def make_low_rank_tasks(
     rank: int = 2,
     *,
     noise: float = 0.5,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> tuple[Array, Array, Array]:
     """Tasks with standard normal features, whose weights span `rank` random directions.
 

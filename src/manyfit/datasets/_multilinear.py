@@ -7,7 +7,7 @@ import numpy as np
 
 from manyfit._checks import check_count, check_number, draw_seed
 from manyfit._tensor.unfolding import mode_product
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState
 
 
 def make_low_rank_tensor(
@@ -16,7 +16,7 @@ def make_low_rank_tensor(
     *,
     observed: float = 0.3,
     noise: float = 0.1,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> tuple[Array, Array, Array]:
     """Some cells of a tensor with a standard normal core and random orthonormal factors.
 
@@ -57,7 +57,7 @@ def make_multilinear_tasks(
     ranks: int | Sequence[int] = 2,
     *,
     noise: float = 0.1,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> tuple[Array, Array, Array]:
     """Regression tasks on a grid, with standard normal features and weights of low rank.
 

@@ -1,15 +1,13 @@
 """Regression tasks that share a few nonlinear features."""
 
-from typing import Any
-
 import numpy as np
 
 from manyfit._checks import check_count, check_number, draw_seed
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState
 
 
 def make_nonlinear_tasks(
-    n_tasks: int = 150, n_rows: int = 10, *, noise: float = 0.1, random_state: Any = 0
+    n_tasks: int = 150, n_rows: int = 10, *, noise: float = 0.1, random_state: RandomState = 0
 ) -> tuple[Array, Array, Array]:
     """Tasks that are random combinations of the same two smooth functions of two inputs.
 

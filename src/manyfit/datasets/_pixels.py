@@ -1,16 +1,14 @@
 """Images as tasks: one task an image, one row a visible pixel."""
 
-from typing import Any
-
 import numpy as np
 from scipy import sparse
 
 from manyfit._checks import check_share, draw_seed
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState
 
 
 def pixel_tasks(
-    images: Array, share: float, *, first_task: int = 0, random_state: Any = 0
+    images: Array, share: float, *, first_task: int = 0, random_state: RandomState = 0
 ) -> tuple[sparse.csr_array, Array, Array]:
     """Show a random `share` of each image's pixels.
 

@@ -1,11 +1,9 @@
 """Regression tasks that each combine a few atoms of one dictionary."""
 
-from typing import Any
-
 import numpy as np
 
 from manyfit._checks import check_count, check_number, draw_seed
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState
 
 
 def make_sparse_coded_tasks(
@@ -16,7 +14,7 @@ def make_sparse_coded_tasks(
     n_active: int = 2,
     *,
     noise: float = 0.1,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> tuple[Array, Array, Array, Array]:
     """Tasks with standard normal features, whose weights combine `n_active` of `n_atoms` atoms.
 

@@ -1,11 +1,9 @@
 """Groups of positives around the negatives, in data sets that are each shifted."""
 
-from typing import Any
-
 import numpy as np
 
 from manyfit._checks import check_count, check_number, draw_seed
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState
 
 
 def make_biased_subcategories(
@@ -16,7 +14,7 @@ def make_biased_subcategories(
     *,
     distance: float = 5.0,
     bias: float = 0.5,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> tuple[Array, Array, Array]:
     """Data sets in which no half-space separates the classes, but a union of a few does.
 

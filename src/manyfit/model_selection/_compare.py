@@ -26,7 +26,7 @@ from manyfit._inputs.targets import class_positions, read_target
 from manyfit._inputs.task_index import UnseenWarning
 from manyfit._progress import Report, progress, silent
 from manyfit._roles.assignment import Assignment
-from manyfit._typing import Array, UserTable
+from manyfit._typing import Array, RandomState, Splitter, UserTable
 from manyfit.model_selection._split import ForwardSplit, TaskKFold
 from manyfit.sharing._choice import listed_kinds
 
@@ -69,16 +69,16 @@ class Validation:
 
 
 def compare(
-    X: Any,
-    y: Any,
+    X: UserTable,
+    y: UserTable,
     *,
     task: Any = None,
     sharings: Any = None,
     estimator: Any = None,
-    cv: Any = 5,
+    cv: Splitter = 5,
     metric: str | None = None,
     per_task: bool = False,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     verbose: bool = False,
 ) -> Any:
     """Cross-validate kinds of sharing beside separate and pooled models, all on the same folds.
@@ -166,11 +166,11 @@ def _with_categories(X: UserTable, model: ManyfitEstimator) -> UserTable:
 
 def validate(
     models: Mapping[str, Any],
-    X: Any,
-    y: Any,
-    cv: Any = 5,
+    X: UserTable,
+    y: UserTable,
+    cv: Splitter = 5,
     metric: str | None = None,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     report: Report = silent,
 ) -> Validation:
     """Fit unfitted estimators of one `task`, a linear one first, and score the held-out rows."""
@@ -243,7 +243,7 @@ def _metric(model: Any, metric: str | None) -> str:
     return metric or choices[0]
 
 
-def _looks_like_classes(X: Any, y: Any) -> bool:
+def _looks_like_classes(X: UserTable, y: UserTable) -> bool:
     values = read_target(y, as_table(X).n_rows, wide=True)[0].ravel()
     distinct = set(values[~is_empty(values)].tolist())
     return len(distinct) == 2 or any(isinstance(value, str | bool) for value in distinct)

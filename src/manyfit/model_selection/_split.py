@@ -14,7 +14,7 @@ from manyfit._inputs.task_index import TaskIndex, read_ids
 from manyfit._model.records import storable
 from manyfit._roles.features import read_role
 from manyfit._time.folds import forward_blocks
-from manyfit._typing import Array
+from manyfit._typing import Array, RandomState, UserTable
 
 
 @storable("task_k_fold")
@@ -36,7 +36,7 @@ class TaskKFold(BaseCrossValidator):
     """
 
     def __init__(
-        self, task: Any, n_splits: int = 5, *, shuffle: bool = True, random_state: Any = 0
+        self, task: Any, n_splits: int = 5, *, shuffle: bool = True, random_state: RandomState = 0
     ) -> None:
         check_count("n_splits", n_splits, least=2)
         check_flag("shuffle", shuffle)
@@ -49,11 +49,15 @@ class TaskKFold(BaseCrossValidator):
         """The constructor's arguments."""
         return dict(vars(self))
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(
+        self, X: UserTable = None, y: UserTable = None, groups: UserTable = None
+    ) -> int:
         """The number of folds."""
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+    def split(
+        self, X: UserTable, y: UserTable = None, groups: UserTable = None
+    ) -> Iterator[tuple[Array, Array]]:
         """Yield the positions of the training rows and the test rows of each fold."""
         task = _task_numbers(X, self.task)
         if len(task) < self.n_splits:
@@ -97,11 +101,15 @@ class ForwardSplit(BaseCrossValidator):
         """The constructor's arguments."""
         return dict(vars(self))
 
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+    def get_n_splits(
+        self, X: UserTable = None, y: UserTable = None, groups: UserTable = None
+    ) -> int:
         """The number of folds."""
         return self.n_splits
 
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Array, Array]]:
+    def split(
+        self, X: UserTable, y: UserTable = None, groups: UserTable = None
+    ) -> Iterator[tuple[Array, Array]]:
         """Yield the positions of the training rows and the test rows of each fold."""
         table = as_table(X)
         time = read_role(table, table.locate(self.time, "time"), "time")
@@ -116,12 +124,12 @@ class ForwardSplit(BaseCrossValidator):
 
 
 def split_within_tasks(
-    X: Any,
+    X: UserTable,
     *others: Any,
     task: Any,
     test_size: float | int | None = None,
     train_size: float | int | None = None,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
 ) -> list[Any]:
     """Split each task's rows at random, leaving every task at least one to train on.
 
@@ -165,7 +173,7 @@ def _rows(name: str, size: Any, sizes: Array) -> Array:
     return np.floor(size * sizes + 0.5).astype(int)
 
 
-def _task_numbers(X: Any, task: Any) -> Array:
+def _task_numbers(X: UserTable, task: Any) -> Array:
     table = as_table(X)
     ids = read_ids(table, table.locate_all(task))
     return TaskIndex.find(ids)[1] if ids else np.zeros(table.n_rows, int)
