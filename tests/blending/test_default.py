@@ -187,3 +187,12 @@ def test_nearly_separable_classes_get_confident_probabilities():
     X[:, 1:3] += np.array([[0, 0], [7, 0], [0, 7]])[y]
     model = ManyfitClassifier(0, shared="linear", cv=3).fit(X[:150], y[:150])
     assert -np.log(model.predict_proba(X[150:])[np.arange(450), y[150:]]).mean() < 0.06
+
+
+def test_a_far_value_of_an_idle_feature_does_not_inflate_a_count():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([np.arange(300) % 10, rng.normal(size=(300, 2))])
+    model = ManyfitRegressor(0, loss="poisson", shared="linear", cv=3)
+    model.fit(X, rng.poisson(np.exp(X[:, 1] / 2)))
+    far = model.predict([[0, 0, 60], [0, 0, 0], [0, 0, -60]])
+    assert np.sqrt(far[0] * far[2]) == pytest.approx(far[1], rel=0.05)

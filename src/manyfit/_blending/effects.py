@@ -167,8 +167,9 @@ def mixed_terms(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Term
     """The shared weights, then each grouping's effects."""
     width, p = study.inputs.design.shape[1], fit.coef.shape[1]
     coef, covariance = np.pad(fit.coef, [(0, 0), (0, width - p)]), None
-    # Where classes are nearly separable, a normal curve overstates the doubt about shrunk weights.
-    if p == width > 1 and (isinstance(fit.likelihood, NumericLikelihood) or not fit.ridge.any()):
+    # Through a curved link, a mean over shrunk weights' errors would be ruled by the tails of their
+    # normal approximation: where classes are nearly separable, or a feature lies far out.
+    if p == width > 1 and (fit.likelihood.link == "identity" or not fit.ridge.any()):
         # The effects absorb an error in the intercept, so only that of the weights counts.
         covariance = np.pad(fit.covariance[:, 1:p, 1:p], [(0, 0), (1, 0), (1, 0)])
     terms: list[Term] = [Linear(coef, covariance)]
