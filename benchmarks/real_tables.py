@@ -101,7 +101,7 @@ SEEN = {  # the default was designed with these in view
         "carData/MplsStops", "problem == 'traffic'", "neighborhood", "lat long hour weekday",
         "binary", sample=8_000,
         made={"hour": lambda d: pd.to_datetime(d["date"]).dt.hour,
-              "weekday": lambda d: pd.to_datetime(d["date"]).dt.weekday}),
+              "weekday": lambda d: pd.to_datetime(d["date"]).dt.day_of_week}),
     "votes": Table(
         "stevedata/TV16", "votetrump", "state",
         "age female collegeed racef famincr ideo pid7na bornagain religimp churchatd", "binary",

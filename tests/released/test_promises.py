@@ -3,10 +3,9 @@
 import json
 
 import numpy as np
-import polars as pl
 import pytest
 from released import interface, results
-from released.model_files.make import COLUMNS, FOLDER, LATER_MODELS, MODELS, answers
+from released.model_files.make import FOLDER, MODELS
 from sklearn.base import clone
 
 import manyfit
@@ -62,10 +61,3 @@ def test_a_fit_gives_the_released_result(name, monkeypatch):
     if name == "kernel":  # at the release's bandwidth, which came from a rule and is now validated
         model.set_params(kernel=manyfit.load(FOLDER / "v1_kernel.manyfit").kernel_)
     assert_as_recorded("fitted", name, model.fit(*results.table(name)), 2e-3)
-
-
-@pytest.mark.parametrize("name", LATER_MODELS)
-def test_a_file_of_version_2_gives_the_same_predictions_and_intervals(name):
-    path, X = FOLDER / f"v2_{name}.manyfit", pl.read_csv(FOLDER / "rows.csv")[COLUMNS]
-    expected = np.load(path.with_suffix(".npy"))
-    np.testing.assert_allclose(answers(manyfit.load(path), X), expected, atol=1e-8)

@@ -246,7 +246,7 @@ def test_forward_folds_train_on_all_the_past_and_test_on_what_follows(model):
 
 def test_a_date_that_is_only_a_feature_gives_its_calendar_parts():
     days = pd.date_range("2024", periods=200)
-    X, truth = pd.DataFrame({"task": np.arange(200) % 3, "day": days}), days.weekday == 5
+    X, truth = pd.DataFrame({"task": np.arange(200) % 3, "day": days}), days.day_of_week == 5
     y = truth + np.random.default_rng(0).normal(0, NOISE, 200)
     model = ManyfitRegressor("task", slopes=(), cv=3).fit(X[:180], y[:180])
     assert rmse(model.predict(X[180:]), truth[180:]) < 0.15  # a constant errs by 0.35
