@@ -3,7 +3,7 @@
 import cvxpy as cp
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from oracle import LOSSES, Oracle, estimator_for, small_tasks
 from scipy import sparse
@@ -239,6 +239,7 @@ def test_restarts_are_seeded_and_never_worse():
 @pytest.mark.parametrize("codes", CODE_SETS)
 @settings(derandomize=True, deadline=None, max_examples=4)
 @given(seed=st.integers(0, 1000))
+@example(seed=570)  # two clusters tie as the smallest
 def test_row_order_task_names_and_storage_do_not_matter(codes, seed):
     rng = np.random.default_rng(seed)
     X, y, _, _ = datasets.make_sparse_coded_tasks(30, 12, 6, 4, random_state=seed)

@@ -191,6 +191,14 @@ def test_landmarks_ignore_order_and_take_weights_as_repeats(seed, name):
     np.testing.assert_allclose(model.fit(X, y, count).predict(QUERIES), expected, atol=1e-6)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_order_of_the_rows_does_not_change_a_tuned_kernel(seed):
+    order = np.random.default_rng(seed).permutation(len(y))
+    model = regressor("rbf", sharing.Mean())
+    expected = model.fit(X, y).predict(QUERIES)
+    np.testing.assert_allclose(model.fit(X[order], y[order]).predict(QUERIES), expected, atol=1e-6)
+
+
 def test_exact_up_to_a_thousand_distinct_rows():
     rows = np.random.default_rng(0).normal(size=(1001, 10))
     assert feature_map("rbf", np.vstack([rows[:1000]] * 2)).is_exact

@@ -71,8 +71,12 @@ def _subspaces(
 
 
 def block_usage(point: Point, code_set: CodeSet) -> Array:
-    """How much the tasks use each block of atoms; outside a union or subspace, each atom."""
-    return point.usage.reshape(-1, _width(code_set, len(point.atoms))).sum(axis=1)
+    """How much the tasks use each block of atoms; outside a union or subspace, each atom.
+
+    Clusters of one size tie, and the last digits of their sums must not rank them.
+    """
+    usage = point.usage.reshape(-1, _width(code_set, len(point.atoms))).sum(axis=1)
+    return (usage / (usage.max() or 1.0)).astype(np.float32)
 
 
 def renew(

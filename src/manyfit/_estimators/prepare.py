@@ -93,9 +93,17 @@ def prepare(
     def mapped(kernel: Kernel | None) -> Mapped:
         return _map(model, rows, kernel, y_center, weighting, control.seed)
 
+    def problem_of(own: Mapped) -> Problem:
+        return _problem(model, loss, own.data, observed.index, own.kernel_map)
+
     def pose(own: Mapped) -> tuple[Problem, Search]:
-        problem = _problem(model, loss, own.data, observed.index, own.kernel_map)
-        return problem, make_search(cv, X, y, own.rows, own.data, own.order, control)
+        problem = problem_of(own)
+        if not (problem.has_kernel and isinstance(cv, Integral)):
+            return problem, make_search(cv, X, y, own.rows, own.data, own.order, control)
+        # A kernel's faint features are mostly rounding, so the folds follow the columns instead.
+        search = dealt_search(int(cv), own.data, rows.n_classes, control)
+        folds = dealt_search(int(cv), mapped(None).data, rows.n_classes, control).folds.on(own.data)
+        return problem, replace(search, make_folds=lambda: folds)
 
     kernel = None if model.kernel is None else as_kernel(model.kernel)
     if kernel is not None and kernel.gamma is None and formula_of(kernel).of_distances:
@@ -105,7 +113,7 @@ def prepare(
         if isinstance((first := mapped(few)).kernel_map, LandmarkMap):
             kernel.gamma = validate_bandwidth(
                 first.kernel_map.kernel.gamma, *pose(first), kinds,
-                lambda gamma: pose(mapped(clone(few).set_params(gamma=gamma)))[0],
+                lambda gamma: problem_of(mapped(clone(few).set_params(gamma=gamma))),
             )  # fmt: skip
     own = mapped(kernel)
     layout = replace(layout, index=observed.index, task_rows=observed.task_rows)

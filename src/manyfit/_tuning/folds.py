@@ -43,6 +43,11 @@ class Folds:
         parts = data.split_rows(np.tile(roles.astype(np.int8), (data.n_groups, 1)))
         return cls(data, PerBlock(part.T for part in parts), len(splits))
 
+    def on(self, data: TaskData) -> "Folds":
+        """The same folds of the same rows, with other features."""
+        parts = data.split_rows(np.hstack(self.roles).T)
+        return Folds(data, PerBlock(part.T for part in parts), self.n_folds)
+
     def hold_out_tasks(self) -> bool:
         """Whether most rows are tested by a fold that trains on none of their task's."""
         return self.data.total(_tested_as_new, self.roles) > 0
