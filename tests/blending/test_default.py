@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, softmax
+from sklearn.base import clone
 
 import manyfit
 from manyfit import ManyfitClassifier, ManyfitRegressor, MultiTaskRegressor
@@ -41,6 +42,13 @@ def test_trees_find_a_curve_and_the_summary_says_what_they_gained(fitted):
     assert summary.gain_of_trees > 0.5
     assert "trees" in model.blend_[0][0]
     assert sum(summary.blend.values()) == pytest.approx(1)
+
+
+def test_threads_print_nothing_and_change_nothing(fitted, capfd):
+    model, X, y = fitted
+    threaded = clone(model).set_params(n_jobs=2).fit(X, y)
+    assert capfd.readouterr() == ("", "")
+    np.testing.assert_array_equal(threaded.predict(X), model.predict(X))
 
 
 def test_a_new_task_gets_the_curve_and_an_interval_that_allows_for_its_effect(fitted):

@@ -41,6 +41,12 @@ def load_lightgbm() -> ModuleType:
     return lightgbm
 
 
+def _silence_this_thread() -> None:
+    """LightGBM has a log level for each thread, and sets it only when it reads parameters there."""
+    options = {"verbosity": -1, "num_threads": 1}
+    load_lightgbm().Dataset(np.zeros((1, 1)), params=options).construct()
+
+
 @dataclass(frozen=True)
 class Growth:
     """How trees are grown. `options` are LightGBM's own."""
@@ -79,6 +85,7 @@ class _Grower:
 
     def advance(self) -> tuple[float, Floats]:
         """Grow STRIDE rounds. Returns the held-out loss and the trees, both before the last."""
+        _silence_this_thread()
         fold, backfit = self.fold, self.fold.backfit
         if backfit.blocks and not (backfit.likelihood.is_quadratic and self.rounds):
             backfit.linearize(fold.start + self.trees)
