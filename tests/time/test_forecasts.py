@@ -101,6 +101,15 @@ def test_explanations_add_up(model):
     assert np.polyfit(X["x"][::5], parts["x"], 1)[0] == pytest.approx(0.5, abs=0.02)
 
 
+def test_a_task_is_credited_with_the_level_to_which_it_has_drifted():
+    walks = np.random.default_rng(0).normal(size=(15, 40)).cumsum(axis=1)
+    X = pd.DataFrame({"task": np.arange(15).repeat(40), "t": np.tile(np.arange(40), 15)})
+    model = linear().fit(X, walks.ravel())
+    parts = model.explain(pd.DataFrame({"task": np.arange(15), "t": 40}))
+    assert np.std(parts["task"] - walks[:, -1]) < 0.15 * np.std(walks[:, -1])
+    assert model.summary().variance_shares["task"] > 0.5
+
+
 def test_the_summary_sets_the_forward_error_beside_naive_forecasts():
     X, y, _ = panel(n_tasks=8)
     last, table = X["t"] >= 66, y.reshape(8, -1)

@@ -101,15 +101,17 @@ class Track:
         arrays = {name: getattr(self, name)[source] for name in names}
         return replace(self, history=history.take(kept), **arrays)
 
-    def effects(self, columns: Ints) -> tuple[Floats, Floats, Floats]:
-        """The prior, and each level's mean and covariance, of its weights on these columns.
-
-        The intercept is its level at its last row, without seasons.
-        """
-        kinds, last = self.states.kinds, np.where(np.isfinite(self.last), self.last, 0.0)
+    def intercept_loadings(self, level: Ints) -> Floats:
+        """A level's intercept is where it stood at its last row, without seasons or shocks."""
+        kinds, last = self.states.kinds, np.nan_to_num(self.last[level], neginf=0.0)
         lasts = np.isin(kinds, [LEVEL, LINE]) & (self.states.rates < LASTING)
-        maps = np.zeros((len(last), 1 + len(self.columns), len(kinds)))
-        maps[:, 0] = self.states.loadings(last, -self.centers) * (lasts | (kinds == SLOPE))
+        return self.states.loadings(last, -self.centers[level]) * (lasts | (kinds == SLOPE))
+
+    def effects(self, columns: Ints) -> tuple[Floats, Floats, Floats]:
+        """The prior, and each level's mean and covariance, of its weights on these columns."""
+        kinds = self.states.kinds
+        maps = np.zeros((len(self.last), 1 + len(self.columns), len(kinds)))
+        maps[:, 0] = self.intercept_loadings(np.arange(len(self.last)))
         maps[:, 1:, kinds == SLOPE] = np.eye(len(self.columns))
         maps = (columns[:, None] == np.append(0, self.columns)) @ maps
         mean, covariance = np.vecdot(maps, self.mean[:, None]), maps @ self.covariance @ maps.mT
@@ -166,19 +168,17 @@ class Drift(Term):
         return Effects(grouping, basis, np.stack(prior), np.stack(mean, 1), np.stack(covariance, 1))
 
     def explain(self, inputs: Inputs, parts: Parts) -> None:
-        """A level gets its constant, a feature its slopes, and the time all that moves."""
+        """A level gets its intercept, a feature its slopes, and the time the rest."""
         for output, track, rows in self._located(inputs):
-            states, mean = track.states, track.mean[rows.level]
-            slopes = mean[:, states.kinds == SLOPE]
-            constant = mean[:, (states.kinds == LEVEL) & (states.rates == 0)].sum(axis=1)
-            moving = track.moments(rows, False)[0] - constant - np.vecdot(slopes, rows.features)
-            parts.time[:, output] += moving
-            parts.design[:, output, track.columns] += slopes * inputs.design[:, track.columns]
-            constant -= np.vecdot(slopes, track.centers[rows.level])
+            mean = track.mean[rows.level]
+            intercept = np.vecdot(mean, track.intercept_loadings(rows.level))
+            sloped = mean[:, track.states.kinds == SLOPE] * inputs.design[:, track.columns]
+            parts.time[:, output] += track.moments(rows, False)[0] - intercept - sloped.sum(axis=1)
+            parts.design[:, output, track.columns] += sloped
             if track.grouping == EVERYONE or not inputs.levels.shape[1]:
-                parts.baseline[:, output] += constant
+                parts.baseline[:, output] += intercept
             else:
-                parts.levels[:, output, track.grouping] += constant
+                parts.levels[:, output, track.grouping] += intercept
 
     def renumbered(self, sources: list[Ints]) -> Self:
         tracks = [[track.renumbered(sources) for track in own] for own in self.tracks]
