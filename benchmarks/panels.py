@@ -116,5 +116,40 @@ LATER = {  # these were first run when the design was done
     "doctor": Panel(
         "COUNT/rwm5yr", "docvis", "id", "year age outwork female married hhninc educ", "count"),
     "wheezing": Panel("geepack/ohio", "resp", "id", "age smoke", "binary"),
+    "firms": Panel("plm/Snmesp", "n", "firm", "year w k"),
+    "rice": Panel(
+        "plm/RiceFarms", "log(goutput)", "id region",
+        "season log_size log_seed log_urea log_totlabor varieties",
+        made={"season": lambda d: d.groupby("id").cumcount(),
+              **logs("size", "seed", "urea", "totlabor")}),
+    "exchange": Panel("plm/Parity", "ls", "country", "time lp il ld"),
+    "claims": Panel("wooldridge/ezunem", "log(uclms)", "city", "year ez"),
+    "prisons": Panel("wooldridge/prison", "lcriv", "state", "year black metro unem incpc polpc"),
+    "airlines": Panel(
+        "AER/USAirlines", "log(cost)", "firm", "year log_output log_price load",
+        made=logs("output", "price")),
+    "homicide": Panel(
+        "causaldata/castle", "log(homicide)", "sid", "year unemployrt poverty blackm_15_24"),
+    "inmates": Panel(
+        "causaldata/texas", "log(bmprison)", "statefip", "year alcohol income ur poverty black",
+        rows="bmprison > 0"),
+    "sleep": Panel("lme4/sleepstudy", "Reaction", "Subject", "Days"),
+    "rats": Panel("nlme/BodyWeight", "weight", "Rat", "Time Diet", text="Diet"),
+    "spruce": Panel("geepack/spruce", "logsize", "id", "time ozone"),
+    "driving": Panel(
+        "wooldridge/driving", "totfatrte", "state", "year sl70plus seatbelt bac08 unem perc14_24"),
+    "schools": Panel(
+        "wooldridge/school93_98", "math4", "schid distid", "year lunch lenrol lrexpp"),
+    "earnings": Panel(
+        "AER/PSID7682", "log(wage)", "id", "year experience weeks education union married gender"),
+    "packs": Panel(
+        "Ecdat/Cigarette", "log(packpc)", "state", "year price inc",
+        made={"price": lambda d: np.log(d["avgprs"] / d["cpi"]),
+              "inc": lambda d: np.log(d["income"] / d["pop"] / d["cpi"])}),
+    "growth": Panel(
+        "stevedata/pwt_sample", "log(rgdpna)", "country", "year hc log_emp log_rnna",
+        made=logs("emp", "rnna")),
+    "soybeans": Panel("nlme/Soybean", "log(weight)", "Plot", "Time Variety"),
+    "people": Panel("tidyr/population", "log(population)", "country", "year"),
 }
 # fmt: on
