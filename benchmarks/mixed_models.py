@@ -54,7 +54,7 @@ def planted(loss, n_tasks, n_rows, n_slopes, n_items=0, scale=1):
     X = pd.DataFrame(values).add_prefix("x").assign(task=task.astype(str))
     if n_items:
         item = rng.integers(n_items, size=len(task))
-        link, X["item"] = link + rng.normal(0, 0.5, n_items)[item], item.astype(str)
+        link, X["item"] = link + rng.normal(0, 0.5, n_items)[item], np.char.mod("i%d", item)
     y = {
         "squared": lambda: rng.normal(link),
         "poisson": lambda: rng.poisson(np.exp(link)),
