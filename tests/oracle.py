@@ -13,6 +13,11 @@ from manyfit._rows.scaling import Scaling
 LOSSES = ["squared", "huber", "absolute", "logistic", "hinge", "poisson"]
 
 
+def least(value, constraints):
+    """With its usual steps, Clarabel stops short of full accuracy on some CPUs."""
+    return cp.Problem(cp.Minimize(value), constraints).solve(cp.CLARABEL, max_step_fraction=0.9)
+
+
 def estimator_for(loss, **params):
     cls = MultiTaskClassifier if loss in ("logistic", "hinge") else MultiTaskRegressor
     return cls(**{"task": 0, "loss": loss, **params})
@@ -77,7 +82,7 @@ class Oracle:
         w0 = cp.Variable(d) if self.model.fit_shared else np.zeros(d)
         b, b0 = (cp.Variable(T), cp.Variable()) if self.model.fit_intercept else (np.zeros(T), 0)
         value, constraints = self.objective(cp.Variable((T, d)), w0, b, b0)
-        return cp.Problem(cp.Minimize(value), constraints).solve(cp.CLARABEL, max_step_fraction=0.9)
+        return least(value, constraints)
 
     def reached(self, shared=None):
         """The objective at the model's public attributes, which must meet the constraints."""

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from oracle import LOSSES, Oracle, estimator_for, small_tasks
+from oracle import LOSSES, Oracle, estimator_for, least, small_tasks
 from scipy import sparse
 from sklearn.cluster import KMeans
 from sklearn.datasets import load_digits
@@ -114,7 +114,7 @@ def test_what_is_shared_is_the_best_for_the_codes(loss, codes):
     value, _ = oracle.objective(
         model.codes_ @ atoms, cp.Variable(4), cp.Variable(12), cp.Variable()
     )
-    best = cp.Problem(cp.Minimize(value), [cp.norm(atoms, axis=1) <= 1]).solve(cp.CLARABEL)
+    best = least(value, [cp.norm(atoms, axis=1) <= 1])
     assert model.objective_ == pytest.approx(best, rel=3e-4)
 
 
