@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.util import find_spec
 from numbers import Integral
 
@@ -27,6 +28,7 @@ from manyfit._rows.build import Weighting, build
 from manyfit._rows.problem import Control, Problem
 from manyfit._rows.scaling import Scaling, moments
 from manyfit._rows.tasks import TaskData
+from manyfit._tuning.folds import Folds
 from manyfit._tuning.search import Search
 from manyfit._typing import Array, Ints, UserTable
 from manyfit.sharing import Independent, Pooled
@@ -93,17 +95,17 @@ def prepare(
     def mapped(kernel: Kernel | None) -> Mapped:
         return _map(model, rows, kernel, y_center, weighting, control.seed)
 
-    def problem_of(own: Mapped) -> Problem:
-        return _problem(model, loss, own.data, observed.index, own.kernel_map)
+    @cache
+    def folds_by_columns() -> Folds:
+        return pose(mapped(None))[1].folds
 
     def pose(own: Mapped) -> tuple[Problem, Search]:
-        problem = problem_of(own)
-        if not (problem.has_kernel and isinstance(cv, Integral)):
-            return problem, make_search(cv, X, y, own.rows, own.data, own.order, control)
-        # A kernel's faint features are mostly rounding, so the folds follow the columns instead.
-        search = dealt_search(int(cv), own.data, rows.n_classes, control)
-        folds = dealt_search(int(cv), mapped(None).data, rows.n_classes, control).folds.on(own.data)
-        return problem, replace(search, make_folds=lambda: folds)
+        problem = _problem(model, loss, own.data, observed.index, own.kernel_map)
+        search = make_search(cv, X, y, own.rows, own.data, own.order, control)
+        if problem.has_kernel and isinstance(cv, Integral):
+            # A kernel's faint features are mostly rounding, which must not decide the folds.
+            search = replace(search, make_folds=cache(lambda: folds_by_columns().on(own.data)))
+        return problem, search
 
     kernel = None if model.kernel is None else as_kernel(model.kernel)
     if kernel is not None and kernel.gamma is None and formula_of(kernel).of_distances:
@@ -113,7 +115,7 @@ def prepare(
         if isinstance((first := mapped(few)).kernel_map, LandmarkMap):
             kernel.gamma = validate_bandwidth(
                 first.kernel_map.kernel.gamma, *pose(first), kinds,
-                lambda gamma: problem_of(mapped(clone(few).set_params(gamma=gamma))),
+                lambda gamma: pose(mapped(clone(few).set_params(gamma=gamma)))[0],
             )  # fmt: skip
     own = mapped(kernel)
     layout = replace(layout, index=observed.index, task_rows=observed.task_rows)
