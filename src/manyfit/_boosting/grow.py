@@ -7,6 +7,7 @@ cannot explain. The Hessian that they are given stands for the diagonal of Psi^-
 All folds stop at the one round that is best for their held-out rows together.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -29,6 +30,8 @@ STRIDE = 10  # rounds between looks at the held-out loss
 LEAST_GAIN = 1e-4  # in log likelihood a row, for a round to count as better
 LARGEST_RESIDUAL = 3.0  # a leaf's step on a log or logit link, before the learning rate
 
+_thread = threading.local()
+
 
 def load_lightgbm() -> ModuleType:
     try:
@@ -43,8 +46,10 @@ def load_lightgbm() -> ModuleType:
 
 def _silence_this_thread() -> None:
     """LightGBM has a log level for each thread, and sets it only when it reads parameters there."""
-    options = {"verbosity": -1, "num_threads": 1}
-    load_lightgbm().Dataset(np.zeros((1, 1)), params=options).construct()
+    if not hasattr(_thread, "is_silent"):
+        options = {"verbosity": -1, "num_threads": 1}
+        load_lightgbm().Dataset(np.zeros((1, 1)), params=options).construct()
+        _thread.is_silent = True
 
 
 @dataclass(frozen=True)
