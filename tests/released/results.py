@@ -33,9 +33,6 @@ def readings(name, model):
 
 if __name__ == "__main__":
     record = {}
-    for name, (model, _) in MODELS.items():
-        opened = readings(name, manyfit.load(FOLDER / f"v1_{name}.manyfit"))
-        record |= {f"opened.{key}": value for key, value in opened.items()}
-        fitted = readings(name, model.fit(*table(name)))
-        record |= {f"fitted.{key}": value for key, value in fitted.items()}
+    for name in MODELS:
+        record |= readings(name, manyfit.load(FOLDER / f"v1_{name}.manyfit"))
     np.savez_compressed(RECORD, **(record | (dict(np.load(RECORD)) if RECORD.exists() else {})))

@@ -1,10 +1,12 @@
-"""Programs written against a release keep working, and get the same results."""
+"""Programs written against a release keep working, and its files give the same results."""
 
 import json
 
 import numpy as np
+import polars as pl
 import pytest
 from released import interface, results
+from released.model_files import make_wider
 from released.model_files.make import FOLDER, MODELS
 from sklearn.base import clone
 
@@ -12,9 +14,6 @@ import manyfit
 
 PROMISED = json.loads(interface.RECORD.read_text())
 RESULTS = np.load(results.RECORD)
-# The rows that still hold. A new fit gives the last three, of an unseen task, the mean probability
-# over tasks; the release gave that of the median task.
-CORRECTED = {"fitted.classifier.predict_proba": slice(-3)}
 
 
 def test_every_public_name_takes_the_arguments_that_it_took():
@@ -36,28 +35,32 @@ def test_every_flag_means_what_it_meant(command):
     assert not any(flag["required"] for spelling, flag in today.items() if spelling not in promised)
 
 
-def assert_as_recorded(stage, name, model, tolerance):
-    today = results.readings(name, model)
-    keys = [key for key in RESULTS if key.startswith(f"{stage}.{name}.")]
-    assert keys
-    for key in keys:
-        value = today[key.removeprefix(f"{stage}.")]
-        rows = CORRECTED.get(key, ...)
-        np.testing.assert_allclose(
-            value[rows], RESULTS[key][rows], tolerance, tolerance, err_msg=key
-        )
-
-
 @pytest.mark.parametrize("name", MODELS)
 def test_a_released_file_gives_the_same_predictions_and_intervals(name):
-    assert_as_recorded("opened", name, manyfit.load(FOLDER / f"v1_{name}.manyfit"), 1e-10)
+    today = results.readings(name, manyfit.load(FOLDER / f"v1_{name}.manyfit"))
+    keys = [key for key in RESULTS if key.startswith(f"{name}.")]
+    assert keys
+    for key in keys:
+        np.testing.assert_allclose(today[key], RESULTS[key], 1e-10, 1e-10, err_msg=key)
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_fit_gives_the_released_result(name, monkeypatch):
-    if name == "auto":  # on the release's folds, which depended on the columns' positions
-        monkeypatch.setattr("manyfit._tuning.folds._ranks", lambda own: np.arange(own.shape[1]))
-    model = clone(MODELS[name][0])
-    if name == "kernel":  # at the release's bandwidth, which came from a rule and is now validated
-        model.set_params(kernel=manyfit.load(FOLDER / "v1_kernel.manyfit").kernel_)
-    assert_as_recorded("fitted", name, model.fit(*results.table(name)), 2e-3)
+@pytest.mark.parametrize("name", make_wider.MODELS)
+def test_a_released_blend_answers_as_it_did_and_still_learns(name):
+    _, columns, target = make_wider.MODELS[name]
+    path, rows = make_wider.FOLDER / f"{name}.manyfit", pl.read_csv(make_wider.FOLDER / "rows.csv")
+    model, X, y = manyfit.load(path), rows[columns], rows[target]
+    recorded = np.load(path.with_suffix(".npy"))
+    np.testing.assert_allclose(make_wider.answers(model, X), recorded, 1e-6, 1e-6)
+    renamed = X.with_columns(pl.col("shop") + 100)
+    assert model.update(renamed, y).score(renamed, y) > model.score(X, y) - 0.1
+    assert np.isfinite(model.explain(X[:5]).to_numpy()).all()
+
+
+GIVEN_STRENGTHS = ["wide", "independent", "pooled", "mean", "graph", "trace_norm", "multilinear"]
+
+
+@pytest.mark.parametrize("name", GIVEN_STRENGTHS)
+def test_a_fit_in_which_nothing_is_tuned_gives_the_released_result(name):
+    today = results.readings(name, clone(MODELS[name][0]).fit(*results.table(name)))
+    for key, value in today.items():
+        np.testing.assert_allclose(value, RESULTS[key], 2e-3, 2e-3, err_msg=key)
