@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from manyfit._likelihoods import LOSSES
-from manyfit._mixed.problem import Grouping, MixedProblem
+from manyfit._methods.mixed.problem import Grouping, MixedProblem
+from manyfit._model.likelihoods import LOSSES
 
 DRAWS = {
     "squared": lambda f, rng: f + rng.normal(size=len(f)),

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import xlogy
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor
-from manyfit._rows.build import Rows, Weighting, build
-from manyfit._rows.scaling import Scaling
+from manyfit._methods.rows.build import Rows, Weighting, build
+from manyfit._methods.rows.scaling import Scaling
 
 LOSSES = ["squared", "huber", "absolute", "logistic", "hinge", "poisson"]
 

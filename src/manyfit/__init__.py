@@ -7,17 +7,17 @@ from manyfit._lazy import lazy_names
 if TYPE_CHECKING:
     from manyfit import bounds, datasets, metrics, model_selection, plot, sharing
     from manyfit._estimators.complete import complete
-    from manyfit._estimators.manyfit import ManyfitClassifier, ManyfitRegressor
+    from manyfit._estimators.default.estimators import ManyfitClassifier, ManyfitRegressor
+    from manyfit._estimators.linear.estimators import MultiTaskClassifier, MultiTaskRegressor
     from manyfit._estimators.matrix_completion import MatrixCompletion
-    from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
     from manyfit._estimators.network import SharedNetworkClassifier, SharedNetworkRegressor
     from manyfit._estimators.subcategories import LatentSubcategoryClassifier
     from manyfit._estimators.tensor_completion import TensorCompletion
-    from manyfit._inputs.task_index import UnseenWarning
-    from manyfit._inputs.typos import TypoWarning
-    from manyfit._kernels.kernel import Kernel
     from manyfit._loading import load
+    from manyfit._methods.kernels.kernel import Kernel
     from manyfit._model.archive import ModelFileError
+    from manyfit._table.task_index import UnseenWarning
+    from manyfit._table.typos import TypoWarning
 
 __version__ = "0.1.0"
 
@@ -48,19 +48,19 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {
-        "Kernel": "_kernels.kernel",
+        "Kernel": "_methods.kernels.kernel",
         "LatentSubcategoryClassifier": "_estimators.subcategories",
-        "ManyfitClassifier": "_estimators.manyfit",
-        "ManyfitRegressor": "_estimators.manyfit",
+        "ManyfitClassifier": "_estimators.default.estimators",
+        "ManyfitRegressor": "_estimators.default.estimators",
         "MatrixCompletion": "_estimators.matrix_completion",
         "ModelFileError": "_model.archive",
-        "MultiTaskClassifier": "_estimators.multitask",
-        "MultiTaskRegressor": "_estimators.multitask",
+        "MultiTaskClassifier": "_estimators.linear.estimators",
+        "MultiTaskRegressor": "_estimators.linear.estimators",
         "SharedNetworkClassifier": "_estimators.network",
         "SharedNetworkRegressor": "_estimators.network",
         "TensorCompletion": "_estimators.tensor_completion",
-        "TypoWarning": "_inputs.typos",
-        "UnseenWarning": "_inputs.task_index",
+        "TypoWarning": "_table.typos",
+        "UnseenWarning": "_table.task_index",
         "bounds": "bounds",
         "complete": "_estimators.complete",
         "datasets": "datasets",

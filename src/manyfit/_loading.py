@@ -73,4 +73,8 @@ def _register(*packages: str) -> None:
     """Importing a class registers its tag."""
     for package in packages:
         for module in iter_modules(import_module(f"manyfit.{package}").__path__):
-            import_module(f"manyfit.{package}.{module.name}")
+            name = f"{package}.{module.name}"
+            if not module.ispkg:
+                import_module(f"manyfit.{name}")
+            elif name != "_estimators.cluster":  # it stores nothing, and needs Dask
+                _register(name)

@@ -8,11 +8,11 @@ import numpy as np
 from sklearn import metrics as _metrics
 
 from manyfit._checks import check_choice
-from manyfit._inputs.cells import Coded
-from manyfit._inputs.frames import make_frame
-from manyfit._inputs.table import as_table
-from manyfit._inputs.targets import numeric_target, read_target
-from manyfit._inputs.task_index import TaskIndex, read_ids
+from manyfit._table.cells import Coded
+from manyfit._table.frames import make_frame
+from manyfit._table.table import as_table
+from manyfit._table.targets import numeric_target, read_target
+from manyfit._table.task_index import TaskIndex, read_ids
 from manyfit._typing import Array, UserTable
 
 __all__ = ["make_task_scorer", "mean_task_score", "task_scores"]

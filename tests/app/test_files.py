@@ -16,7 +16,7 @@ from manyfit._app.files.columns import read_column, read_ids
 from manyfit._app.files.reading import read_sheet
 from manyfit._app.files.sheet import ReadOptions
 from manyfit._app.files.writing import as_csv, write_table
-from manyfit._inputs.levels import Levels
+from manyfit._table.levels import Levels
 
 CLEAN = """store,day,price,visits,open,region
 001,2024-01-31,-1.5,1200,yes,Zürich

@@ -15,9 +15,9 @@ from sklearn.metrics import adjusted_rand_score
 import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets
 from manyfit._app.reproduce import run
-from manyfit._dictionary import solve as solver
-from manyfit._dictionary.code_sets import CODE_SETS, make_code_set
-from manyfit._rows import build
+from manyfit._methods.dictionary import solve as solver
+from manyfit._methods.dictionary.code_sets import CODE_SETS, make_code_set
+from manyfit._methods.rows import build
 from manyfit.datasets._pixels import pixel_tasks
 from manyfit.sharing import Dictionary, TraceNorm
 

@@ -13,7 +13,7 @@ from oracle import LOSSES, estimator_for, small_tasks
 from scipy import sparse
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, UnseenWarning, sharing
-from manyfit._inputs.levels import Levels
+from manyfit._table.levels import Levels
 
 FIXED = {"shared_alpha": 0.1, "intercept_alpha": 0.3, "tol": 1e-9}
 quick = settings(derandomize=True, deadline=None, max_examples=4)

@@ -21,13 +21,13 @@ from sklearn.linear_model import LogisticRegression, MultiTaskLasso, Ridge
 
 import manyfit
 from manyfit import MultiTaskRegressor, sharing
-from manyfit._convex import per_task, tall_tasks
-from manyfit._likelihoods import Squared
-from manyfit._numerics.linalg import thin_svd
-from manyfit._rows import build as building
-from manyfit._rows.problem import Control, Problem
-from manyfit._rows.scaling import moments
-from manyfit._rows.tasks import TaskData
+from manyfit._methods.convex import per_task, tall_tasks
+from manyfit._methods.numerics.linalg import thin_svd
+from manyfit._methods.rows import build as building
+from manyfit._methods.rows.problem import Control, Problem
+from manyfit._methods.rows.scaling import moments
+from manyfit._methods.rows.tasks import TaskData
+from manyfit._model.likelihoods import Squared
 
 PLAIN = {"fit_shared": False, "fit_intercept": False, "standardize": False}
 FIXED = {"shared_alpha": 0.01, "intercept_alpha": 0.3}
@@ -100,7 +100,7 @@ class TestManyTasks:
         model = MultiTaskRegressor(0, kind, shared_alpha=0.0, intercept_alpha=0.3, tol=1e-8)
         quick = clone(model).fit(X, y + 50 * X[:, 4])
         monkeypatch.setattr(TaskData, "pilot", lambda data, seed: None)
-        monkeypatch.setattr("manyfit._convex.elimination.sampling_stride", lambda data: 1)
+        monkeypatch.setattr("manyfit._methods.convex.elimination.sampling_stride", lambda data: 1)
         model.fit(X, y + 50 * X[:, 4])
         assert quick.objective_ == pytest.approx(model.objective_, rel=2e-8)
         assert quick.n_iter_ < 50
@@ -371,7 +371,7 @@ def test_compiling_needs_no_writable_folder(tmp_path):
         path.touch()
     code = """
 import numpy as np
-from manyfit._rows import kernels
+from manyfit._methods.rows import kernels
 print(kernels.__file__, kernels.task_sums(np.ones(3), np.array([0, 1, 3])))
 """
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked / "cache"))

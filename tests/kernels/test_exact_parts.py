@@ -8,9 +8,9 @@ from sklearn.svm import SVC
 
 import manyfit
 from manyfit import Kernel, MultiTaskClassifier, MultiTaskRegressor, bounds
-from manyfit._kernels import exact, landmarks
-from manyfit._kernels.process import Process, Targets
-from manyfit._likelihoods import make_loss
+from manyfit._methods.kernels import exact, landmarks
+from manyfit._methods.kernels.process import Process, Targets
+from manyfit._model.likelihoods import make_loss
 from manyfit._predictors import predictor_of
 from manyfit.bounds._linear import LinearFit
 from manyfit.bounds._sample import read_sample

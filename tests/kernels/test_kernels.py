@@ -19,7 +19,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import manyfit
 from manyfit import Kernel, MultiTaskClassifier, MultiTaskRegressor, datasets, sharing
-from manyfit._kernels.feature_map import learn_map
+from manyfit._methods.kernels.feature_map import learn_map
 from manyfit.model_selection import TaskKFold
 
 FIXED = {"shared_alpha": 0.01, "intercept_alpha": 0.1}

@@ -5,8 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special, stats
 
-from manyfit._likelihoods import LOSSES, ConvexLoss, Likelihood
-from manyfit._likelihoods.numeric import NumericLikelihood
+from manyfit._model.likelihoods import LOSSES, ConvexLoss, Likelihood
+from manyfit._model.likelihoods.numeric import NumericLikelihood
 
 # The distribution of y at a link. A new likelihood of a number adds its line here.
 SCIPY = {

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from manyfit import TensorCompletion, UnseenWarning, complete
-from manyfit._matrix.scales import differ_in_scale
+from manyfit._methods.matrix.scales import differ_in_scale
 
 
 def planted(shape=(40, 12), seed=0):

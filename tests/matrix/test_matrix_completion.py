@@ -15,10 +15,10 @@ from sklearn.utils import estimator_checks
 
 import manyfit
 from manyfit import MatrixCompletion, UnseenWarning
-from manyfit._matrix.entries import Entries
-from manyfit._matrix.offsets import fit_offsets
-from manyfit._matrix.rows import product
-from manyfit._matrix.spectrum import operator_norm
+from manyfit._methods.matrix.entries import Entries
+from manyfit._methods.matrix.offsets import fit_offsets
+from manyfit._methods.matrix.rows import product
+from manyfit._methods.matrix.spectrum import operator_norm
 
 few = settings(derandomize=True, deadline=None, max_examples=15)
 

@@ -7,8 +7,8 @@ import pytest
 from mixed_problems import planted, take
 from numpy.testing import assert_allclose
 
-from manyfit._mixed.fit import fit_at, fit_mixed
-from manyfit._mixed.problem import Grouping, Unidentified
+from manyfit._methods.mixed.fit import fit_at, fit_mixed
+from manyfit._methods.mixed.problem import Grouping, Unidentified
 
 
 def with_factor(problem, codes):

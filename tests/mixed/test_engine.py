@@ -8,15 +8,15 @@ from mixed_problems import DRAWS, ONE_LINK, dense_design, planted, take
 from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
-from manyfit._mixed import fit as fitting
-from manyfit._mixed.blocks import fit_blocks
-from manyfit._mixed.convert import first_point
-from manyfit._mixed.fit import EXACT, fit_at, fit_mixed
-from manyfit._mixed.laplace import Laplace, Method
-from manyfit._mixed.problem import Grouping
-from manyfit._mixed.reml import Products, Reml
-from manyfit._mixed.units import Units
-from manyfit._rows.tasks import TaskData
+from manyfit._methods.mixed import fit as fitting
+from manyfit._methods.mixed.blocks import fit_blocks
+from manyfit._methods.mixed.convert import first_point
+from manyfit._methods.mixed.fit import EXACT, fit_at, fit_mixed
+from manyfit._methods.mixed.laplace import Laplace, Method
+from manyfit._methods.mixed.problem import Grouping
+from manyfit._methods.mixed.reml import Products, Reml
+from manyfit._methods.mixed.units import Units
+from manyfit._methods.rows.tasks import TaskData
 
 THREE = ((15, 2), (6, 2), (9, 1))
 

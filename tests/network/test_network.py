@@ -13,9 +13,9 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import manyfit
 from manyfit import SharedNetworkClassifier, SharedNetworkRegressor, UnseenWarning, datasets
-from manyfit._dictionary.code_sets import make_code_set
-from manyfit._likelihoods import Logistic, Squared
-from manyfit._network.heads import HeadRows, fit_heads
+from manyfit._methods.dictionary.code_sets import make_code_set
+from manyfit._methods.network.heads import HeadRows, fit_heads
+from manyfit._model.likelihoods import Logistic, Squared
 
 pytest.importorskip("optax")
 

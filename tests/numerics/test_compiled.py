@@ -5,7 +5,7 @@ import sys
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
-HEAD = "from manyfit._numerics.compiled import jit\n"
+HEAD = "from manyfit._methods.numerics.compiled import jit\n"
 CALLER = """from callee import shift
 from constants import FACTOR
 @jit

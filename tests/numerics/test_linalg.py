@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from manyfit._numerics.linalg import is_below, top_eigenpairs
+from manyfit._methods.numerics.linalg import is_below, top_eigenpairs
 
 
 @pytest.mark.parametrize("size", [30, 100, 520])

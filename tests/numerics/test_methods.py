@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import rosen, rosen_der
 
-from manyfit._numerics.conjugate_gradients import conjugate_gradients
-from manyfit._numerics.lbfgs import Lbfgs, minimize_in_box
-from manyfit._numerics.newton import newton
+from manyfit._methods.numerics.conjugate_gradients import conjugate_gradients
+from manyfit._methods.numerics.lbfgs import Lbfgs, minimize_in_box
+from manyfit._methods.numerics.newton import newton
 
 COUNTS = np.array([[1e-3, 1.0], [5.0, 2.0], [1e4, 3.0]])  # a full first step overflows
 

@@ -10,10 +10,10 @@ from sklearn.exceptions import ConvergenceWarning
 from statsmodels.regression.mixed_linear_model import MixedLM, MixedLMParams
 
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets
-from manyfit._likelihoods import make_loss
-from manyfit._random_effects.marginal import Covariance, Mixed, find_mode, gradient
-from manyfit._rows.build import Rows, Weighting, build
-from manyfit._rows.scaling import Scaling
+from manyfit._methods.random_effects.marginal import Covariance, Mixed, find_mode, gradient
+from manyfit._methods.rows.build import Rows, Weighting, build
+from manyfit._methods.rows.scaling import Scaling
+from manyfit._model.likelihoods import make_loss
 from manyfit.sharing import Pooled, RandomEffects, TraceNorm
 
 
@@ -151,7 +151,7 @@ def test_em_on_short_wide_tasks_reaches_the_same_fit(covariance, monkeypatch):
     X = np.column_stack([task, features])
     y = (features * weights[task]).sum(axis=1) + rng.normal(size=len(task))
     direct = MultiTaskRegressor(0, RandomEffects(covariance)).fit(X, y)
-    monkeypatch.setattr("manyfit._random_effects.solve.MANY_FEATURES", 24)
+    monkeypatch.setattr("manyfit._methods.random_effects.solve.MANY_FEATURES", 24)
     by_em = MultiTaskRegressor(0, RandomEffects(covariance)).fit(X, y)
     assert by_em.n_iter_ != direct.n_iter_
     assert by_em.noise_variance_ == pytest.approx(direct.noise_variance_, rel=0.05)

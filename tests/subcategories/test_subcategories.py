@@ -15,11 +15,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import manyfit
 from manyfit import LatentSubcategoryClassifier, UnseenWarning
 from manyfit._app import reproduce as _reproduce
-from manyfit._rows.build import Rows
-from manyfit._subcategories.alternation import Fit, alternate
-from manyfit._subcategories.convex import Point, solve
-from manyfit._subcategories.examples import Examples, Units
-from manyfit._subcategories.training import Settings, Strengths, make_problem
+from manyfit._methods.rows.build import Rows
+from manyfit._methods.subcategories.alternation import Fit, alternate
+from manyfit._methods.subcategories.convex import Point, solve
+from manyfit._methods.subcategories.examples import Examples, Units
+from manyfit._methods.subcategories.training import Settings, Strengths, make_problem
 from manyfit.datasets import make_biased_subcategories
 
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyfit._tensor.envelope import envelope_conjugate, envelope_prox, envelope_value
+from manyfit._methods.tensor.envelope import envelope_conjugate, envelope_prox, envelope_value
 
 SPECTRUM = [3, 2, 1, 0.5]
 

@@ -12,9 +12,9 @@ from sklearn.model_selection import GridSearchCV, KFold
 import manyfit
 from manyfit import TensorCompletion, UnseenWarning
 from manyfit._app import reproduce as _reproduce
-from manyfit._tensor.cp import Cp
-from manyfit._tensor.envelope import envelope_value
-from manyfit._tensor.tucker import Tucker
+from manyfit._methods.tensor.cp import Cp
+from manyfit._methods.tensor.envelope import envelope_value
+from manyfit._methods.tensor.tucker import Tucker
 from manyfit.datasets import make_low_rank_tensor
 
 METHODS = ["auto", "trace", "envelope", "tucker", "cp"]

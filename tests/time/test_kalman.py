@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from manyfit._model.states import Sweep
-from manyfit._time.bank import LONG, Bank, Clock
-from manyfit._time.kalman import Series, smooth
+from manyfit._methods.time.bank import LONG, Bank, Clock
+from manyfit._methods.time.kalman import Series, smooth
+from manyfit._model.terms.states import Sweep
 
 GAP, SPAN, FREQUENCY = 1.0, 30.0, 1 / 7
 BANK = Bank.build(Clock(0.0, 1.0, GAP, SPAN), np.array([FREQUENCY]), np.array([1]))

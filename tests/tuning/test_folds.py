@@ -11,7 +11,7 @@ from sklearn.metrics import log_loss, root_mean_squared_error
 
 import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor
-from manyfit._tuning.path import follow
+from manyfit._methods.tuning.path import follow
 from manyfit.sharing import Mean
 
 

@@ -11,9 +11,9 @@ from sklearn.model_selection import GroupKFold, cross_val_predict
 
 import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, metrics, sharing
-from manyfit._likelihoods import make_loss
-from manyfit._rows.problem import Problem
-from manyfit._tuning.blend import blend
+from manyfit._methods.rows.problem import Problem
+from manyfit._methods.tuning.blend import blend
+from manyfit._model.likelihoods import make_loss
 from manyfit.model_selection import ForwardSplit, TaskKFold, compare, split_within_tasks
 
 task_sizes = st.lists(st.integers(1, 12), min_size=5, max_size=9)

@@ -11,14 +11,14 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from manyfit._estimators.splitters import storable_splitter
-from manyfit._inputs.cells import is_empty
-from manyfit._inputs.frames import read_frame
-from manyfit._inputs.layout import Layout
-from manyfit._inputs.table import is_dask
-from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
 from manyfit._model.archive import write_model
 from manyfit._predictors import Predictor
 from manyfit._predictors.tasks import TaskPredictor
+from manyfit._table.cells import is_empty
+from manyfit._table.frames import read_frame
+from manyfit._table.layout import Layout
+from manyfit._table.table import is_dask
+from manyfit._table.targets import numeric_target, read_sample_weight, read_target
 from manyfit._typing import Array, UserTable
 
 
@@ -112,7 +112,7 @@ class TaskEstimator(SavedEstimator):
         self, method: str, X: UserTable, columns: Any, dtype: Any = float, *arguments: Any
     ) -> Any:
         """A method's result for a Dask frame: a lazy Series, or a frame with these columns."""
-        from manyfit._distributed.predict import predict_lazily
+        from manyfit._estimators.cluster.predict import predict_lazily
 
         if self._fitted_layout().wide:
             raise ValueError("A model of a wide y cannot predict a Dask frame; pass X.compute().")

@@ -10,16 +10,16 @@ from sklearn.utils.validation import check_is_fitted
 
 from manyfit._checks import check_choice
 from manyfit._estimators.base import SavedEstimator
-from manyfit._inputs.cells import Coded
-from manyfit._inputs.levels import Levels
-from manyfit._inputs.schema import Schema
-from manyfit._inputs.table import Table, as_table
-from manyfit._inputs.targets import numeric_target, read_sample_weight, read_target
-from manyfit._inputs.task_index import UNSEEN_RULES, report_unseen
-from manyfit._inputs.typos import Cell, find_typos, warn_of_cells
-from manyfit._matrix.entries import Entries
+from manyfit._methods.matrix.entries import Entries
 from manyfit._model.records import storable
 from manyfit._predictors.cells import CellPredictor
+from manyfit._table.cells import Coded
+from manyfit._table.levels import Levels
+from manyfit._table.schema import Schema
+from manyfit._table.table import Table, as_table
+from manyfit._table.targets import numeric_target, read_sample_weight, read_target
+from manyfit._table.task_index import UNSEEN_RULES, report_unseen
+from manyfit._table.typos import Cell, find_typos, warn_of_cells
 from manyfit._typing import Array, UserTable
 
 

@@ -10,10 +10,10 @@ from scipy import sparse
 
 from manyfit._checks import check_choice, preview
 from manyfit._estimators.matrix_completion import MatrixCompletion
-from manyfit._inputs.cells import as_numbers, is_empty, unmask
-from manyfit._inputs.table import as_table
-from manyfit._inputs.task_index import UNSEEN_RULES, UnseenWarning
-from manyfit._matrix.scales import differ_in_scale, standard_units
+from manyfit._methods.matrix.scales import differ_in_scale, standard_units
+from manyfit._table.cells import as_numbers, is_empty, unmask
+from manyfit._table.table import as_table
+from manyfit._table.task_index import UNSEEN_RULES, UnseenWarning
 from manyfit._typing import Array
 
 

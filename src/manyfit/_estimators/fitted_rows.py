@@ -6,11 +6,11 @@ from typing import TypeVar
 import numpy as np
 from sklearn.utils import _safe_indexing, indexable
 
-from manyfit._inputs.table import as_table, is_dask
-from manyfit._inputs.targets import read_sample_weight, read_target
 from manyfit._model.matrices import is_sparse
 from manyfit._predictors import predictor_of
 from manyfit._predictors.row_sample import KEPT, RowSample, column_places, labelled_hashes
+from manyfit._table.table import as_table, is_dask
+from manyfit._table.targets import read_sample_weight, read_target
 from manyfit._typing import Ints, UserTable
 
 Estimator = TypeVar("Estimator")

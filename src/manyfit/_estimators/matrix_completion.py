@@ -10,16 +10,16 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._estimators.fitted_rows import remember_rows
-from manyfit._inputs.frames import make_frame
-from manyfit._inputs.task_index import UNSEEN_RULES, check_ids, report_unseen
-from manyfit._matrix.entries import Entries
-from manyfit._matrix.factors import Factors
-from manyfit._matrix.fit import Fit, Settings, fit_matrix
-from manyfit._matrix.model import Model
-from manyfit._matrix.ranking import Seen
-from manyfit._matrix.rows import Observed
+from manyfit._methods.matrix.entries import Entries
+from manyfit._methods.matrix.factors import Factors
+from manyfit._methods.matrix.fit import Fit, Settings, fit_matrix
+from manyfit._methods.matrix.model import Model
+from manyfit._methods.matrix.ranking import Seen
+from manyfit._methods.matrix.rows import Observed
 from manyfit._model.records import storable
 from manyfit._progress import progress
+from manyfit._table.frames import make_frame
+from manyfit._table.task_index import UNSEEN_RULES, check_ids, report_unseen
 from manyfit._threads import threads
 from manyfit._typing import Array, RandomState, UserTable
 

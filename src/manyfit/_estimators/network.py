@@ -20,14 +20,14 @@ from manyfit._checks import (
 )
 from manyfit._estimators.base import TaskClassifier, TaskEstimator, TaskRegressor
 from manyfit._estimators.fitted_rows import remember_rows
-from manyfit._inputs.layout import Layout
-from manyfit._inputs.task_index import UNSEEN_RULES
+from manyfit._methods.network.layers import ACTIVATIONS
+from manyfit._methods.network.model import Codes, Network
+from manyfit._methods.network.training import Settings, train
 from manyfit._model.records import storable
-from manyfit._network.layers import ACTIVATIONS
-from manyfit._network.model import Codes, Network
-from manyfit._network.training import Settings, train
 from manyfit._predictors.tasks import TaskPredictor
 from manyfit._progress import progress
+from manyfit._table.layout import Layout
+from manyfit._table.task_index import UNSEEN_RULES
 from manyfit._typing import Array, Floats, RandomState, UserTable
 
 

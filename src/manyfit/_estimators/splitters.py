@@ -8,9 +8,9 @@ from sklearn import model_selection
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from manyfit._checks import check_count
-from manyfit._inputs.frames import make_frame
-from manyfit._inputs.table import as_table, is_records
 from manyfit._model.records import storable
+from manyfit._table.frames import make_frame
+from manyfit._table.table import as_table, is_records
 from manyfit._typing import Ints, Splitter, UserTable
 
 # Each of these keeps its arguments as attributes, so a file can hold it as it holds our own.

@@ -10,15 +10,20 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.base import TaskClassifier
 from manyfit._estimators.fitted_rows import remember_rows
-from manyfit._inputs.layout import Layout
-from manyfit._inputs.task_index import UNSEEN_RULES
+from manyfit._methods.subcategories.alternation import MAX_ROUNDS, Fit
+from manyfit._methods.subcategories.examples import Examples, Units, distinct_rows
+from manyfit._methods.subcategories.model import SubcategoryModel, SubcategoryPredictor
+from manyfit._methods.subcategories.training import (
+    Settings,
+    adapt_class,
+    fit_class,
+    positive_labels,
+)
+from manyfit._methods.subcategories.tuning import choose
 from manyfit._model.records import storable
 from manyfit._progress import part, progress
-from manyfit._subcategories.alternation import MAX_ROUNDS, Fit
-from manyfit._subcategories.examples import Examples, Units, distinct_rows
-from manyfit._subcategories.model import SubcategoryModel, SubcategoryPredictor
-from manyfit._subcategories.training import Settings, adapt_class, fit_class, positive_labels
-from manyfit._subcategories.tuning import choose
+from manyfit._table.layout import Layout
+from manyfit._table.task_index import UNSEEN_RULES
 from manyfit._threads import parallel_map, threads
 from manyfit._typing import Array, RandomState, UserTable
 

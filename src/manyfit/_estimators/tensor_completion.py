@@ -11,18 +11,18 @@ from sklearn.exceptions import ConvergenceWarning
 from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._estimators.fitted_rows import remember_rows
-from manyfit._inputs.task_index import UNSEEN_RULES
-from manyfit._matrix.offsets import fit_offsets
+from manyfit._methods.matrix.offsets import fit_offsets
+from manyfit._methods.rows.problem import Control
+from manyfit._methods.tensor.consensus import DENSE_LIMIT
+from manyfit._methods.tensor.fit import FORMS, Setting, TensorFit, TensorModel, fit_tensor
+from manyfit._methods.tensor.options import check_unused, listed_ranks
+from manyfit._methods.tensor.search import Search
+from manyfit._methods.tensor.terms import Cells
+from manyfit._methods.tuning.blend import least_squares_shares
 from manyfit._model.records import storable
 from manyfit._progress import Report, progress
-from manyfit._rows.problem import Control
-from manyfit._tensor.consensus import DENSE_LIMIT
-from manyfit._tensor.fit import FORMS, Setting, TensorFit, TensorModel, fit_tensor
-from manyfit._tensor.options import check_unused, listed_ranks
-from manyfit._tensor.search import Search
-from manyfit._tensor.terms import Cells
+from manyfit._table.task_index import UNSEEN_RULES
 from manyfit._threads import threads
-from manyfit._tuning.blend import least_squares_shares
 from manyfit._typing import Array, RandomState, UserTable
 
 CONVEX = ("trace", "envelope")

@@ -6,8 +6,8 @@ import numpy as np
 
 from manyfit._model.kernel_formulas import KernelSettings, Pairs, formula_of
 from manyfit._model.matrices import Matrix, as_dense, is_sparse, row_chunks, sparse
+from manyfit._model.per_task.scaling import Scaling
 from manyfit._model.records import storable
-from manyfit._model.scaling import Scaling
 from manyfit._threads import parallel_map
 from manyfit._typing import Array
 

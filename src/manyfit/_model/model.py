@@ -11,11 +11,11 @@ from typing import Self
 
 import numpy as np
 
-from manyfit._likelihoods import LOSSES, Likelihood
-from manyfit._likelihoods.numeric import NumericLikelihood
 from manyfit._model.calibration import Calibration
+from manyfit._model.likelihoods import LOSSES, Likelihood
+from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.records import storable
-from manyfit._model.term import Inputs, Parts, Term, predict_sum, variance_sum
+from manyfit._model.terms.base import Inputs, Parts, Term, predict_sum, variance_sum
 from manyfit._typing import Floats, Ints
 
 KNOWN, RELEARNED, NEW = range(3)

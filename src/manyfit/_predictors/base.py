@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 from manyfit._checks import check_choice
-from manyfit._inputs.levels import Levels
-from manyfit._inputs.schema import Schema
-from manyfit._inputs.task_index import UNSEEN_RULES, TaskIndex
+from manyfit._table.levels import Levels
+from manyfit._table.schema import Schema
+from manyfit._table.task_index import UNSEEN_RULES, TaskIndex
 from manyfit._typing import Array, Floats, UserTable
 
 Role = Literal["task", "factor", "time", "exposure", "number", "category"]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit._inputs.levels import Levels
-from manyfit._inputs.schema import Schema
-from manyfit._inputs.task_index import TaskIndex
 from manyfit._predictors.base import Column, Predictor, schema_columns
+from manyfit._table.levels import Levels
+from manyfit._table.schema import Schema
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Array, UserTable
 
 

@@ -7,13 +7,13 @@ from typing import Any, Self
 import numpy as np
 
 from manyfit._checks import check_share
-from manyfit._likelihoods import ConvexLoss, Likelihood, make_loss
-from manyfit._likelihoods.logistic import mean_sigmoid
-from manyfit._likelihoods.numeric import LogLink
-from manyfit._model.intervals import CountIntervals, Intervals
 from manyfit._model.kernel_map import KernelMap, LandmarkMap
+from manyfit._model.likelihoods import ConvexLoss, Likelihood, make_loss
+from manyfit._model.likelihoods.logistic import mean_sigmoid
+from manyfit._model.likelihoods.numeric import LogLink
 from manyfit._model.matrices import Matrix
-from manyfit._model.task_linear import LinearModel
+from manyfit._model.per_task.intervals import CountIntervals, Intervals
+from manyfit._model.per_task.task_linear import LinearModel
 from manyfit._predictors.tasks import TaskPredictor
 from manyfit._typing import Array, Floats, UserTable
 

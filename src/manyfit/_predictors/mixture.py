@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit._inputs.table import Table, as_table
-from manyfit._inputs.task_index import TaskIndex, UnseenWarning, read_ids
 from manyfit._predictors.base import Column, Predictor
 from manyfit._predictors.row_sample import column_places, input_hashes
+from manyfit._table.table import Table, as_table
+from manyfit._table.task_index import TaskIndex, UnseenWarning, read_ids
 from manyfit._typing import Array, Floats, Ints, UserTable
 
 

@@ -7,20 +7,20 @@ from statistics import NormalDist
 import numpy as np
 
 from manyfit._checks import check_share, preview
-from manyfit._inputs.levels import as_text
-from manyfit._inputs.table import Table, as_table
-from manyfit._inputs.task_index import TaskIndex
-from manyfit._likelihoods import Ordinal
-from manyfit._model.drift import Drift
-from manyfit._model.effects import Effects
-from manyfit._model.linear import Linear
+from manyfit._model.likelihoods import Ordinal
 from manyfit._model.matrices import row_chunks
 from manyfit._model.model import KNOWN, Model
 from manyfit._model.records import storable
-from manyfit._model.term import Inputs
+from manyfit._model.terms.base import Inputs
+from manyfit._model.terms.drift import Drift
+from manyfit._model.terms.effects import Effects
+from manyfit._model.terms.linear import Linear
 from manyfit._predictors.base import Column, Predictor, Role
-from manyfit._roles.roles import Key, Roles
-from manyfit._roles.summary import Summary
+from manyfit._predictors.summary import Summary
+from manyfit._table.levels import as_text
+from manyfit._table.roles import Key, Roles
+from manyfit._table.table import Table, as_table
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Array, Floats, Ints, UserTable
 
 
@@ -269,6 +269,6 @@ def _estimates(estimate: Floats, variance: Floats, coverage: float) -> dict[str,
 
 
 def _frame(names: list[str], columns: list[Array], library: str) -> UserTable:
-    from manyfit._inputs.frames import make_frame  # only a table of results needs narwhals
+    from manyfit._table.frames import make_frame  # only a table of results needs narwhals
 
     return make_frame(names, columns, library)

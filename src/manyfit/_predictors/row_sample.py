@@ -7,13 +7,13 @@ from typing import Self
 
 import numpy as np
 
-from manyfit._inputs.cells import Coded
-from manyfit._inputs.levels import Levels, as_text
-from manyfit._inputs.table import Table
 from manyfit._model.hashes import row_hashes
 from manyfit._model.matrices import CACHED, is_sparse, row_chunks
 from manyfit._model.records import storable
 from manyfit._predictors.base import Predictor
+from manyfit._table.cells import Coded
+from manyfit._table.levels import Levels, as_text
+from manyfit._table.table import Table
 from manyfit._typing import Array, Floats, Ints, UserTable
 
 KEPT = 2048

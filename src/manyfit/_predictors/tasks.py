@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit._inputs.layout import Layout
-from manyfit._inputs.task_index import TaskIndex
-from manyfit._likelihoods.logistic import sigmoid, softplus
+from manyfit._model.likelihoods.logistic import sigmoid, softplus
 from manyfit._predictors.base import Column, Predictor, schema_columns
+from manyfit._table.layout import Layout
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Array, Floats, UserTable
 
 

@@ -6,7 +6,7 @@ guarantee. A closed form evaluates a theorem at given sizes, which may be arrays
 on inputs of length at most 1, so it is no guarantee for a model that was fitted with another loss.
 """
 
-from manyfit._estimators.certified import CertifiedClassifier, CertifiedRegressor
+from manyfit._estimators.linear.certified import CertifiedClassifier, CertifiedRegressor
 from manyfit.bounds._certificate import Certificate
 from manyfit.bounds._certify import certify
 from manyfit.bounds._dictionary import (

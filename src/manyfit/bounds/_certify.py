@@ -7,10 +7,10 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
 from manyfit._checks import check_flag, check_share, draw_seed
-from manyfit._estimators.certified import predictor_with_rule
 from manyfit._estimators.fitted_rows import fitted_rows
-from manyfit._inputs.targets import class_positions
+from manyfit._estimators.linear.certified import predictor_with_rule
 from manyfit._predictors import Predictor
+from manyfit._table.targets import class_positions
 from manyfit._typing import Ints, UserTable
 from manyfit.bounds._certificate import INDEPENDENT, SAME_SOURCE, Certificate, error_certificate
 from manyfit.bounds._held_out import merged, numbered, weighted_bound

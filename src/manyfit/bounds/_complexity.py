@@ -12,8 +12,8 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
+from manyfit._methods.numerics.linalg import by_size
 from manyfit._model.matrices import Matrix, as_dense
-from manyfit._numerics.linalg import by_size
 from manyfit._typing import Array
 from manyfit.bounds._trace_norm import effective_rows
 

@@ -9,8 +9,8 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from manyfit._checks import check_number, check_share, draw_seed
-from manyfit._likelihoods import ConvexLoss
 from manyfit._model.kernel_map import LandmarkMap
+from manyfit._model.likelihoods import ConvexLoss
 from manyfit._model.matrices import Matrix, is_sparse, squared_norms
 from manyfit._predictors import predictor_of
 from manyfit._typing import Array, UserTable

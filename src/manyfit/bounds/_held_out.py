@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.special import rel_entr
 
 from manyfit._checks import check_choice, check_share
-from manyfit._inputs.task_index import TaskIndex, check_ids
 from manyfit._model.matrices import sums_by
+from manyfit._table.task_index import TaskIndex, check_ids
 from manyfit._typing import Floats, Ints
 from manyfit.bounds._record import Bound, amount, total
 from manyfit.bounds._sample import task_weights

@@ -9,19 +9,19 @@ from sklearn.pipeline import Pipeline
 
 from manyfit._checks import check_share, draw_seed
 from manyfit._estimators.base import SavedEstimator
-from manyfit._estimators.certified import (
+from manyfit._estimators.fitted_rows import remember_rows, take_rows
+from manyfit._estimators.linear.certified import (
     CertifiedClassifier,
     CertifiedRegressor,
     ForeignPredictor,
     predictor_with_rule,
 )
-from manyfit._estimators.fitted_rows import remember_rows, take_rows
-from manyfit._inputs.cells import is_empty
-from manyfit._inputs.levels import Levels
-from manyfit._inputs.table import Table, as_table
-from manyfit._inputs.targets import numeric_target, read_target
-from manyfit._inputs.task_index import TaskIndex, UnseenWarning
 from manyfit._predictors import Predictor
+from manyfit._table.cells import is_empty
+from manyfit._table.levels import Levels
+from manyfit._table.table import Table, as_table
+from manyfit._table.targets import numeric_target, read_target
+from manyfit._table.task_index import TaskIndex, UnseenWarning
 from manyfit._typing import Ints, UserTable
 from manyfit.bounds._certificate import INDEPENDENT, SAME_SOURCE, Certificate, error_certificate
 from manyfit.bounds._held_out import merged, weighted_bound

@@ -7,12 +7,12 @@ from scipy import sparse
 from sklearn.utils.extmath import row_norms
 
 from manyfit._checks import check_count, check_number, check_share, draw_seed
-from manyfit._inputs.schema import Schema
-from manyfit._inputs.table import as_table
-from manyfit._inputs.task_index import TaskIndex
-from manyfit._kernels.feature_map import learn_map
-from manyfit._kernels.kernel import KernelLike, as_kernel
+from manyfit._methods.kernels.feature_map import learn_map
+from manyfit._methods.kernels.kernel import KernelLike, as_kernel
 from manyfit._model.matrices import Matrix
+from manyfit._table.schema import Schema
+from manyfit._table.table import as_table
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Array, UserTable
 from manyfit.bounds._complexity import Sizes, feature_sign_norms, squared_norm, task_squared_norms
 from manyfit.bounds._record import Bound, Seed, total

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from manyfit._checks import preview
-from manyfit._inputs.cells import is_empty
-from manyfit._inputs.levels import Levels
-from manyfit._inputs.table import Table, as_table
-from manyfit._inputs.targets import class_positions, numeric_target, read_target
-from manyfit._inputs.task_index import TaskIndex, read_ids
 from manyfit._predictors import Predictor
 from manyfit._predictors.row_sample import column_places, input_hashes, labelled_hashes
+from manyfit._table.cells import is_empty
+from manyfit._table.levels import Levels
+from manyfit._table.table import Table, as_table
+from manyfit._table.targets import class_positions, numeric_target, read_target
+from manyfit._table.task_index import TaskIndex, read_ids
 from manyfit._typing import Array, Floats, Ints, UserTable
 
 Range = tuple[float, float]

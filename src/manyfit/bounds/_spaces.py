@@ -11,12 +11,12 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.utils.extmath import row_norms
 
-from manyfit._inputs.schema import Schema
-from manyfit._kernels.kernel import Kernel
+from manyfit._methods.kernels.kernel import Kernel
+from manyfit._methods.rows.scaling import moments
 from manyfit._model.kernel_formulas import Pairs, formula_of
 from manyfit._model.kernel_map import LandmarkMap
 from manyfit._model.matrices import Matrix, as_dense
-from manyfit._rows.scaling import moments
+from manyfit._table.schema import Schema
 from manyfit._typing import Array
 from manyfit.bounds._complexity import SignNorms, feature_sign_norms, kernel_sign_norms
 from manyfit.bounds._linear import LinearFit, refusal

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from manyfit._checks import check_count, check_number, draw_seed
-from manyfit._tensor.unfolding import mode_product
+from manyfit._methods.tensor.unfolding import mode_product
 from manyfit._typing import Array, RandomState
 
 

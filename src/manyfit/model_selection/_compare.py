@@ -14,18 +14,18 @@ from sklearn.base import clone, is_classifier
 
 from manyfit import sharing
 from manyfit._checks import check_choice
+from manyfit._estimators.default.base import ManyfitEstimator
 from manyfit._estimators.fitted_rows import take_rows
-from manyfit._estimators.manyfit_base import ManyfitEstimator
-from manyfit._estimators.multitask import MultiTaskClassifier, MultiTaskRegressor
+from manyfit._estimators.linear.estimators import MultiTaskClassifier, MultiTaskRegressor
 from manyfit._estimators.splitters import check_cv, split_rows
-from manyfit._inputs.cells import blank, is_empty
-from manyfit._inputs.frames import make_frame
-from manyfit._inputs.layout import Layout
-from manyfit._inputs.table import as_table
-from manyfit._inputs.targets import class_positions, read_target
-from manyfit._inputs.task_index import UnseenWarning
 from manyfit._progress import Report, progress, silent
-from manyfit._roles.assignment import Assignment
+from manyfit._table.assignment import Assignment
+from manyfit._table.cells import blank, is_empty
+from manyfit._table.frames import make_frame
+from manyfit._table.layout import Layout
+from manyfit._table.table import as_table
+from manyfit._table.targets import class_positions, read_target
+from manyfit._table.task_index import UnseenWarning
 from manyfit._typing import Array, RandomState, Splitter, UserTable
 from manyfit.model_selection._split import ForwardSplit, TaskKFold
 from manyfit.sharing._choice import listed_kinds

@@ -9,11 +9,11 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
 
 from manyfit._checks import check_count, check_flag, check_share, draw_seed
-from manyfit._inputs.table import as_table
-from manyfit._inputs.task_index import TaskIndex, read_ids
+from manyfit._methods.time.folds import forward_blocks
 from manyfit._model.records import storable
-from manyfit._roles.features import read_role
-from manyfit._time.folds import forward_blocks
+from manyfit._table.features import read_role
+from manyfit._table.table import as_table
+from manyfit._table.task_index import TaskIndex, read_ids
 from manyfit._typing import Array, RandomState, UserTable
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyfit._inputs.levels import as_text
+from manyfit._table.levels import as_text
 from manyfit._typing import Array
 
 if TYPE_CHECKING:

@@ -9,7 +9,7 @@ import numpy as np
 from manyfit._checks import check_count, preview, suggestion
 from manyfit._predictors import predictor_of
 from manyfit._predictors.roles import RolePredictor
-from manyfit._roles.roles import Key
+from manyfit._table.roles import Key
 from manyfit._typing import Floats, Ints, UserTable
 from manyfit.plot._canvas import (
     BLUE,

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit._estimators.linear import LinearEstimator
+from manyfit._estimators.linear.base import LinearEstimator
 from manyfit._estimators.subcategories import LatentSubcategoryClassifier
 from manyfit._typing import Array
 from manyfit.plot._canvas import NothingToDraw, name_of

@@ -10,14 +10,14 @@ from functools import cache, partial
 
 import numpy as np
 
-from manyfit._likelihoods import Squared
+from manyfit._methods.random_effects.solve import apply_variances, log_evidence
+from manyfit._methods.rows.problem import Control, Problem, Solution
+from manyfit._methods.rows.tasks import Block, TaskData
+from manyfit._methods.tuning.blend import blend
+from manyfit._methods.tuning.folds import Folds
+from manyfit._methods.tuning.search import Candidate, Search, cross_validate
+from manyfit._model.likelihoods import Squared
 from manyfit._progress import part
-from manyfit._random_effects.solve import apply_variances, log_evidence
-from manyfit._rows.problem import Control, Problem, Solution
-from manyfit._rows.tasks import Block, TaskData
-from manyfit._tuning.blend import blend
-from manyfit._tuning.folds import Folds
-from manyfit._tuning.search import Candidate, Search, cross_validate
 from manyfit._typing import Floats
 from manyfit.sharing._base import Sharing
 from manyfit.sharing._mean import Mean

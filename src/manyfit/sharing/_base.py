@@ -7,13 +7,13 @@ from typing import Self
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from manyfit._convex.solve import solve_in_prior
-from manyfit._inputs.task_index import TaskIndex
-from manyfit._model.task_linear import Member
-from manyfit._model.weights import Weights
-from manyfit._rows.problem import Control, Problem, Solution
-from manyfit._rows.scaling import Scaling
-from manyfit._tuning.search import Axis, Candidate, Search, shared_axes, tune
+from manyfit._methods.convex.solve import solve_in_prior
+from manyfit._methods.rows.problem import Control, Problem, Solution
+from manyfit._methods.rows.scaling import Scaling
+from manyfit._methods.tuning.search import Axis, Candidate, Search, shared_axes, tune
+from manyfit._model.per_task.task_linear import Member
+from manyfit._model.per_task.weights import Weights
+from manyfit._table.task_index import TaskIndex
 
 
 class Sharing(BaseEstimator):

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from manyfit._methods.rows.problem import Problem, Solution
+from manyfit._methods.tuning.search import Candidate, HeldOut, Search
 from manyfit._progress import part
-from manyfit._rows.problem import Problem, Solution
-from manyfit._tuning.search import Candidate, HeldOut, Search
 from manyfit.sharing._auto import choose_automatically
 from manyfit.sharing._base import Member, Sharing
 

@@ -7,15 +7,20 @@ import numpy as np
 from sklearn.base import clone
 
 from manyfit._checks import check_choice, check_count, check_number
-from manyfit._convex.solve import pooled_gradients
-from manyfit._dictionary.code_sets import CODE_SETS, DEFAULT_BLOCK_SIZE, CodeSet, make_code_set
-from manyfit._dictionary.solve import code_tasks, convex_start, learn_dictionary
-from manyfit._inputs.task_index import TaskIndex
+from manyfit._methods.convex.solve import pooled_gradients
+from manyfit._methods.dictionary.code_sets import (
+    CODE_SETS,
+    DEFAULT_BLOCK_SIZE,
+    CodeSet,
+    make_code_set,
+)
+from manyfit._methods.dictionary.solve import code_tasks, convex_start, learn_dictionary
+from manyfit._methods.rows.problem import Control, Problem, Solution
+from manyfit._methods.rows.scaling import Scaling
+from manyfit._methods.tuning.search import Axis, Candidate, Search
+from manyfit._model.per_task.weights import Weights
 from manyfit._model.records import storable
-from manyfit._model.weights import Weights
-from manyfit._rows.problem import Control, Problem, Solution
-from manyfit._rows.scaling import Scaling
-from manyfit._tuning.search import Axis, Candidate, Search
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Array
 from manyfit.sharing._base import Member, Sharing
 

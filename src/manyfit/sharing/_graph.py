@@ -6,13 +6,13 @@ import numpy as np
 from scipy import sparse
 
 from manyfit._checks import check_number, preview
-from manyfit._convex.penalties.graph import GraphPenalty, laplacian_of
-from manyfit._convex.penalties.ridge import Springs
-from manyfit._inputs.edges import Edges
-from manyfit._inputs.task_index import TaskIndex
+from manyfit._methods.convex.penalties.graph import GraphPenalty, laplacian_of
+from manyfit._methods.convex.penalties.ridge import Springs
+from manyfit._methods.rows.problem import Control, Problem
+from manyfit._methods.tuning.search import Axis, task_ridge_axis
 from manyfit._model.records import storable
-from manyfit._rows.problem import Control, Problem
-from manyfit._tuning.search import Axis, task_ridge_axis
+from manyfit._table.edges import Edges
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import UserTable
 from manyfit.sharing._penalised import Known, Penalised
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from manyfit._convex.penalties.ridge import Ridge, TaskBalls
+from manyfit._methods.convex.penalties.ridge import Ridge, TaskBalls
+from manyfit._methods.rows.problem import Problem
 from manyfit._model.records import storable
-from manyfit._rows.problem import Problem
 from manyfit.sharing._penalised import Penalised
 
 

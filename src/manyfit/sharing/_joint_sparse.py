@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from manyfit._convex.penalties.groups import FeatureNorms
+from manyfit._methods.convex.penalties.groups import FeatureNorms
+from manyfit._methods.rows.problem import Problem
 from manyfit._model.records import storable
-from manyfit._rows.problem import Problem
 from manyfit.sharing._penalised import Penalised
 
 

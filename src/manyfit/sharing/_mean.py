@@ -1,8 +1,8 @@
 """Tasks close to their mean."""
 
-from manyfit._convex.penalties.ridge import Ridge
+from manyfit._methods.convex.penalties.ridge import Ridge
+from manyfit._methods.rows.problem import Problem
 from manyfit._model.records import storable
-from manyfit._rows.problem import Problem
 from manyfit.sharing._penalised import Penalised
 
 

@@ -8,19 +8,19 @@ import numpy as np
 from sklearn.base import clone
 
 from manyfit._checks import check_choice, check_number
-from manyfit._convex.solve import solve_ridge
-from manyfit._inputs.task_index import TaskIndex
+from manyfit._methods.convex.solve import solve_ridge
+from manyfit._methods.rows.problem import Control, Problem, Solution, split_weights
+from manyfit._methods.tensor.consensus import DENSE_LIMIT, Tie, agree
+from manyfit._methods.tensor.factored import RANKS, Descent, descend, largest_strength
+from manyfit._methods.tensor.multilinear import ConvexTasks, SmoothTasks, TensorRows, tensor_shape
+from manyfit._methods.tensor.options import check_unused, listed_ranks
+from manyfit._methods.tensor.overlapped import Overlapped
+from manyfit._methods.tensor.tucker import Tucker
+from manyfit._methods.tensor.unfolding import singular_values
+from manyfit._methods.tuning.search import Axis, Candidate, Search
+from manyfit._model.per_task.weights import Weights
 from manyfit._model.records import storable
-from manyfit._model.weights import Weights
-from manyfit._rows.problem import Control, Problem, Solution, split_weights
-from manyfit._tensor.consensus import DENSE_LIMIT, Tie, agree
-from manyfit._tensor.factored import RANKS, Descent, descend, largest_strength
-from manyfit._tensor.multilinear import ConvexTasks, SmoothTasks, TensorRows, tensor_shape
-from manyfit._tensor.options import check_unused, listed_ranks
-from manyfit._tensor.overlapped import Overlapped
-from manyfit._tensor.tucker import Tucker
-from manyfit._tensor.unfolding import singular_values
-from manyfit._tuning.search import Axis, Candidate, Search
+from manyfit._table.task_index import TaskIndex
 from manyfit.sharing._base import Member, Sharing
 from manyfit.sharing._multilinear_tasks import adapt_to_tensor, task_weights
 

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from manyfit._convex.solve import solve_ridge
-from manyfit._matrix.entries import Entries
-from manyfit._matrix.offsets import fit_offsets
-from manyfit._model.weights import Weights
-from manyfit._numerics.linalg import thin_svd
-from manyfit._rows.design import DenseDesign
-from manyfit._rows.kernels import per_row
-from manyfit._rows.problem import Control, Problem, Solution, split_weights
-from manyfit._rows.tasks import Block, TaskData
-from manyfit._tensor.multilinear import TensorRows, has_intercept_slice
-from manyfit._tensor.unfolding import fold, unfold
+from manyfit._methods.convex.solve import solve_ridge
+from manyfit._methods.matrix.entries import Entries
+from manyfit._methods.matrix.offsets import fit_offsets
+from manyfit._methods.numerics.linalg import thin_svd
+from manyfit._methods.rows.design import DenseDesign
+from manyfit._methods.rows.kernels import per_row
+from manyfit._methods.rows.problem import Control, Problem, Solution, split_weights
+from manyfit._methods.rows.tasks import Block, TaskData
+from manyfit._methods.tensor.multilinear import TensorRows, has_intercept_slice
+from manyfit._methods.tensor.unfolding import fold, unfold
+from manyfit._model.per_task.weights import Weights
 from manyfit._typing import Array
 
 

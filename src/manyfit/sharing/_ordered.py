@@ -3,14 +3,14 @@
 import numpy as np
 
 from manyfit._checks import check_flag
-from manyfit._convex.penalties.base import Penalty
-from manyfit._convex.penalties.graph import GraphPenalty, chain
-from manyfit._convex.penalties.jumps import BoxDistance, Jumps
-from manyfit._convex.penalties.ridge import Springs
-from manyfit._inputs.order import ranks, with_listed_tasks
-from manyfit._inputs.task_index import TaskIndex
+from manyfit._methods.convex.penalties.base import Penalty
+from manyfit._methods.convex.penalties.graph import GraphPenalty, chain
+from manyfit._methods.convex.penalties.jumps import BoxDistance, Jumps
+from manyfit._methods.convex.penalties.ridge import Springs
+from manyfit._methods.rows.problem import Problem
 from manyfit._model.records import storable
-from manyfit._rows.problem import Problem
+from manyfit._table.order import ranks, with_listed_tasks
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import UserTable
 from manyfit.sharing._penalised import Known, Penalised
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from manyfit._convex.penalties.groups import TaskNorms
+from manyfit._methods.convex.penalties.groups import TaskNorms
+from manyfit._methods.rows.problem import Problem
+from manyfit._model.per_task.scaling import Scaling
+from manyfit._model.per_task.task_linear import Member
+from manyfit._model.per_task.weights import Weights
 from manyfit._model.records import storable
-from manyfit._model.scaling import Scaling
-from manyfit._model.task_linear import Member
-from manyfit._model.weights import Weights
-from manyfit._rows.problem import Problem
 from manyfit.sharing._penalised import Penalised
 
 

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from manyfit._checks import check_number
-from manyfit._convex.penalties.base import Penalty
-from manyfit._convex.penalties.ridge import PriorCost, ScaledPriorCost
-from manyfit._convex.per_task import with_offset
-from manyfit._convex.solve import minimise, pooled_gradients
-from manyfit._convex.splitting import Part, split
-from manyfit._inputs.task_index import TaskIndex
-from manyfit._model.task_linear import Member, Prior
-from manyfit._model.weights import Weights
-from manyfit._rows.problem import Control, Problem, Solution, split_weights
-from manyfit._tuning.search import Axis, norm_axis, task_ridge_axis
+from manyfit._methods.convex.penalties.base import Penalty
+from manyfit._methods.convex.penalties.ridge import PriorCost, ScaledPriorCost
+from manyfit._methods.convex.per_task import with_offset
+from manyfit._methods.convex.solve import minimise, pooled_gradients
+from manyfit._methods.convex.splitting import Part, split
+from manyfit._methods.rows.problem import Control, Problem, Solution, split_weights
+from manyfit._methods.tuning.search import Axis, norm_axis, task_ridge_axis
+from manyfit._model.per_task.task_linear import Member, Prior
+from manyfit._model.per_task.weights import Weights
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Floats
 from manyfit.sharing._base import Sharing
 

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyfit._convex.solve import solve_ridge
+from manyfit._methods.convex.solve import solve_ridge
+from manyfit._methods.rows.problem import Control, Problem, Solution
 from manyfit._model.records import storable
-from manyfit._rows.problem import Control, Problem, Solution
 from manyfit.sharing._base import Sharing
 
 

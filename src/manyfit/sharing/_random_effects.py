@@ -3,14 +3,19 @@
 import numpy as np
 
 from manyfit._checks import check_choice, check_count, check_number
-from manyfit._inputs.task_index import TaskIndex
-from manyfit._likelihoods import LOSSES
+from manyfit._methods.random_effects.solve import (
+    STRUCTURES,
+    Structure,
+    fit_new_tasks,
+    learn_variances,
+)
+from manyfit._methods.rows.problem import Control, Problem, Solution
+from manyfit._methods.rows.scaling import Scaling
+from manyfit._methods.tuning.search import Axis
+from manyfit._model.likelihoods import LOSSES
+from manyfit._model.per_task.weights import Weights
 from manyfit._model.records import storable
-from manyfit._model.weights import Weights
-from manyfit._random_effects.solve import STRUCTURES, Structure, fit_new_tasks, learn_variances
-from manyfit._rows.problem import Control, Problem, Solution
-from manyfit._rows.scaling import Scaling
-from manyfit._tuning.search import Axis
+from manyfit._table.task_index import TaskIndex
 from manyfit.sharing._base import Member, Sharing
 
 MAX_FEATURES = 5000

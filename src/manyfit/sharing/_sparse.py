@@ -1,8 +1,8 @@
 """Tasks that each differ in a few weights of their own."""
 
-from manyfit._convex.penalties.groups import EntryNorms
+from manyfit._methods.convex.penalties.groups import EntryNorms
+from manyfit._methods.rows.problem import Problem
 from manyfit._model.records import storable
-from manyfit._rows.problem import Problem
 from manyfit.sharing._penalised import Penalised
 
 

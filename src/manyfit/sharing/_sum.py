@@ -7,14 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from manyfit._convex.splitting import Part, split
-from manyfit._inputs.task_index import TaskIndex
+from manyfit._methods.convex.splitting import Part, split
+from manyfit._methods.rows.problem import Control, Problem, Solution
+from manyfit._methods.tuning.search import Axis, norm_axis
+from manyfit._model.per_task.scaling import Scaling
+from manyfit._model.per_task.task_linear import BY_TASK, Member
+from manyfit._model.per_task.weights import Weights
 from manyfit._model.records import storable
-from manyfit._model.scaling import Scaling
-from manyfit._model.task_linear import BY_TASK, Member
-from manyfit._model.weights import Weights
-from manyfit._rows.problem import Control, Problem, Solution
-from manyfit._tuning.search import Axis, norm_axis
+from manyfit._table.task_index import TaskIndex
 from manyfit.sharing._base import Sharing
 from manyfit.sharing._penalised import Known, Penalised, split_around
 

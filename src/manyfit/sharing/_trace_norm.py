@@ -3,10 +3,10 @@
 import numpy as np
 
 from manyfit._checks import check_flag
-from manyfit._convex.penalties.trace import TraceBall, TracePenalty
+from manyfit._methods.convex.penalties.trace import TraceBall, TracePenalty
+from manyfit._methods.random_effects.refit import refit_in_subspace
+from manyfit._methods.rows.problem import Control, Problem, Solution
 from manyfit._model.records import storable
-from manyfit._random_effects.refit import refit_in_subspace
-from manyfit._rows.problem import Control, Problem, Solution
 from manyfit.sharing._penalised import Penalised
 
 

@@ -9,16 +9,16 @@ from functools import cache
 
 import numpy as np
 
-from manyfit._inputs.task_index import TaskIndex
+from manyfit._methods.rows.design import DenseDesign
+from manyfit._methods.rows.kernels import per_row, task_sums
+from manyfit._methods.rows.problem import Control, Problem, Solution
+from manyfit._methods.rows.tasks import Block, TaskData
+from manyfit._methods.tuning.search import Candidate, Search
+from manyfit._model.per_task.scaling import Scaling
+from manyfit._model.per_task.task_linear import Member
+from manyfit._model.per_task.weights import Weights
 from manyfit._model.records import storable
-from manyfit._model.scaling import Scaling
-from manyfit._model.task_linear import Member
-from manyfit._model.weights import Weights
-from manyfit._rows.design import DenseDesign
-from manyfit._rows.kernels import per_row, task_sums
-from manyfit._rows.problem import Control, Problem, Solution
-from manyfit._rows.tasks import Block, TaskData
-from manyfit._tuning.search import Candidate, Search
+from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Floats, Ints
 from manyfit.sharing._base import Sharing
 

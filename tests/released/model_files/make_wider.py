@@ -1,4 +1,4 @@
-"""Saved models whose terms need more rows than rows.csv has. One that exists is never made again."""
+"""Saved models whose terms need more rows than rows.csv has. None is ever made again."""
 
 import warnings
 from pathlib import Path
@@ -11,17 +11,25 @@ from manyfit import ManyfitClassifier, ManyfitRegressor
 FOLDER = Path(__file__).with_name("wider")
 SERIES, RATINGS = ["shop", "region", "month", "x"], ["shop", "item", "x"]
 MODELS = {  # each with its columns and its target
-    "v2_interaction": (ManyfitRegressor("shop", factors=["item"], shared="linear"), RATINGS, "stars"),
+    "v2_interaction": (
+        ManyfitRegressor("shop", factors=["item"], shared="linear"),
+        RATINGS,
+        "stars",
+    ),
     "v2_own_ranges": (ManyfitRegressor("shop", shared="linear"), ["shop", "dose"], "response"),
     "v2_counts": (
-        ManyfitRegressor("shop", exposure="size", shared="linear"), ["shop", "x", "size"], "visits",
+        ManyfitRegressor("shop", exposure="size", shared="linear"),
+        ["shop", "x", "size"],
+        "visits",
     ),
     "v2_amounts": (ManyfitRegressor("shop", loss="gamma", cv=2), ["shop", "x"], "sales"),
     "v2_binary": (ManyfitClassifier("shop", shared="linear"), ["shop", "x"], "sold_out"),
     "v2_seasons": (
-        ManyfitRegressor("shop", factors=["region"], time="month", loss="lognormal"), SERIES, "sales",
+        ManyfitRegressor("shop", factors=["region"], time="month", loss="lognormal"),
+        SERIES,
+        "sales",
     ),
-}  # fmt: skip
+}
 
 
 def make_rows():

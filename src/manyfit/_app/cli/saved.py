@@ -12,8 +12,8 @@ from manyfit._app.files.columns import as_integers, read_column, read_ids
 from manyfit._app.files.missing import read_categories
 from manyfit._app.files.sheet import Sheet
 from manyfit._checks import preview
-from manyfit._inputs.levels import as_text
 from manyfit._predictors import Column, Predictor
+from manyfit._table.levels import as_text
 from manyfit._typing import UserTable
 
 

@@ -14,7 +14,7 @@ from manyfit._app.files.sheet import count
 from manyfit._checks import preview
 from manyfit._predictors import Predictor, predictor_of
 from manyfit._predictors.roles import RolePredictor
-from manyfit._roles.summary import Summary
+from manyfit._predictors.summary import Summary
 
 
 def summarize(estimator: BaseEstimator) -> dict[str, object]:

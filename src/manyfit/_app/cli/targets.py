@@ -9,8 +9,8 @@ from manyfit._app.files.columns import Kind, kind_of, read_column
 from manyfit._app.files.missing import read_categories
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview
-from manyfit._inputs.levels import Levels, as_text
-from manyfit._inputs.spelling import YES_NO
+from manyfit._table.levels import Levels, as_text
+from manyfit._table.spelling import YES_NO
 from manyfit._typing import Array, UserTable
 
 MAX_CLASSES = 1000

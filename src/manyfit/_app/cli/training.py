@@ -14,7 +14,7 @@ from manyfit._app.cli.targets import for_estimator, read_targets, with_target
 from manyfit._app.files.columns import Kind, as_integers, kind_of, read_column, read_ids
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview
-from manyfit._inputs.schema import MAX_LEVELS
+from manyfit._table.schema import MAX_LEVELS
 from manyfit._typing import Floats, UserTable
 
 _ID_NAME = re.compile(r"(?i:^(index|row|unnamed: 0)$|(^|[\W_])(id|uuid|key)$)|[a-z]I[dD]$")

@@ -8,7 +8,7 @@ from manyfit._app.files.dates import clock_in_days, first_days, from_serial, rea
 from manyfit._app.files.missing import missing_codes, read_categories, without_missing
 from manyfit._app.files.numbers import holds_choices, plain_numbers, read_numbers
 from manyfit._app.files.sheet import Sheet
-from manyfit._inputs.spelling import YES_NO
+from manyfit._table.spelling import YES_NO
 
 Kind = Literal["number", "yes/no", "date", "category"]
 

@@ -8,7 +8,7 @@ import polars as pl
 
 from manyfit._app.files import limits
 from manyfit._app.files.sheet import ReadOptions, Sheet, as_text, trimmed
-from manyfit._inputs.spelling import YES_NO
+from manyfit._table.spelling import YES_NO
 
 _SIGNATURES = {
     "sav": rb"\$FL[23]",

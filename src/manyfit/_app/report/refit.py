@@ -15,9 +15,9 @@ from manyfit._app.files.sheet import count
 from manyfit._app.report import held_out
 from manyfit._app.report.held_out import COVERAGES, MODEL, POOLED, SEPARATE, HeldOut
 from manyfit._app.report.subject import Subject
-from manyfit._inputs.copies import find_observations
 from manyfit._predictors import CellPredictor, LinearPredictor, predictor_of
 from manyfit._progress import Report
+from manyfit._table.copies import find_observations
 from manyfit._typing import Floats, Ints, UserTable
 from manyfit.model_selection import TaskKFold
 

@@ -9,9 +9,9 @@ import numpy as np
 import polars as pl
 from sklearn.base import BaseEstimator
 
-from manyfit._inputs.levels import Levels
-from manyfit._inputs.task_index import UnseenWarning
 from manyfit._predictors import Predictor, predictor_of
+from manyfit._table.levels import Levels
+from manyfit._table.task_index import UnseenWarning
 from manyfit._typing import Array, Floats, Ints
 from manyfit.plot._canvas import name_of
 

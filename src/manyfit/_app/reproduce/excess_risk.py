@@ -10,7 +10,7 @@ from scipy.special import roots_gegenbauer
 from manyfit import bounds
 from manyfit._app.reproduce import Result, new_figure
 from manyfit._app.reproduce.half_spaces import PAPERS_PROBLEM, RANK
-from manyfit._estimators.multitask import MultiTaskRegressor
+from manyfit._estimators.linear.estimators import MultiTaskRegressor
 from manyfit._typing import Array
 from manyfit.datasets import make_half_space_tasks
 from manyfit.sharing import TraceNorm

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from manyfit._app.reproduce import Result, new_figure
-from manyfit._estimators.multitask import MultiTaskClassifier
+from manyfit._estimators.linear.estimators import MultiTaskClassifier
 from manyfit._typing import Array
 from manyfit.bounds import half_space_lower_bound
 from manyfit.datasets import make_half_space_tasks

@@ -13,7 +13,7 @@ from sklearn.linear_model import lasso_path
 from sklearn.model_selection import ShuffleSplit
 
 from manyfit._app.reproduce import Result, new_figure
-from manyfit._estimators.multitask import MultiTaskRegressor
+from manyfit._estimators.linear.estimators import MultiTaskRegressor
 from manyfit._typing import Array
 from manyfit.datasets._pixels import pixel_tasks
 from manyfit.sharing._dictionary import Dictionary

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from manyfit._app.reproduce import Result, new_figure
-from manyfit._estimators.multitask import MultiTaskRegressor
+from manyfit._estimators.linear.estimators import MultiTaskRegressor
 from manyfit._typing import Array
 from manyfit.datasets._sparse_coded import make_sparse_coded_tasks
 from manyfit.sharing._base import Sharing

@@ -3,7 +3,7 @@
 import numpy as np
 
 from manyfit._app.reproduce import Result, new_figure
-from manyfit._estimators.multitask import MultiTaskRegressor
+from manyfit._estimators.linear.estimators import MultiTaskRegressor
 from manyfit.datasets import make_multilinear_tasks
 from manyfit.sharing import Multilinear, TraceNorm
 

@@ -1,0 +1,212 @@
+"""Members that end in a mixed model: on the design, or on what a shared part leaves."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from manyfit._default.study import Fitted, Member, Split, Study
+from manyfit._methods.mixed.fit import fit_at, fit_mixed
+from manyfit._methods.mixed.problem import Grouping, MixedFit, MixedProblem, Posterior
+from manyfit._model.likelihoods import Likelihood
+from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.terms.base import Term
+from manyfit._model.terms.effects import Effects
+from manyfit._model.terms.linear import Linear
+from manyfit._threads import parallel_map
+from manyfit._typing import Floats
+
+LARGEST_LEVERAGE = 0.3
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """The directions of the design along which tasks differ. The first is the intercept."""
+
+    basis: Floats  # (q, width)
+    structure: Literal["full", "diagonal"] = "diagonal"
+    centers: Floats | None = None  # (n_tasks, q), if each task's slopes turn about its own mean
+    prior: Floats | None = None  # (n_outputs, q, q), if it was learned elsewhere and is to stay
+    optimism: Floats | None = None  # what a row's part in that prior adds to its held-out link
+    degrees: float = 0.0  # of freedom, spent on all rows to pick the slopes and their variances
+
+    def columns(self, study: Study) -> Floats:
+        columns = study.inputs.design @ self.basis.T
+        return columns if self.centers is None else columns - self.centers[study.task]
+
+
+@dataclass(frozen=True)
+class Shared:
+    """A shared part that was cross-fitted, so that no row's link has seen that row."""
+
+    links: Floats  # (n, n_outputs), less the offset
+    terms: Callable[[], list[Term]]
+    rounds: int = 0  # of boosting
+    gains: Floats | None = None  # how far each column's splits lowered the training loss
+
+
+@dataclass(frozen=True)
+class Mixed:
+    """A mixed model whose variances were learned on all rows, and all else on each fold."""
+
+    study: Study
+    splits: list[Split]
+    problem: MixedProblem
+    fit: MixedFit
+    slopes: Slopes | None
+    shared: Shared | None
+
+    @classmethod
+    def learn(
+        cls, study: Study, splits: list[Split], slopes: Slopes | None = None,
+        shared: Shared | None = None, start: "Mixed | None" = None,
+    ) -> "Mixed":  # fmt: skip
+        """With `shared` the only shared weight is an intercept."""
+        alike, groupings = None, None
+        if start is not None and start.slopes is slopes:
+            alike, groupings = start.fit, start.problem.groupings  # which may be as large as X
+        problem = mixed_problem(study, slopes, shared, groupings)
+        if start is not None and slopes is not None and slopes.prior is not None:
+            prior = alike.posteriors[0].prior if alike else slopes.prior
+            fit = _with_prior(problem, start.fit, prior)
+        else:
+            fit = fit_mixed(problem, alike, rough=True)
+        return cls(study, splits, problem, fit, slopes, shared)
+
+    def moved(self, splits: list[Split], shared: Shared) -> "Mixed":
+        """With the same variances, on other folds and a shared part that was fitted on those."""
+        problem = replace(self.problem, offset=self.study.offset + shared.links)
+        return replace(self, splits=splits, problem=problem, shared=shared)
+
+    @cached_property
+    def folds(self) -> list[MixedFit]:
+        problem = self.problem
+
+        def fit_fold(split: Split) -> MixedFit:
+            return fit_at(replace(problem, weight=problem.weight * split.train), self.fit)
+
+        return parallel_map(fit_fold, self.splits)
+
+    def held_out(self, of: Callable[[MixedFit], list[Term]], variance: bool = False) -> Floats:
+        """The sum of some terms, or of their variances, from the fold that held each row out."""
+        out = np.full((len(self.study), self.study.n_outputs), np.nan)
+        for split, fit in zip(self.splits, self.folds, strict=True):
+            rows, out[split.test] = self.study.inputs.take(split.test), 0.0
+            for term in of(fit):
+                out[split.test] += term.variance(rows) if variance else term.predict(rows)
+        return out
+
+    def terms(self, fit: MixedFit) -> list[Term]:
+        return mixed_terms(self.study, fit, self.slopes)
+
+    def member(self, name: str, *, knows_tasks: bool = False, prior: float = 1.0) -> Member:
+        return replace(self.validated, name=name, knows_tasks=knows_tasks, prior=prior)
+
+    def gain_over(self, other: "Mixed") -> float:
+        """In held-out log likelihood a row, with this model's noise."""
+        mine, theirs = self.validated.averaged, other.validated.averaged
+        rows, value = ~np.isnan(mine[:, 0] + theirs[:, 0]), self.fit.likelihood.value
+        y, weight = self.study.y[rows, None], self.study.weight[rows]
+        return float(np.average(value(y, theirs[rows]) - value(y, mine[rows]), 0, weight)[0])
+
+    @cached_property
+    def validated(self) -> Member:
+        links = self.problem.offset + self.held_out(self.terms)
+        variance, has_trees = self.held_out(self.terms, variance=True), self.shared is not None
+        return Member(
+            "", links - self._optimism(links), variance, self.fit.likelihood, self._finish,
+            has_trees, reweighted=self._reweighted,
+        )  # fmt: skip
+
+    def _optimism(self, links: Floats) -> Floats | float:
+        """How far each held-out link has come towards its y, through what all rows decided."""
+        slopes, likelihood, y = self.slopes, self.fit.likelihood, self.study.y[:, None]
+        if slopes is None or not slopes.degrees:
+            return 0.0 if slopes is None or slopes.optimism is None else slopes.optimism
+        links = np.nan_to_num(links)
+        information = np.broadcast_to(likelihood.information(y, links), links.shape)
+        step = -likelihood.gradient(y, links) / information.clip(min=0.1 * information.mean())
+        return step * min(slopes.degrees / self.study.weight.sum(), LARGEST_LEVERAGE)
+
+    def _reweighted(self, weight: Floats) -> Member:
+        return replace(self, problem=replace(self.problem, weight=weight)).validated
+
+    def _finish(self, weight: Floats) -> Fitted:
+        problem = replace(self.problem, weight=weight)
+        fit = self.fit if weight is self.problem.weight else fit_at(problem, self.fit)
+        fit.status.note()
+        shared = [] if self.shared is None else self.shared.terms()
+        given = [] if self.study.given is None else [self.study.given.term()]
+        terms = [*shared, *given, *self.terms(fit)]
+        return Fitted(terms, fit.likelihood, None if shared else fit.covariance)
+
+
+def _groupings(study: Study, slopes: Slopes | None) -> list[Grouping]:
+    groupings = [
+        Grouping(np.ascontiguousarray(codes), count)
+        for codes, count in zip(study.inputs.levels.T, study.n_levels, strict=True)
+    ]
+    if slopes is not None:
+        groupings[0] = replace(groupings[0], Z=slopes.columns(study), structure=slopes.structure)
+    return groupings
+
+
+def mixed_problem(
+    study: Study, slopes: Slopes | None, shared: Shared | None,
+    groupings: list[Grouping] | None = None,
+) -> MixedProblem:  # fmt: skip
+    groupings = groupings or _groupings(study, slopes)
+    X = study.inputs.design if shared is None else np.ones((len(study), 1))
+    offset = study.offset + (0.0 if shared is None else shared.links)
+    return MixedProblem(study.likelihood, study.y, X, groupings, study.weight, offset, True)
+
+
+def mixed_terms(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Term]:
+    """The shared weights, then each grouping's effects."""
+    width, p = study.inputs.design.shape[1], fit.coef.shape[1]
+    coef, covariance = np.pad(fit.coef, [(0, 0), (0, width - p)]), None
+    # Through a curved link, a mean over shrunk weights' errors would be ruled by the tails of their
+    # normal approximation: where classes are nearly separable, or a feature lies far out.
+    if p == width > 1 and (fit.likelihood.link == "identity" or not fit.ridge.any()):
+        # The effects absorb an error in the intercept, so only that of the weights counts.
+        covariance = np.pad(fit.covariance[:, 1:p, 1:p], [(0, 0), (1, 0), (1, 0)])
+    terms: list[Term] = [Linear(coef, covariance)]
+    for grouping, posterior in enumerate(fit.posteriors):
+        own = slopes if grouping == 0 and slopes is not None else Slopes(np.eye(1, width))
+        mean, spread = posterior.mean, posterior.covariance
+        if own.centers is not None:
+            shift = np.tile(np.eye(len(own.basis)), (len(own.centers), 1, 1, 1))
+            shift[:, 0, 0] -= own.centers
+            mean, spread = (shift @ mean[..., None])[..., 0], shift @ spread @ shift.swapaxes(2, 3)
+        terms.append(Effects(grouping, own.basis, posterior.prior, mean, spread))
+    return terms
+
+
+def _with_prior(problem: MixedProblem, start: MixedFit, prior: Floats) -> MixedFit:
+    """The fit at this prior for the tasks, and at the other variances of `start`.
+
+    Such a prior is known only relative to the noise. For a normal y, the scale of both has a
+    closed form.
+    """
+    shape, p = (problem.groupings[0].n_levels, *prior.shape), problem.X.shape[1]
+    dropped = len(start.ridge) - p  # the shared weights, if trees have taken their place
+
+    def at(scale: float, likelihood: Likelihood) -> MixedFit:
+        task = Posterior(scale * prior, np.zeros(shape[:-1]), np.broadcast_to(prior, shape))
+        held = replace(
+            start, likelihood=likelihood, coef=start.coef[:, :p], ridge=start.ridge[:p],
+            covariance=start.covariance[:, dropped:, dropped:],
+            posteriors=[task, *start.posteriors[1:]],
+        )  # fmt: skip
+        return fit_at(problem, held)
+
+    fit, likelihood, y = at(1.0, start.likelihood), start.likelihood, problem.y[:, None]
+    if not (likelihood.is_quadratic and isinstance(likelihood, NumericLikelihood)):
+        return fit
+    effects = fit.fitted - problem.offset - problem.X @ fit.coef.T
+    gradient = likelihood.gradient(y, fit.fitted)
+    squares = gradient * (gradient / likelihood.information(y, fit.fitted) - effects)
+    scale = np.average(squares, 0, problem.weight)[0].clip(min=1e-6)
+    return at(scale, likelihood.scaled(scale))

@@ -1,0 +1,55 @@
+"""The plain mixed model, in which nothing is chosen or blended."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from manyfit._default.assembly import Outcome, with_noise
+from manyfit._default.baselines import baselines
+from manyfit._default.effects import Mixed, mixed_problem, mixed_terms
+from manyfit._default.slopes import slopes_of
+from manyfit._default.study import Split, Study
+from manyfit._methods.mixed.fit import fit_at, fit_mixed
+from manyfit._methods.mixed.problem import MixedFit, MixedProblem
+from manyfit._model.model import BlendMember, Model
+from manyfit._model.terms.linear import Linear
+from manyfit._typing import Floats
+
+NAME = "linear mixed model"
+VALIDATED_ROWS = 10_000  # a larger table is spared the folds, which only `summary` would use
+
+
+def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, MixedFit]:
+    """With no `splits` there are no held-out figures, and all tasks have one noise."""
+    assert study.slopes is not None
+    slopes = slopes_of(study, study.slopes)
+    problem = plain_problem(study)
+    fit, held_out, ratios, tried = fit_mixed(problem), None, None, []
+    fit.status.note()
+    if splits:
+        member = Mixed(study, splits, problem, fit, slopes, None).member(NAME)
+        held_out, ratios, weight = with_noise(
+            study, fit.likelihood, member.averaged, member, baselines(study, splits),
+            "task" if noise == "task" else "shared",
+        )  # fmt: skip
+        tried = [(member, False, 1.0)]
+        if ratios is not None:
+            fit = fit_at(replace(problem, weight=weight), fit)
+    return Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out), fit
+
+
+def plain_problem(study: Study) -> MixedProblem:
+    assert study.slopes is not None
+    return replace(mixed_problem(study, slopes_of(study, study.slopes), None), shrink=False)
+
+
+def plain_model(study: Study, fit: MixedFit, noise_ratios: Floats | None = None) -> Model:
+    assert study.slopes is not None
+    terms = mixed_terms(study, fit, slopes_of(study, study.slopes))
+    if fit.unidentified.separated:  # a mean over such weights' errors would be anything at all
+        terms[0] = Linear(fit.coef)
+    n_tasks = len(fit.posteriors[0].mean) if fit.posteriors else 1
+    return Model(
+        fit.likelihood.name, asdict(fit.likelihood), [BlendMember(NAME, terms)],  # type: ignore[call-overload]
+        np.ones((3, 1)), np.zeros((3, study.n_outputs)), 0, np.zeros(n_tasks), False, noise_ratios,
+    )  # fmt: skip

@@ -1,0 +1,152 @@
+"""The members that have trees, and how much work a table's shape allows each.
+
+They err in different ways, which is what a blend gains from: greedy or random splits, and ids that
+are left to the effects, taken as categories, or described by their effects and sizes.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from manyfit._default.covariates import id_covariates
+from manyfit._default.effects import Mixed, Shared
+from manyfit._default.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable, has_many_small_tasks
+from manyfit._default.slopes import MOST_SLOPES
+from manyfit._default.study import Member, Split, Study
+from manyfit._default.trees import boost
+from manyfit._methods.trees.grow import Growth
+from manyfit._progress import Report, silent
+from manyfit._typing import Bools
+
+MOST_ROUNDS = 1000
+ROUNDS_A_ROW = 0.5  # a small table has nothing for more rounds to find
+FEW_ROWS = 150  # below this, validation cannot tell four members apart
+MANY_CELLS = 3_000_000  # rows times columns times outputs, past which two members must do
+MANY_COLUMNS = 100  # past this, each tree sees a falling share of them
+FEW_COLUMNS = 15  # with fewer, random splits find the ones that matter soon enough
+STANDS_OUT = 4.0  # times the median column's gain
+HASTE = 2.5  # validation on whole tasks takes steps this much longer, and as many times fewer
+
+
+@dataclass(frozen=True)
+class Foundation:
+    """The linear models that trees build on."""
+
+    intercepts: Mixed
+    slopes: Mixed  # the best of them
+    relearned: Mixed | None = None  # with slopes whose prior was learned beside earlier trees
+
+    @property
+    def effects(self) -> Mixed:
+        return self.relearned or self.slopes
+
+    @property
+    def has_kinds(self) -> bool:
+        slopes = self.effects.slopes
+        return slopes is not None and slopes.prior is not None
+
+    @property
+    def has_few_slopes(self) -> bool:
+        return self.effects.slopes is None or len(self.effects.slopes.basis) <= MOST_SLOPES + 1
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    growth: Growth
+    ids: Literal["effects", "categories", "covariates"] = "effects"
+    corrects: bool = False  # the trees begin at the linear model's shared weights
+    serves_new_tasks: bool = True
+    columns: Bools | None = None  # the only features to split on
+
+    @property
+    def knows_tasks(self) -> bool:
+        return self.ids != "effects"
+
+    def fit(self, foundation: Foundation, report: Report) -> Mixed:
+        """The trees, and then effects on what they leave of rows that they have not seen."""
+        # The trees have seen every row outside their own folds, so only those can validate them.
+        study, splits = foundation.slopes.study, affordable(foundation.slopes.splits)
+        shared = self._boost(foundation, splits, self.growth, report)
+        start = foundation.intercepts if self.knows_tasks else foundation.effects
+        return Mixed.learn(study, splits, start.slopes, shared, start)
+
+    def on_tasks(self, foundation: Foundation, model: Mixed, by_task: list[Split]) -> Member:
+        """What trees grown as far as `model`'s predict for tasks that they have not seen.
+
+        They are not stopped on those tasks: a few dozen of them are too noisy to stop on.
+        """
+        assert model.shared is not None
+        if by_task[0].train is model.splits[0].train:
+            return model.moved(by_task, model.shared).member(self.name)
+        rounds = int(np.ceil(model.shared.rounds / HASTE))
+        growth = replace(self.growth, rate=HASTE * self.growth.rate, rounds=rounds, stops=False)
+        folds = affordable(by_task)
+        return model.moved(folds, self._boost(foundation, folds, growth, silent)).member(self.name)
+
+    def _boost(
+        self, foundation: Foundation, folds: list[Split], growth: Growth, report: Report
+    ) -> Shared:
+        study, effects = foundation.slopes.study, foundation.effects
+        grown = partial(boost, study, folds, growth, columns=self.columns)
+        if self.ids == "categories":
+            ids = range(len(study.n_levels))
+            return grown(study.likelihood, report, ids=ids)
+        if self.ids == "covariates":
+            covariates = id_covariates(foundation.intercepts)
+            return grown(study.likelihood, report, covariates=covariates)
+        # A few slopes can soak up a curve that tasks share, so one member fits them afterwards.
+        waits = self.corrects != foundation.has_kinds and foundation.has_few_slopes
+        beside = foundation.intercepts if waits else effects
+        start = replace(foundation.slopes, splits=folds) if self.corrects else None
+        return grown(effects.fit.likelihood, report, beside=beside, start=start)
+
+    def followed_by(self, model: Mixed, others: list["Recipe"]) -> list["Recipe"]:
+        """Also random trees on the few features that carry most of what `model`'s trees found.
+
+        On a wide table the others keep to those features as well.
+        """
+        assert model.shared is not None and model.shared.gains is not None
+        gains = model.shared.gains
+        strong = gains > STANDS_OUT * np.median(gains)
+        is_worth = len(gains) >= FEW_COLUMNS and gains[strong].sum() > gains.sum() / 3
+        if not is_worth or len(model.study) > LARGE_ROWS:
+            return others
+
+        def focused(recipe: Recipe) -> Recipe:
+            options = recipe.growth.options | {"feature_fraction": 1.0}
+            return replace(recipe, growth=replace(recipe.growth, options=options), columns=strong)
+
+        growth = replace(self.growth, rate=1.5 * self.growth.rate, options={"extra_trees": True})
+        own = focused(replace(self, name="random trees on a few features", growth=growth))
+        return [*(map(focused, others) if len(gains) > 3 * MANY_COLUMNS else others), own]
+
+
+def recipes(study: Study) -> list[Recipe]:
+    """The first leaves the ids to the effects, so that it can learn from later rows."""
+    n_rows, n_columns = study.inputs.values.shape
+    rounds = int(min(MOST_ROUNDS, 20 + ROUNDS_A_ROW * n_rows))
+    # A large table bears larger trees and longer steps, which need fewer rounds.
+    size = float(np.clip(np.sqrt(n_rows / ALL_FOLDS_ROWS), 1.0, 2.0))
+    seen = min(1.0, np.sqrt(MANY_COLUMNS / max(n_columns, 1)))
+
+    def growth(rate: float, leaves: int, random: bool) -> Growth:
+        options = {"extra_trees": random, "feature_fraction": seen * (1.0 if random else 0.6)}
+        return Growth(rate * size, int(leaves * size), rounds, options)
+
+    correcting = Recipe("trees on the linear model", growth(0.08, 16, False), corrects=True)
+    beside = Recipe("random trees beside the effects", growth(0.1, 24, True))
+    by_id = Recipe("random trees that know the ids", growth(0.08, 31, True), "categories")
+    described = Recipe(
+        "trees on the ids' effects", growth(0.08, 16, False), "covariates", serves_new_tasks=False
+    )
+    if n_rows > LARGE_ROWS:
+        has_large_tasks = study.n_levels and not has_many_small_tasks(study)
+        return [correcting, by_id] if has_large_tasks else [correcting]
+    if n_rows < FEW_ROWS or not study.n_levels:
+        return [correcting, beside]
+    if n_rows * n_columns * study.n_outputs > MANY_CELLS:
+        return [correcting, by_id]
+    return [correcting, beside, by_id, described]

@@ -1,0 +1,1 @@
+"""`ManyfitRegressor` and `ManyfitClassifier`: from a table to a study, and back to answers."""

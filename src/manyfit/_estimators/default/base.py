@@ -1,0 +1,298 @@
+"""Fitting, updating and reading, for `ManyfitRegressor` and `ManyfitClassifier` alike."""
+
+import warnings
+from dataclasses import replace
+from numbers import Integral
+from typing import ClassVar, Self
+
+import numpy as np
+from numpy.typing import DTypeLike
+from sklearn.base import is_classifier
+from sklearn.utils import Tags
+
+from manyfit._checks import check_choice, draw_seed
+from manyfit._default.assembly import Outcome
+from manyfit._default.default import fit_default
+from manyfit._default.folds import row_splits
+from manyfit._default.forecast import fit_forecast
+from manyfit._default.plain import VALIDATED_ROWS, fit_plain
+from manyfit._default.ranges import for_unknown_ranges
+from manyfit._default.study import Split, Study
+from manyfit._estimators.base import SavedEstimator
+from manyfit._estimators.default import reporting
+from manyfit._estimators.default.learning import learn
+from manyfit._estimators.default.prepare import Prepared, prepare
+from manyfit._estimators.default.target import Target
+from manyfit._estimators.fitted_rows import remember_rows
+from manyfit._estimators.splitters import check_cv, holds_out_tasks, split_rows
+from manyfit._methods.numerics.status import warning_if_short
+from manyfit._methods.trees.grow import load_lightgbm
+from manyfit._model.model import KNOWN
+from manyfit._predictors.roles import RolePredictor
+from manyfit._predictors.summary import Summary
+from manyfit._progress import progress
+from manyfit._table.assignment import Assignment
+from manyfit._table.copies import WEIGHT_MEANINGS
+from manyfit._table.roles import Key
+from manyfit._table.table import as_table, is_dask
+from manyfit._table.targets import read_sample_weight
+from manyfit._table.task_index import UNSEEN_RULES
+from manyfit._threads import threads
+from manyfit._typing import Array, Floats, UserTable
+
+REMEDY = "Look for a feature or a target with extreme values, or fit fewer slopes or factors."
+
+
+class ManyfitEstimator(SavedEstimator):
+    _loss_names: ClassVar[tuple[str, ...]]
+    _predictor: RolePredictor
+    _saved = ("_predictor", "cv_results_")
+
+    def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
+        """Fit the shared part and every level's effects, choosing whatever is "auto".
+
+        Parameters
+        ----------
+        X : data frame, array, dict of columns or list of dicts
+            The columns that have roles, and the features. Features may be numbers, categories or
+            dates, and may have empty cells. A Dask frame is fitted on the current client.
+        y : array-like of shape (n_rows,)
+            The target.
+        sample_weight : array-like of shape (n_rows,), optional
+            Each row's weight, whose meaning `weights` gives.
+        """
+        self._check_parameters()
+        if is_dask(X):
+            return self._fit_dask(X, y, sample_weight)
+        table, seed = as_table(X), draw_seed(self.random_state)
+        assignment = Assignment.of(table, self.get_params(deep=False))
+        weight = read_sample_weight(sample_weight, table.n_rows)
+        target = Target.read(
+            y, weight > 0, self.loss, has_exposure=assignment.exposure is not None,
+            classify=is_classifier(self),
+        )  # fmt: skip
+        is_plain = self.shared == "linear" and assignment.slopes is not None and self.time is None
+        with threads(self.n_jobs), progress(self.verbose) as report, warning_if_short(REMEDY):
+            prepared = prepare(
+                table, assignment, target, weight, weights=self.weights, is_plain=is_plain,
+                is_linear=self.shared == "linear",
+                may_center=not is_plain and self.time is None and not holds_out_tasks(self.cv),
+            )  # fmt: skip
+            study = replace(prepared.study, seed=seed, report=report)
+            outcome = self._fit_study(study, prepared, X, y, is_plain)
+            if (ranges := prepared.roles.ranges) is not None:
+                outcome = for_unknown_ranges(outcome, ranges, prepared.roles.design, study.inputs)
+            summary = reporting.summarize(prepared, outcome, int(np.count_nonzero(weight)))
+        levels = zip(study.inputs.levels.T, study.n_levels, strict=True)
+        self._predictor = RolePredictor(
+            prepared.roles, outcome.model, target.classes,
+            [np.bincount(codes + 1, minlength=count + 1)[1:] for codes, count in levels],
+            prepared.weight_unit, outcome.covariance if self.shared == "linear" else None,
+            is_plain, summary,
+        )  # fmt: skip
+        self.cv_results_ = reporting.results(study, outcome)
+        self.held_out_ = reporting.HeldOutRows.of(outcome.held_out, prepared.origin)
+        self._origin = {}
+        return remember_rows(self, X, y, sample_weight)
+
+    def _fit_dask(self, X: UserTable, y: UserTable, sample_weight: UserTable) -> Self:
+        from manyfit._estimators.default.on_cluster import fit_dask
+
+        with threads(self.n_jobs), warning_if_short(REMEDY):
+            fit = fit_dask(self, X, y, sample_weight)
+        self._predictor, self.cv_results_, self.held_out_ = fit.predictor, fit.results, fit.held_out
+        self._origin = {}
+        return remember_rows(self, X, y, sample_weight)
+
+    def _fit_study(
+        self, study: Study, prepared: Prepared, X: UserTable, y: UserTable, is_plain: bool
+    ) -> Outcome:
+        noise = getattr(self, "noise", "shared")
+        if noise == "task" and getattr(study.likelihood, "noise", None) is None:
+            raise ValueError(
+                "noise='task' needs a loss with a noise of its own, and 'poisson' has none; use "
+                "loss='negative_binomial'."
+            )
+        if study.inputs.time is not None and np.ptp(study.inputs.time) > 0:
+            cv = int(self.cv) if isinstance(self.cv, Integral) else None
+            folds = cv or self._splits(study, prepared, X, y)
+            return fit_forecast(study, folds, self._available_shared(), noise)
+        if not is_plain:
+            splits = self._splits(study, prepared, X, y)
+            return fit_default(study, splits, self._available_shared(), noise)
+        validates = noise == "task" or len(study) <= VALIDATED_ROWS
+        outcome, fit = fit_plain(
+            study, self._splits(study, prepared, X, y) if validates else [], noise
+        )
+        notes = reporting.report_unidentified(prepared.roles, fit.unidentified)
+        return replace(outcome, notes=notes)
+
+    def _splits(self, study: Study, prepared: Prepared, X: UserTable, y: UserTable) -> list[Split]:
+        if isinstance(self.cv, Integral):
+            return row_splits(study, int(self.cv))
+        table, roles, origin = as_table(X), prepared.roles, prepared.origin
+        task = roles.groupings[0].codes(table, range(table.n_columns)) if roles.has_task else None
+        splits = [
+            Split(
+                np.isin(origin, train) & ~np.isin(origin, test),
+                np.flatnonzero(np.isin(origin, test)),
+            )
+            for train, test in split_rows(self.cv, X, y, task)
+        ]
+        return [split for split in splits if len(split.test) and split.train.any()]
+
+    def _available_shared(self) -> str:
+        try:
+            if self.shared != "linear":
+                load_lightgbm()
+        except ImportError as error:
+            if self.shared == "trees":
+                raise
+            warnings.warn(f"{error} This fit goes on with linear members alone.", stacklevel=4)
+            return "linear"
+        return str(self.shared)
+
+    def _check_parameters(self) -> None:
+        check_choice("loss", self.loss, self._loss_names)
+        check_choice("shared", self.shared, ("auto", "linear", "trees"))
+        check_choice("noise", getattr(self, "noise", "auto"), ("auto", "shared", "task"))
+        check_choice("weights", self.weights, WEIGHT_MEANINGS)
+        check_choice("unseen", self.unseen, UNSEEN_RULES)
+        check_cv(self.cv)
+
+    def update(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
+        """Return a new estimator that has learned from these rows as well as the old ones.
+
+        The old rows are not needed: each level's posterior is the prior for its new rows. New
+        tasks and levels are added. The shared part and the variances stay as they are, so fit anew
+        once the table has grown a lot.
+        """
+        return self._learned(X, y, sample_weight, forget=False)
+
+    def adapt(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
+        """Return a new estimator in which the tasks of X are fitted on these rows alone.
+
+        Everything shared is held fixed, and so are the effects of all other tasks. A task that the
+        model has already forgets its old rows; to keep them, use `update`.
+        """
+        return self._learned(X, y, sample_weight, forget=True)
+
+    def _learned(self, X: UserTable, y: UserTable, sample_weight: UserTable, forget: bool) -> Self:
+        with threads(self.n_jobs), warning_if_short(REMEDY):
+            predictor = learn(self._fitted(), X, y, sample_weight, forget)
+        return remember_rows(self._with(_predictor=predictor), X, y, sample_weight, earlier=self)
+
+    def effects(
+        self, of: Key | None = None, coverage: float = 0.9, *, centered: bool = False
+    ) -> UserTable:
+        """How far each task, or each level of a factor, departs from the shared part.
+
+        Parameters
+        ----------
+        of : str, int or tuple, optional
+            A factor, as `factors` named it. The default is the task.
+        coverage : float, default=0.9
+            Of the interval from ``lower`` to ``upper``.
+        centered : bool, default=False
+            Give the intercept at the features' means, which is the better one to rank levels by,
+            and not at 0.
+
+        Returns
+        -------
+        data frame
+            ``level``, ``term``, ``estimate``, ``se``, ``lower``, ``upper`` and ``n_rows``, on the
+            link's scale and in the units of X. A multinomial model also has ``class``. If `summary`
+            says that a feature is measured from each task's mean, the intercept is taken there.
+        """
+        return self._fitted().effects(of, coverage, centered)
+
+    def shared_effects(self, coverage: float = 0.9) -> UserTable:
+        """With ``shared="linear"``: ``term``, ``estimate``, ``se``, ``lower`` and ``upper``.
+
+        Ordinal thresholds are the terms "1|2" and so on, with P(y <= k) = sigmoid(threshold_k - f).
+        """
+        return self._fitted().shared_effects(coverage)
+
+    def explain(self, X: UserTable, *, label: object = None) -> UserTable:
+        """Split each row's prediction, on the link's scale, into ``baseline`` and a part a column.
+
+        A linear term credits a feature with its weight, the task's own slope included, times its
+        distance from the mean. A tree credits the column of each split on the row's path with the
+        change that it makes to the mean of the leaves (Saabas's method). An id column gets its
+        level's effect, and the task's column also the small shift that comes from averaging over
+        what is unknown. A blend averages its members' parts by their shares.
+
+        For a multinomial model the parts add up to the log probability of `label`, or else of each
+        row's predicted class. For an ordinal one they add up to f.
+        """
+        return self._fitted().explain(X, label)
+
+    def summary(self) -> Summary:
+        """What the fit found: roles, loss, blend, shares of the variance, and held-out errors."""
+        return self._fitted().summary
+
+    def predict(self, X: UserTable) -> Array:
+        """Each row's mean of y, or its likeliest class."""
+        classes = self._fitted().classes
+        return self._answer("predict", X, None, float if classes is None else classes.dtype)
+
+    def _answer(
+        self,
+        method: str,
+        X: UserTable,
+        columns: UserTable,
+        dtype: DTypeLike = float,
+        *arguments: float,
+    ) -> UserTable:
+        if not is_dask(X):
+            return getattr(self._fitted(), method)(X, *arguments)
+        from manyfit._estimators.cluster.predict import predict_lazily
+
+        return predict_lazily(self, method, X, columns, dtype, *arguments)
+
+    def _fitted(self) -> RolePredictor:
+        predictor = self.__manyfit_predictor__()
+        assert isinstance(predictor, RolePredictor)
+        return predictor
+
+    @property
+    def tasks_(self) -> Array:
+        """The tasks' labels, sorted; tuples for several task columns."""
+        return self._fitted().tasks.labels
+
+    @property
+    def variances_(self) -> dict[Key, Floats]:
+        """For each id column, the covariance of its effects, the intercept first, in X's units.
+
+        The order is that of the terms in `effects`. A multinomial model has a matrix a class.
+        """
+        return self._fitted().variances()
+
+    @property
+    def loss_(self) -> str:
+        """The loss that was fitted."""
+        loss = self._fitted().model.loss
+        return "logistic" if loss == "multinomial" else loss
+
+    @property
+    def blend_(self) -> list[tuple[str, float]]:
+        """Each member's name and its share in the prediction for a known task, largest first."""
+        return reporting.blend(self._fitted().model, KNOWN)
+
+    @property
+    def n_features_in_(self) -> int:
+        """The number of columns of X, those with roles included."""
+        return self._fitted().roles.schema.n_columns
+
+    @property
+    def feature_names_in_(self) -> Array:
+        """The names of the columns of X, if it had any."""
+        names = self._fitted().roles.schema.names
+        if names is None:
+            raise AttributeError("X had no column names, so there is no feature_names_in_.")
+        return np.array(names, object)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = tags.input_tags.allow_nan = True
+        return tags

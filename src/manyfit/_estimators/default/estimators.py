@@ -1,0 +1,208 @@
+"""The two estimators that ask only what the columns are: their parameters and documentation."""
+
+from collections.abc import Sequence
+
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+
+from manyfit._estimators.default.base import ManyfitEstimator
+from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.records import storable
+from manyfit._table.roles import Key
+from manyfit._typing import Array, Floats, RandomState, Splitter, UserTable
+
+
+@storable("manyfit_regressor")
+class ManyfitRegressor(RegressorMixin, ManyfitEstimator):
+    """Predict a number in a table of many related tasks, with nothing to tune.
+
+    The model is ::
+
+        link(E y) = shared(x) + <v_task, x> + b_task + the sum of b_level over the factors
+                    + drift_task(time) + log(exposure)
+
+    Every effect has a normal prior whose variance is learned, and the fit keeps its posterior.
+    With ``shared="linear"`` and `slopes` given, nothing is chosen or blended. That is lme4's
+    ``y ~ features + (1 + slopes | task) + (1 | factor) + ...``, by REML for the squared and
+    lognormal losses and by Laplace's approximation for the others.
+
+    Parameters
+    ----------
+    task : str, int or list of them, optional
+        The column of X that holds the task, by name or position.
+    factors : list, default=()
+        Further id columns, nested in the task or crossed with it. A tuple in the list is a
+        combination, such as ``("school", "class")``. An empty or unseen level has the effect 0.
+    time : str or int, optional
+        The column of numbers or dates that orders the rows. Validation then looks forward.
+    exposure : str or int, optional
+        A column of positive numbers to which the expected y is proportional. It needs a loss with
+        a log link.
+    loss : str, default="auto"
+        "squared" or "student_t"; or with a log link "poisson", "negative_binomial", "gamma" or
+        "lognormal". "auto" takes the negative binomial for skewed counts, the gamma or lognormal
+        for a positive y with a long right tail, and otherwise the squared loss.
+    shared : {"auto", "linear", "trees"}, default="auto"
+        The form of the part that all tasks share. "auto" blends what validates well.
+    slopes : "auto" or list, default="auto"
+        The features whose effects vary by task; ``()`` for none.
+    noise : {"auto", "shared", "task"}, default="auto"
+        "task" gives each task its own noise, shrunk to that of the rest. "auto" does so where
+        held-out rows show a gain, but never in the plain mixed model.
+    categorical : list, default=()
+        Columns to take as categories whatever their type. Text always is one, and a category with
+        more than 50 levels becomes a factor.
+    weights : {"auto", "repeats", "relative"}, default="auto"
+        What `sample_weight` means: a row stands for that many independent rows, or only the ratios
+        matter. "auto" takes them as repeats if they look like counts over discrete features.
+    unseen : {"warn", "ignore", "error"}, default="warn"
+        What to do about a task that `fit` did not see. It gets the mean over tasks.
+    cv : int, splitter or iterable of (train, test), default=5
+        The folds on which members are validated. A number of folds is drawn inside each task.
+    n_jobs : int, optional
+        Threads. None uses as many as BLAS may. The result does not depend on it.
+    random_state : int, RandomState or None, default=0
+        Seeds the trees and the folds of whole tasks.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+
+    Attributes
+    ----------
+    cv_results_ : dict of columns
+        A row for each ``member`` tried: whether rows or whole tasks were ``held_out``, its
+        ``mean_test_loss`` in the measure that `summary` names, and its ``weight`` in the blend.
+    held_out_ : record or None
+        The ``rows`` of X that validation held out, and the ``predictions`` of the model and the
+        baselines for them. It is not saved.
+
+    Examples
+    --------
+    >>> from manyfit import ManyfitRegressor, datasets
+    >>> X, y = datasets.load_gapminder(return_X_y=True)
+    >>> model = ManyfitRegressor("country", shared="linear", slopes=["year"]).fit(X, y)
+    >>> model.variances_["country"].shape
+    (2, 2)
+    """
+
+    _loss_names = (
+        "auto",
+        "squared",
+        "student_t",
+        "poisson",
+        "negative_binomial",
+        "gamma",
+        "lognormal",
+    )
+
+    def __init__(
+        self,
+        task: Key | Sequence[Key] | None = None,
+        *,
+        factors: Sequence[Key] = (),
+        time: Key | None = None,
+        exposure: Key | None = None,
+        loss: str = "auto",
+        shared: str = "auto",
+        slopes: str | Sequence[Key] = "auto",
+        noise: str = "auto",
+        categorical: Sequence[Key] = (),
+        weights: str = "auto",
+        unseen: str = "warn",
+        cv: Splitter = 5,
+        n_jobs: int | None = None,
+        random_state: RandomState = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def predict_interval(self, X: UserTable, coverage: float = 0.9) -> Floats:
+        """An interval that holds a new y with about this probability: (n_rows, 2).
+
+        It is a pair of quantiles of the loss's own distribution, widened by what is unknown of the
+        effects. So it is skewed where the loss is, stays in its range, and is wider for a task with
+        few rows and far from where the task was observed. Outside the plain mixed model it is also
+        corrected by where the held-out rows fell.
+        """
+        return self._answer("predict_interval", X, ["lower", "upper"], float, coverage)
+
+    @property
+    def noise_(self) -> float | None:
+        """The noise's deviation or scale, or with a log link its size relative to the mean.
+
+        It is None for the Poisson loss, whose mean fixes its noise.
+        """
+        likelihood = self._fitted().model.likelihood
+        assert isinstance(likelihood, NumericLikelihood)
+        return likelihood.noise
+
+    @property
+    def task_noise_(self) -> Floats | None:
+        """Each task's own `noise_`, in the order of `tasks_`; None if all tasks share one."""
+        ratios, noise = self._fitted().model.noise_ratios, self.noise_
+        return None if ratios is None or noise is None else noise * ratios**0.5
+
+
+@storable("manyfit_classifier")
+class ManyfitClassifier(ClassifierMixin, ManyfitEstimator):
+    """Predict a class in a table of many related tasks, with nothing to tune.
+
+    The model, the other parameters and the attributes are those of `ManyfitRegressor`.
+
+    Parameters
+    ----------
+    loss : {"logistic", "ordinal"}, default="logistic"
+        "logistic" is multinomial past two classes. "ordinal" is the cumulative logit, with the
+        classes in the order of an ordered categorical, or else sorted.
+
+    Examples
+    --------
+    >>> from manyfit import ManyfitClassifier, datasets
+    >>> X, y = datasets.load_gapminder(return_X_y=True)
+    >>> model = ManyfitClassifier("country", shared="linear", slopes=()).fit(X, y > 60)
+    >>> model.predict_proba(X).shape
+    (1704, 2)
+    """
+
+    _loss_names = ("logistic", "ordinal")
+    noise_ = None
+
+    def __init__(
+        self,
+        task: Key | Sequence[Key] | None = None,
+        *,
+        factors: Sequence[Key] = (),
+        time: Key | None = None,
+        loss: str = "logistic",
+        shared: str = "auto",
+        slopes: str | Sequence[Key] = "auto",
+        categorical: Sequence[Key] = (),
+        weights: str = "auto",
+        unseen: str = "warn",
+        cv: Splitter = 5,
+        n_jobs: int | None = None,
+        random_state: RandomState = 0,
+        verbose: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    @property
+    def classes_(self) -> Array:
+        """The class labels: sorted, or for the ordinal loss in their order."""
+        classes = self._fitted().classes
+        assert classes is not None
+        return classes
+
+    def predict_proba(self, X: UserTable) -> Floats:
+        """Each class's probability, averaged over what is unknown of the effects."""
+        return self._answer("predict_proba", X, self.classes_)
+
+    def decision_function(self, X: UserTable) -> Floats:
+        """The log odds of ``classes_[1]`` or, past two classes, each class's log probability."""
+        return self._answer(
+            "decision_function", X, self.classes_ if len(self.classes_) > 2 else None
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.loss == "ordinal"  # its test classes have no order
+        return tags

@@ -1,0 +1,219 @@
+"""From the arguments of `fit` to a study: roles, clean values, and rows in a fixed order."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyfit._checks import preview
+from manyfit._default.plain import VALIDATED_ROWS
+from manyfit._default.ranges import find_own_ranges
+from manyfit._default.study import Study
+from manyfit._estimators.default.screening import Screening, rough_links
+from manyfit._estimators.default.target import Target
+from manyfit._model.design import EMPTY, Design
+from manyfit._model.terms.base import Inputs
+from manyfit._table.assignment import Assignment
+from manyfit._table.copies import find_observations
+from manyfit._table.features import TASK_MEAN, Feature, number_features, read_features
+from manyfit._table.roles import Ids, Roles, read_offset_and_time
+from manyfit._table.schema import Schema, find_categories, spell_dates, warn_if_numbers
+from manyfit._table.table import Table
+from manyfit._table.task_index import warn_if_all_distinct
+from manyfit._typing import Bools, Floats, Ints
+
+MANY_LEVELS = 50  # a category with more is one more grouping, not so many indicators
+FEW_COPIES = 0.3  # of the rows; the plain model takes fewer for rows that are equal by chance
+
+
+@dataclass(frozen=True)
+class Prepared:
+    roles: Roles
+    study: Study
+    origin: Ints  # each of the study's rows, as a row of X
+    weight_unit: float
+    notes: list[str]
+
+
+def prepare(
+    table: Table, assignment: Assignment, target: Target, weight: Floats, *, weights: str,
+    is_plain: bool, is_linear: bool, may_center: bool = False,
+) -> Prepared:  # fmt: skip
+    counted, everywhere = weight > 0, range(table.n_columns)
+    groupings, codes, features = _columns(table, assignment, counted, is_plain)
+    levels = np.column_stack(codes) if codes else np.empty((table.n_rows, 0), int)
+    task = levels[:, 0] if assignment.task else np.zeros(table.n_rows, int)
+    values = read_features(features, table, everywhere, quiet=True)
+    offset, time = read_offset_and_time(table, everywhere, assignment.exposure, assignment.time)
+    inputs = Inputs(values, np.empty((table.n_rows, 0)), levels, offset, time)
+
+    origin, notes = np.flatnonzero(counted), []
+    rows, count = observations(
+        _take(inputs, origin), target.y[origin], weight[origin], weights, is_plain
+    )
+    weight_unit = float(weight.sum() / count.sum())
+    if rows is not None:
+        if (merged := len(origin) - len(rows)) > 0:
+            notes.append(f"{merged:,} row(s) repeat others, and were merged with them.")
+        origin = origin[rows]
+    trust = np.zeros(table.n_rows)
+    trust[origin] = 1.0
+    screening = Screening(table, features, assignment.exposure, target, inputs, trust)
+    notes += screening.run(is_plain=is_plain)
+    kept = trust[origin] > 0
+    inputs, count, origin = screening.inputs, (count * trust[origin])[kept], origin[kept]
+    if assignment.task:
+        where = table.names[assignment.task[0]] if table.names else assignment.task[0]
+        warn_if_all_distinct(len(groupings[0].index), len(origin), where)
+
+    if not is_plain or len(origin) <= VALIDATED_ROWS:
+        by_row, by_column = _fixed_order(inputs.take(origin), task[origin], target.y[origin])
+        origin, count = origin[by_row], count[by_row]
+        if not is_plain:
+            names = [(table.describe(f.column), f.part or "") for f in features]
+            order = sorted(range(len(features)), key=lambda j: (by_column[j], names[j]))
+            features = [features[j] for j in order]
+            inputs = replace(inputs, values=inputs.values[:, order])
+    inputs, y, ranges = _take(inputs, origin), target.y[origin], None
+    likelihood = target.likelihood(y, task[origin]).start(y, count, inputs.offset)[0]
+    if may_center and assignment.task:
+        numeric = np.flatnonzero([f.levels is None and f.part is None for f in features])
+        z = rough_links(likelihood, y, inputs.offset)
+        ranges = find_own_ranges(inputs.values, numeric, task[origin], len(groupings[0].index), z)
+    if ranges is not None:
+        inputs = replace(inputs, values=ranges.split(inputs.values, task[origin]))
+        features += [replace(features[j], part=TASK_MEAN) for j in ranges.places]
+
+    n_categories = np.array([feature.n_levels for feature in features], int)
+    design = Design.learn(
+        inputs.values, n_categories, count, contrasts=is_plain, clip=not is_linear
+    )
+    inputs = replace(inputs, design=design.matrix(inputs.values))
+    groupings = [
+        replace(ids, is_nested=bool(assignment.task) and _is_nested(own, inputs.levels[:, 0]))
+        for ids, own in zip(groupings, inputs.levels.T, strict=True)
+    ]
+    schema = Schema(table.n_columns, table.names, table.own_library, assignment.task, {})
+    roles = Roles(schema, groupings, features, design, assignment.exposure, assignment.time, ranges)
+    study = Study(
+        inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
+        design.source, slope_columns(table, roles, assignment.slopes),
+    )  # fmt: skip
+    return Prepared(roles, study, origin, weight_unit, notes + column_notes(roles, assignment))
+
+
+def _columns(
+    table: Table, assignment: Assignment, counted: Bools, is_plain: bool
+) -> tuple[list[Ids], list[Ints], list[Feature]]:
+    """The groupings, each one's levels by row, and the features."""
+    found = [Ids.learn("task", table, assignment.task, counted)] if assignment.task else []
+    found += [Ids.learn("factor", table, columns, counted) for columns in assignment.factors]
+    features, numeric = [], []
+    for j in assignment.feature_columns(table.n_columns):
+        if j == assignment.time:
+            continue
+        if j not in assignment.categorical and not table.is_categorical(j):
+            numeric.append(j)
+            continue
+        levels = find_categories(table, j, counted)
+        if j not in assignment.categorical:
+            if not table.is_declared(j) and spell_dates(levels):
+                numeric.append(j)
+                continue
+            warn_if_numbers(table, j, levels)
+        if len(levels) > MANY_LEVELS:
+            found.append(Ids.learn("category", table, [j], counted))
+        else:
+            features.append(Feature(j, levels))
+    features += number_features(table, numeric, counted, assignment.time, calendar=not is_plain)
+    features.sort(key=lambda feature: feature.column)
+    return [ids for ids, _ in found], [codes for _, codes in found], features
+
+
+def _take(inputs: Inputs, rows: Ints) -> Inputs:
+    """Without a copy if these are all the rows in their order."""
+    return inputs if np.array_equal(rows, np.arange(len(inputs))) else inputs.take(rows)
+
+
+def observations(
+    inputs: Inputs, y: Floats, weight: Floats, meaning: str, is_plain: bool
+) -> tuple[Ints | None, Floats]:
+    """The rows that are independent observations, or None for all, and what each counts for."""
+    task = inputs.levels[:, 0] if inputs.levels.shape[1] else np.zeros(len(y), int)
+    X = inputs.values
+    if inputs.levels.shape[1] > 1 or inputs.offset.any():
+        X = np.column_stack([X, inputs.levels[:, 1:], inputs.offset])
+    rows, count = find_observations(X, task, y, weight, meaning).rows()
+    if is_plain and rows is not None and len(y) >= len(rows) > (1 - FEW_COPIES) * len(y):
+        return None, weight if meaning == "repeats" else weight / weight.mean()
+    return rows, count
+
+
+def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tuple[float, ...]]]:
+    """Rows by task and then at random, and a key for each feature, from their contents alone.
+
+    So neither folds nor trees depend on the order of the rows or of the columns, or on units.
+    """
+
+    def standard(column: Floats) -> Floats:
+        column = np.where(np.isnan(column), np.fmax.reduce(column, initial=0.0), column)
+        column = (column - column.min()) / (np.ptp(column) or 1.0)
+        return (column - column.mean()) / (column.std() or 1.0)
+
+    target = standard(y)
+    mixture, keys = np.pi * target + standard(inputs.offset), []
+    for column in map(standard, [*inputs.values.T, *inputs.levels.T.astype(float)]):
+        keys.append(tuple(round(float(column @ own) / len(y), 6) for own in (target, column**2)))
+        mixture += column * (2 + np.sin(1000 * sum(keys[-1])))
+    # A fast-turning but continuous scramble, which rounding does not reorder. Rows that are
+    # equal are independent observations by now, so each is moved along by a number of its own.
+    first = np.argsort(mixture.round(7), kind="stable")
+    sorted_mixture = mixture.round(7)[first]
+    mixture[first] += (
+        math.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
+    )
+    return np.lexsort((np.sin(1000 * mixture).round(6), task)), keys
+
+
+def _is_nested(codes: Ints, task: Ints) -> bool:
+    owner = np.zeros(codes.max() + 2, int)
+    owner[codes] = task
+    return bool(((owner[codes] == task) | (codes < 0)).all())
+
+
+def slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints | None:
+    """The columns of the design that come from these columns of X, in their order."""
+    if named is None:
+        return None
+    design, columns = roles.design, []
+    is_own = np.array([roles.features[j].part is None for j in design.source], bool)
+    is_own &= design.level != EMPTY
+    for j in named:
+        own = np.flatnonzero((roles.term_columns() == j) & is_own) + 1
+        if not len(own):
+            raise ValueError(
+                f"slopes names the {table.describe(j)}, which is constant or has more than "
+                f"{MANY_LEVELS} categories, so it can have no slope; leave it out of slopes."
+            )
+        columns += own.tolist()
+    return np.array(columns, int)
+
+
+def column_notes(roles: Roles, assignment: Assignment) -> list[str]:
+    many = [ids for ids in roles.groupings if ids.role == "category"]
+    used = {*roles.term_columns().tolist(), *(ids.columns[0] for ids in many)}
+    idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]
+    empty = np.unique(roles.term_columns()[roles.design.level == EMPTY]).tolist()
+    ranged = sorted(f.column for f in roles.features if f.part == TASK_MEAN)
+    notes = [
+        f"{roles.name(ids.columns)!r} has {len(ids.index):,} categories, so it is a factor."
+        for ids in many
+    ]
+    for columns, what in (
+        (idle, "are constant, and were not used"),
+        (empty, "have empty cells, which count as a value of their own"),
+        (ranged, "have a range of their own in each task, and are measured from its mean"),
+    ):
+        if columns:
+            notes.append(f"These columns {what}: {preview(map(roles.schema.name, columns), 10)}.")
+    return notes

@@ -1,0 +1,1 @@
+"""`MultiTaskRegressor` and `MultiTaskClassifier`: a linear model for each task."""

@@ -1,0 +1,39 @@
+"""Losses and likelihoods, one file each. A new one joins `LOSSES` and so inherits its tests.
+
+Importing this package loads NumPy alone. SciPy's special functions are imported where they are
+used, which is in fitting and in the quantiles of the skewed distributions.
+"""
+
+from manyfit._model.likelihoods.absolute import Absolute
+from manyfit._model.likelihoods.base import ConvexLoss, Likelihood, Loss
+from manyfit._model.likelihoods.gamma import Gamma
+from manyfit._model.likelihoods.hinge import Hinge
+from manyfit._model.likelihoods.huber import Huber
+from manyfit._model.likelihoods.logistic import Logistic
+from manyfit._model.likelihoods.lognormal import Lognormal
+from manyfit._model.likelihoods.multinomial import Multinomial
+from manyfit._model.likelihoods.negative_binomial import NegativeBinomial
+from manyfit._model.likelihoods.ordinal import Ordinal
+from manyfit._model.likelihoods.poisson import Poisson
+from manyfit._model.likelihoods.squared import Squared
+from manyfit._model.likelihoods.student_t import StudentT
+
+__all__ = [
+    "LOSSES", "Absolute", "ConvexLoss", "Gamma", "Hinge", "Huber", "Likelihood", "Logistic",
+    "Lognormal", "Loss", "Multinomial", "NegativeBinomial", "Ordinal", "Poisson", "Squared",
+    "StudentT", "make_loss",
+]  # fmt: skip
+
+LOSSES: dict[str, Loss] = {
+    loss.name: loss
+    for loss in (
+        Squared(), Huber(), Absolute(), Logistic(), Hinge(), Poisson(), NegativeBinomial(), Gamma(),
+        Lognormal(), StudentT(), Ordinal(), Multinomial(),
+    )
+}  # fmt: skip
+
+
+def make_loss(name: str, huber_delta: float = 1.0) -> ConvexLoss:
+    loss = Huber(huber_delta) if name == Huber.name else LOSSES[name]
+    assert isinstance(loss, ConvexLoss)
+    return loss

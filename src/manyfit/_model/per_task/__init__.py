@@ -1,0 +1,1 @@
+"""What the `MultiTask` estimators store: a linear model for each task."""

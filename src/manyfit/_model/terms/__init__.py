@@ -1,0 +1,1 @@
+"""The summands of a link, one file each."""
