@@ -175,7 +175,7 @@ def test_probabilities_are_close_to_the_true_ones(kind):
 
 
 def test_a_large_table_validates_rows_and_new_tasks_on_one_forest(monkeypatch):
-    for module in ("folds", "recipes"):
+    for module in ("folds", "members.trees"):
         monkeypatch.setattr(f"manyfit._default.{module}.LARGE_ROWS", 1000)
     monkeypatch.setattr("manyfit._default.folds.SPARED_ONE_IN", 5)  # enough tasks to measure on
     X, truth, rng = curved(8000, 0, n_tasks=1000)

@@ -1,12 +1,13 @@
 """What is known of a row's ids, as features for trees: their effects, and how common they are."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 
 import numpy as np
 
-from manyfit._default.effects import Mixed
+from manyfit._default.folds import covering
+from manyfit._default.mixed import Mixed
 from manyfit._model.terms.base import Term
 from manyfit._model.terms.effects import Effects
 from manyfit._model.terms.pairs import Pairs, pair_keys
@@ -28,6 +29,8 @@ class Covariate:
 def id_covariates(mixed: Mixed) -> list[Covariate]:
     """For each grouping, and for each pair of them that are crossed and whose pairs recur."""
     covariates: list[Covariate] = []
+    if len(splits := covering(mixed.splits)) > len(mixed.splits):
+        mixed = replace(mixed, splits=splits)
     for g in range(len(mixed.study.n_levels)):
         covariates += _of_levels(mixed, g)
     for first, second in islice(_crossed(mixed.study.inputs.levels), MOST_PAIRS):
@@ -36,9 +39,8 @@ def id_covariates(mixed: Mixed) -> list[Covariate]:
 
 
 def _of_levels(mixed: Mixed, g: int) -> Iterator[Covariate]:
-    study, term = mixed.study, mixed.terms(mixed.fit)[1 + g]
-    assert isinstance(term, Effects)
-    yield Covariate(mixed.held_out(lambda fit: [mixed.terms(fit)[1 + g]]), term, g)
+    study, term = mixed.study, mixed.effects(mixed.fit)[g]
+    yield Covariate(mixed.held_out(lambda fit: [mixed.effects(fit)[g]]), term, g)
     sizes = np.bincount(study.inputs.levels[:, g] + 1, minlength=study.n_levels[g] + 1)[1:]
     if np.ptp(sizes) > 0:
         counts = np.tile(sizes[:, None, None], (1, study.n_outputs, 1)).astype(float)

@@ -4,9 +4,10 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from manyfit._default.assembly import Outcome, with_noise
-from manyfit._default.baselines import baselines
-from manyfit._default.effects import Mixed, mixed_problem, mixed_terms
+from manyfit._default.calibrate import Outcome, Tried, with_noise
+from manyfit._default.contest import Contest
+from manyfit._default.members import baselines
+from manyfit._default.mixed import Mixed, mixed_problem, mixed_terms
 from manyfit._default.slopes import slopes_of
 from manyfit._default.study import Split, Study
 from manyfit._methods.mixed.fit import fit_at, fit_mixed
@@ -28,11 +29,13 @@ def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, M
     fit.status.note()
     if splits:
         member = Mixed(study, splits, problem, fit, slopes, None).member(NAME)
+        own = "task" if noise == "task" else "shared"
         held_out, ratios, weight = with_noise(
-            study, fit.likelihood, member.averaged, member, baselines(study, splits),
-            "task" if noise == "task" else "shared",
-        )  # fmt: skip
-        tried = [(member, False, 1.0)]
+            study, splits, fit.likelihood, member.blended, member, own
+        )
+        others = baselines.propose(Contest(study, splits))
+        held_out = held_out.beside({str(other.baseline): other.means for other in others})
+        tried = [Tried(member, None, 1.0)]
         if ratios is not None:
             fit = fit_at(replace(problem, weight=weight), fit)
     return Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out), fit

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyfit._default.assembly import Outcome
+from manyfit._default.calibrate import Outcome
 from manyfit._model.design import Design
 from manyfit._model.model import BlendMember
 from manyfit._model.terms.base import Inputs, predict_sum, variance_sum
@@ -75,7 +75,7 @@ def for_unknown_ranges(
 
     So each member's variance grows by what those are worth to it, and no error is claimed.
     """
-    placed = inputs.take(slice(None, None, len(inputs) // 2000 + 1)).as_new_tasks()
+    placed = inputs.take(slice(None, None, len(inputs) // 2000 + 1)).as_new()
     values = ranges.split(ranges.joined(placed.values), placed.levels[:, 0])
     guessed = replace(placed, values=values, design=design.matrix(values))
 
@@ -86,4 +86,5 @@ def for_unknown_ranges(
         return replace(member, terms=[*terms, UnknownRange(spread.mean(axis=0).clip(min=0))])
 
     model = replace(outcome.model, members=list(map(widened, outcome.model.members)))
-    return replace(outcome, model=model, held_out_tasks=None)
+    new_levels = {g: own for g, own in outcome.new_levels.items() if g}
+    return replace(outcome, model=model, new_levels=new_levels)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from manyfit._default.effects import Mixed, Slopes
+from manyfit._default.mixed import Mixed, Slopes
 from manyfit._default.study import Study
 from manyfit._typing import Floats, Ints
 

@@ -1,4 +1,4 @@
-"""The rows that a model is fitted on, their folds, and what a member of a blend is."""
+"""The rows that a model is fitted on, and a fold of them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,6 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
+from manyfit._methods.time.fit import rough_links
+from manyfit._methods.time.panel import Panel
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.terms.base import Inputs, Term
 from manyfit._progress import Report, silent
@@ -16,6 +18,7 @@ from manyfit._typing import Bools, Floats, Ints
 class Split:
     train: Bools
     test: Ints
+    is_forward: bool = False  # it tests later times than it trains on
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Given:
 
     links: Floats  # (n, n_outputs), each row's from other rows
     term: Callable[[], Term]  # from all rows
+    groupings: tuple[int, ...]  # whose new levels it knows nothing of
 
 
 @dataclass(frozen=True)
@@ -61,36 +65,22 @@ class Study:
     def task_sizes(self) -> Ints:
         return np.bincount(self.task[self.task >= 0], minlength=(self.n_levels or [1])[0])
 
+    @cached_property
+    def has_time(self) -> bool:
+        return self.inputs.time is not None and bool(np.ptp(self.inputs.time) > 0)
+
+    def panel(self, train: Bools | None = None) -> Panel:
+        """These rows, or all, as series."""
+        rough = rough_links(self.likelihood, self.y, self.weight, self.offset)
+        rows = np.arange(len(self)) if train is None else np.flatnonzero(train)
+        return Panel.build(self.inputs, rows, self.n_levels, rough[:, -1], self.slopes)
+
+    def for_new(self, grouping: int) -> "Study":
+        """Without what is given, if new levels of this grouping would not have it."""
+        is_lost = self.given is not None and grouping in self.given.groupings
+        return replace(self, given=None) if is_lost else self
+
     def take(self, rows: Ints) -> "Study":
         inputs = self.inputs.take(rows)
         given = self.given and replace(self.given, links=self.given.links[rows])
         return replace(self, inputs=inputs, y=self.y[rows], weight=self.weight[rows], given=given)
-
-
-@dataclass(frozen=True)
-class Fitted:
-    """A member, fitted on all rows."""
-
-    terms: list[Term]
-    likelihood: Likelihood
-    covariance: Floats | None = None  # as in `MixedFit`, if the shared part is linear
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    """A model that may get a share of a blend, known so far by its held-out predictions."""
-
-    name: str
-    links: Floats  # (n, n_outputs), with the offset; NaN where no fold held the row out
-    variance: Floats  # (n, n_outputs): what the fold left unknown of each link
-    likelihood: Likelihood
-    finish: Callable[[Floats], Fitted]  # fits it on all rows, with these weights
-    has_trees: bool = False
-    knows_tasks: bool = False  # it holds something about tasks that `update` cannot change
-    prior: float = 1.0  # its claim to a share before validation, relative to the others'
-    reweighted: "Callable[[Floats], Member] | None" = None  # validates it with other weights
-
-    @cached_property
-    def averaged(self) -> Floats:
-        """The links at which the loss scores the member's predictions of y."""
-        return self.likelihood.averaged(self.links, self.variance)[0]

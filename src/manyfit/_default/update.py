@@ -1,21 +1,17 @@
-"""Learning from more rows: each level's posterior is the prior for its new ones."""
+"""Learning from more rows: each term's posterior is the prior for them."""
 
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
-from manyfit._default.interaction import learn_traits
-from manyfit._methods.mixed.backfit import Backfit, Block
-from manyfit._methods.time.update import updated
-from manyfit._model.model import Model
-from manyfit._model.terms.base import Inputs, Term, predict_sum
-from manyfit._model.terms.drift import EVERYONE, Drift
-from manyfit._model.terms.effects import Effects
-from manyfit._model.terms.interaction import Interaction
+from manyfit._methods.numerics.status import Status
+from manyfit._model.likelihoods import Likelihood
+from manyfit._model.model import BlendMember, Model
+from manyfit._model.terms.base import Inputs
+from manyfit._model.terms.learning import EVERYONE, Learner, News
 from manyfit._typing import Bools, Floats
 
-TURNS = 6
+MOST_TURNS = 10_000
 
 
 def learn_rows(
@@ -26,60 +22,47 @@ def learn_rows(
     The drift that all tasks share goes on into new periods, unless the rows' tasks `forget`.
     """
     marks = {EVERYONE: np.array([not forget]), **dict(enumerate(free or [np.ones(1, bool)]))}
-    members = [
-        replace(member, terms=_learn(model, member.terms, inputs, y, weight, marks))
-        for member in model.members
-    ]
-    return replace(model, members=members)
+    news = News(inputs, y, weight, marks)
+
+    def learned(member: BlendMember) -> BlendMember:
+        own, learners = member.likelihood, [term.learner(news) for term in member.terms]
+        is_foreign = own is not None and own.name != model.loss
+        _settle(learners, own if own and is_foreign else model.row_likelihood(inputs), news).note()
+        return replace(member, terms=[learner.result() for learner in learners])
+
+    return replace(model, members=[learned(member) for member in model.members])
 
 
-def _learn(
-    model: Model,
-    terms: list[Term],
-    inputs: Inputs,
-    y: Floats,
-    weight: Floats,
-    free: dict[int, Bools],
-) -> list[Term]:
-    if isinstance(drift := terms[-1], Drift):
-        rest = inputs.offset[:, None] + predict_sum(terms[:-1], inputs)
-        drift, status = updated(drift, model.row_likelihood(inputs), inputs, y, weight, rest, free)
-        status.note()
-        return [*terms[:-1], drift]
-    place = next((j for j, term in enumerate(terms) if isinstance(term, Interaction)), None)
-    if place is None:
-        return _learn_effects(model, terms, inputs, y, weight, free)
-    # Effects and traits take turns, each from its old posterior and given the other's newest.
-    prior = term = cast(Interaction, terms[place])
-    others, likelihood = terms[:place] + terms[place + 1 :], model.row_likelihood(inputs)
-    for _ in range(TURNS):
-        learned = _learn_effects(model, [term, *others], inputs, y, weight, free)[1:]
-        rest = inputs.offset[:, None] + predict_sum(learned, inputs)
-        term = learn_traits(prior, term, likelihood, inputs, y, weight, rest, free)
-    return [*learned[:place], term, *learned[place:]]
+def _settle(learners: list[Learner], likelihood: Likelihood, news: News) -> Status:
+    """The terms take turns to read what the others leave, until the links stop moving."""
+    readers = [learner for learner in learners if learner.tolerance]
+    y, weight = news.y[:, None], news.weight[:, None]
 
+    def links() -> Floats:
+        return sum((learner.links for learner in learners), news.inputs.offset[:, None])
 
-def _learn_effects(
-    model: Model, terms: list[Term], inputs: Inputs, y: Floats, weight: Floats,
-    free: dict[int, Bools],
-) -> list[Term]:  # fmt: skip
-    moving = {}
-    for place, term in enumerate(terms):
-        if isinstance(term, Effects):
-            codes = inputs.levels[:, term.grouping]
-            codes = np.where(np.append(free[term.grouping], False)[codes], codes, -1)
-            if len(levels := np.unique(codes[codes >= 0])):
-                local = np.where(codes < 0, -1, np.searchsorted(levels, codes))
-                block = Block(local, len(levels), term.columns(inputs), term.covariance[levels])
-                moving[place] = term, levels, block
-    backfit = Backfit(model.row_likelihood(inputs), y, weight, [own[2] for own in moving.values()])
-    backfit.converge(
-        inputs.offset[:, None] + predict_sum(terms, inputs), tol=1e-4, max_iter=10_000
-    ).note()
-    learned = list(terms)
-    for place, (term, levels, block) in moving.items():
-        mean, covariance = term.mean.copy(), term.covariance.copy()
-        mean[levels] += block.effects
-        covariance[levels] = block.covariance
-        learned[place] = replace(term, mean=mean, covariance=covariance)
-    return learned
+    def turn(value: Floats, precision: Floats) -> Floats:
+        for reader in readers:
+            reader.read(value - links() + reader.links, weight * precision)
+        return links()
+
+    point, variance = links(), np.zeros((1, 1))
+    pace, last = np.ones(point.shape), np.zeros(point.shape)
+    count, is_settled = 0, not readers
+    while not is_settled and count < MOST_TURNS:
+        before, count = [reader.links for reader in readers], count + 1
+        found = turn(*likelihood.cautious(y, point, variance))
+        moves = [reader.links - old for reader, old in zip(readers, before, strict=True)]
+        tolerance = max(reader.tolerance for reader in readers) * likelihood.link_scale
+        is_settled = all((np.abs(move) < tolerance).all() for move in (found - point, *moves))
+        if likelihood.is_quadratic:
+            point, is_settled = found, is_settled or len(readers) == 1
+            continue
+        # A row that swings to and fro slows down, and one that creeps speeds up.
+        step = likelihood.towards(point, found) - point
+        pace = np.where(step * last < 0, pace / 2, np.minimum(pace * (1 + (last != 0) / 4), 3))
+        point, last = likelihood.towards(point, point + pace * step), step
+        variance = sum((reader.variance for reader in readers), np.zeros((1, 1)))
+    if readers and likelihood.n_outputs > 1:  # the same mode, with its true precision
+        turn(*likelihood.working(y, links(), variance))
+    return Status("the update", is_settled, count)

@@ -1,12 +1,14 @@
-"""A fitted model: a likelihood, and terms that add up to the link.
+"""A fitted model: a blend of members, each of which is a list of terms that add up to its link.
 
-The terms are grouped in members, each a whole model, and the link is a weighted sum of those. The
-plain mixed model has one. The shares depend on what is known of a row's task, since trees that have
-memorised the tasks serve the known ones best and the others worst.
+A regression blends its members' means, so they may differ in their likelihoods. A classifier blends
+their links, which keeps probabilities sharp; so do the regressions in files of format version 2.
+The plain mixed model has one member. The shares depend on what is new about a row, since trees that
+have memorised the tasks serve the known ones best and the others worst.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -16,10 +18,15 @@ from manyfit._model.likelihoods import LOSSES, Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs, Parts, Term, predict_sum, variance_sum
+from manyfit._model.terms.effects import Effects
 from manyfit._typing import Floats, Ints
 
 KNOWN, RELEARNED, NEW = range(3)
-"""The cases: a task that fit saw, one whose rows came after fit, and one with no rows."""
+"""The cases: a task that fit saw, one whose rows came after fit, and one with no rows.
+
+A model may have more: see `Model.new_levels` and `Model.past_case`."""
+
+FARTHEST = 20.0  # in an explanation, a member's mean counts as within this factor of the blend's
 
 
 @storable("blend_member")
@@ -27,6 +34,16 @@ KNOWN, RELEARNED, NEW = range(3)
 class BlendMember:
     name: str
     terms: list[Term]  # their sum is the link, less the offset
+    likelihood: Likelihood | None = None  # its own, if it is its means that are blended
+
+    def link(self, inputs: Inputs) -> Floats:
+        return inputs.offset[:, None] + predict_sum(self.terms, inputs)
+
+    def mean(self, inputs: Inputs) -> Floats:
+        assert self.likelihood is not None
+        if self.likelihood.link == "identity":
+            return self.link(inputs)
+        return self.likelihood.mean(self.link(inputs), variance_sum(self.terms, inputs))
 
 
 @storable("model")
@@ -41,17 +58,28 @@ class Model:
     relearned: Floats  # for each task, the share of its rows that came after fit
     averages: bool = False  # each member's link is averaged over its variance before the sum
     noise_ratios: Floats | None = None  # each task's noise variance, over the likelihood's
-    calibrations: tuple[Calibration, Calibration] = (Calibration(), Calibration())  # seen, new
-    last_time: float | None = None  # of the fit; rows up to then have a new task's shares
+    calibrations: tuple[Calibration, ...] = (Calibration(), Calibration())  # see `_calibration`
+    last_time: float | None = None  # of the fit
+    past_case: int = NEW  # that of a known task's rows up to then
+    new_levels: tuple[int, ...] = ()  # groupings whose unseen levels have the cases after NEW
 
-    @property
+    @cached_property
     def likelihood(self) -> Likelihood:
+        """That of y around the blend."""
         likelihood: Likelihood = replace(LOSSES[self.loss], **self.parameters)  # type: ignore[type-var, assignment]
         return likelihood
 
     @property
+    def blends_means(self) -> bool:
+        return self.members[0].likelihood is not None
+
+    @property
     def anchor_terms(self) -> list[Term]:
         return self.members[self.anchor].terms
+
+    def effects(self, grouping: int, width: int) -> Effects:
+        """The posterior of a grouping's levels, on a design of this width."""
+        return next(filter(None, (term.effects(grouping, width) for term in self.anchor_terms)))
 
     def row_likelihood(self, inputs: Inputs) -> Likelihood:
         """With each row's own noise, in the shape (n, 1)."""
@@ -68,34 +96,59 @@ class Model:
     def mean(self, inputs: Inputs) -> Floats:
         """E y, or each class's probability, averaged over what is unknown of the effects."""
         likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
-        if likelihood.link == "identity":
+        if self.blends_means or likelihood.link == "identity":
             return link
         variance = self.variance(inputs)
         left = likelihood.averaged(link, variance)[1] if self.averages else variance
         return likelihood.mean(link, left)
 
-    def interval(self, inputs: Inputs, coverage: float) -> Floats:
-        """(n, 2): the ends of a central interval for a new y."""
+    def predictive(self, inputs: Inputs) -> tuple[NumericLikelihood, Floats, Floats]:
+        """The distribution of a new y before calibration: its link's mean and variance too."""
         likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
         assert isinstance(likelihood, NumericLikelihood)
         variance = self.variance(inputs)
-        link = likelihood.centre(link, variance) if self.averages else link
-        seen, new = (calibration.scores(coverage) for calibration in self.calibrations)
-        scores = np.where(self._task(inputs)[:, None] < 0, new, seen)
+        if self.blends_means:
+            return likelihood, likelihood.link_around(link, variance), variance
+        return likelihood, likelihood.centre(link, variance) if self.averages else link, variance
+
+    def interval(self, inputs: Inputs, coverage: float) -> Floats:
+        """(n, 2): the ends of a central interval for a new y."""
+        likelihood, link, variance = self.predictive(inputs)
+        scores = np.array([calibration.scores(coverage) for calibration in self.calibrations])
+        scores = scores[self._calibration(inputs)]
         return np.hstack([likelihood.quantile(z[:, None], link, variance) for z in scores.T])
 
     def explain(self, inputs: Inputs) -> Parts:
-        """Parts that add up to the blend of the members' links, less the offset."""
-        n_outputs = self.intercepts.shape[1]
+        """The members' parts on the model's link, averaged by their shares, less the offset."""
+        n_outputs, cases = self.intercepts.shape[1], self._cases(inputs)
         total = Parts.zeros(inputs, n_outputs)
-        total.baseline += self._cases(inputs) @ self.intercepts
+        total.baseline += cases @ self.intercepts
+        is_curved = self.blends_means and self.likelihood.link != "identity"
+        whole = (cases @ self.shares).sum(axis=1) if is_curved else np.ones(len(inputs))
+        mean = self.mean(inputs) if is_curved else np.full((len(inputs), 1), np.nan)
         for member, rows, own, share in self._active(inputs):
             parts = Parts.zeros(own, n_outputs)
             for term in member.terms:
                 term.explain(own, parts)
+            if (member.likelihood or self.likelihood).link != self.likelihood.link:
+                self._convert(parts, member, own, mean[rows])
             for field in fields(Parts):
-                getattr(total, field.name)[rows] += (getattr(parts, field.name).T * share).T
+                part = getattr(parts, field.name).T * (share / whole[rows])
+                getattr(total, field.name)[rows] += part.T
         return total
+
+    def _convert(self, parts: Parts, member: BlendMember, inputs: Inputs, mean: Floats) -> None:
+        """Stretch the parts of a member that has another link, so that they add up on this one."""
+        assert member.likelihood is not None
+        baseline = inputs.offset[:, None] + parts.baseline + parts.design[..., 0]
+        link = member.link(inputs)
+        low, high = member.likelihood.mean(baseline, 0 * link), member.mean(inputs)
+        high = np.fmin(np.fmax(high, mean / FARTHEST), mean * FARTHEST)
+        low, high = self.likelihood.link_for(low), self.likelihood.link_for(high)
+        factor = np.divide(high - low, link - baseline, 0 * link, where=link != baseline)
+        for field in fields(Parts):
+            getattr(parts, field.name).T[...] *= factor.T
+        parts.baseline, parts.design[..., 0] = low - inputs.offset[:, None], 0.0
 
     def renumbered(self, sources: list[Ints]) -> Self:
         """For new lists of levels. A level whose source is -1 starts from the prior."""
@@ -112,14 +165,14 @@ class Model:
         return replace(self, members=members, relearned=relearned, noise_ratios=ratios)
 
     def _blend(self, inputs: Inputs) -> Floats:
-        likelihood = self.likelihood
-        total = self._cases(inputs) @ self.intercepts + inputs.offset[:, None]
+        """The blend of the members' means, or else of their links."""
+        likelihood, total = self.likelihood, self._cases(inputs) @ self.intercepts
         for member, rows, own, share in self._active(inputs):
-            link = predict_sum(member.terms, own)
+            part = member.mean(own) if self.blends_means else predict_sum(member.terms, own)
             if self.averages and likelihood.link != "identity":
-                link = likelihood.averaged(link, variance_sum(member.terms, own))[0]
-            total[rows] += share[:, None] * link
-        return total
+                part = likelihood.averaged(part, variance_sum(member.terms, own))[0]
+            total[rows] += share[:, None] * part
+        return total if self.blends_means else total + inputs.offset[:, None]
 
     def _active(self, inputs: Inputs) -> Iterator[tuple[BlendMember, Ints | slice, Inputs, Floats]]:
         """Each member with the rows in which it has a share."""
@@ -130,13 +183,25 @@ class Model:
 
     def _cases(self, inputs: Inputs) -> Floats:
         """(n, n_cases): how far each case applies to each row."""
-        task, cases = self._task(inputs), np.zeros((len(inputs), len(self.shares)))
+        case = self._novelty(inputs)
         if self.last_time is not None and inputs.time is not None:
-            task = np.where(inputs.time <= self.last_time, -1, task)
-        cases[:, NEW] = task < 0
-        cases[:, RELEARNED] = np.where(task < 0, 0.0, self.relearned[task])
-        cases[:, KNOWN] = 1 - cases.sum(axis=1)
+            case[(case == KNOWN) & (inputs.time <= self.last_time)] = self.past_case
+        cases = np.eye(len(self.shares))[case]
+        cases[:, RELEARNED] = cases[:, KNOWN] * self.relearned[self._task(inputs)]
+        cases[:, KNOWN] -= cases[:, RELEARNED]
         return cases
+
+    def _novelty(self, inputs: Inputs) -> Ints:
+        """Each row's case by its ids alone. Of several that are new, the first counts."""
+        case = np.full(len(inputs), KNOWN)
+        for place, grouping in reversed(list(enumerate(self.new_levels, NEW + 1))):
+            case[inputs.levels[:, grouping] < 0] = place
+        case[self._task(inputs) < 0] = NEW
+        return case
+
+    def _calibration(self, inputs: Inputs) -> Ints:
+        """There is one for known ids, one for a new task, and one for each of `new_levels`."""
+        return (self._novelty(inputs) - RELEARNED).clip(min=0)
 
     @staticmethod
     def _task(inputs: Inputs) -> Ints:

@@ -9,12 +9,10 @@ import numpy as np
 from manyfit._checks import check_share, preview
 from manyfit._model.likelihoods import Ordinal
 from manyfit._model.matrices import row_chunks
-from manyfit._model.model import KNOWN, Model
+from manyfit._model.model import Model
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs
-from manyfit._model.terms.drift import Drift
 from manyfit._model.terms.effects import Effects
-from manyfit._model.terms.linear import Linear
 from manyfit._predictors.base import Column, Predictor, Role
 from manyfit._predictors.summary import Summary
 from manyfit._table.levels import as_text
@@ -148,7 +146,7 @@ class RolePredictor(Predictor):
     ) -> UserTable:  # fmt: skip
         """With rows `at`, a level has one effect, its intercept at the mean of its own rows."""
         g = self._grouping(of)
-        term = self._effects_term(g)
+        term = self.model.effects(g, self.roles.design.width)
         names, matrix = self._in_users_units(term, centered or at is not None)
         common = 0.0 if self.is_plain else ((_common_error(term) @ matrix) * matrix).sum(axis=2)
         if at is not None:
@@ -172,15 +170,10 @@ class RolePredictor(Predictor):
                 "with shared='linear', or read it with explain."
             )
         model, likelihood, width = self.model, self.model.likelihood, self.roles.design.width
-        coef = sum(
-            share * term.coef
-            for member, share in zip(model.members, model.shares[KNOWN], strict=True)
-            for term in member.terms
-            if isinstance(term, Linear)
-        ) + np.outer(model.intercepts[KNOWN], np.eye(1, width))
+        coef = sum(np.asarray(term.shared_weights()) for term in model.anchor_terms)
         # A column that only follows the time has no weight of its own beside a drift.
         order = self._term_order(np.arange(width))
-        if isinstance(model.anchor_terms[-1], Drift):
+        if model.last_time is not None:
             order = order[self.covariance[0, order, order] > 0]
         names, matrix = (
             np.array(self.roles.term_names())[order].tolist(),
@@ -205,7 +198,7 @@ class RolePredictor(Predictor):
     def variances(self) -> dict[Key, Floats]:
         found = {}
         for g, ids in enumerate(self.roles.groupings):
-            term = self._effects_term(g)
+            term = self.model.effects(g, self.roles.design.width)
             matrix = self._in_users_units(term, False)[1]
             covariance = matrix.T @ term.prior @ matrix
             found[self.roles.key(ids.columns)] = (
@@ -223,12 +216,6 @@ class RolePredictor(Predictor):
         raise ValueError(
             f"This model has no effects of {'a task' if of is None else repr(of)}; {offer}."
         )
-
-    def _effects_term(self, grouping: int) -> Effects:
-        terms = self.model.anchor_terms
-        if isinstance(terms[-1], Drift):
-            return terms[-1].effects(grouping, self.roles.design.width)
-        return next(t for t in terms if isinstance(t, Effects) and t.grouping == grouping)
 
     def _in_users_units(self, term: Effects, centered: bool) -> tuple[list[str], Floats]:
         """The terms that vary by level, and the matrix that takes the effects to them."""

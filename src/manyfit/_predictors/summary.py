@@ -1,7 +1,7 @@
 """What a fit found, as a record that prints well."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from manyfit._model.records import storable
 
@@ -25,6 +25,7 @@ class Summary:
     errors: dict[str, float]  # held out: the model's, then each baseline's
     new_task_error: float | None  # with whole tasks held out
     notes: list[str]  # what was done to the data, and what looked wrong in it
+    new_level_errors: dict[str, float] = field(default_factory=dict)  # with a factor's held out
 
     @property
     def gain_of_trees(self) -> float | None:
@@ -40,8 +41,11 @@ class Summary:
         errors = {name: f"{error:.4g}" for name, error in self.errors.items()}
         if self.new_task_error is not None:
             errors["manyfit, for a new task"] = f"{self.new_task_error:.4g}"
+        for name, error in self.new_level_errors.items():
+            errors[f"manyfit, for a new level of {name}"] = f"{error:.4g}"
         if self.gain_of_trees is not None:
             errors["gain of trees over the linear model"] = f"{self.gain_of_trees:.1%}"
+        ahead = ", forecasting" if self.roles.get("time") else ""
         sections = {
             "Model": model,
             "Blend": _percents(self.blend),
@@ -49,7 +53,7 @@ class Summary:
             if self.new_task_blend != self.blend
             else {},
             "Share of the variance": _percents(self.variance_shares),
-            f"Held-out {self.metric}": errors,
+            f"Held-out {self.metric}{ahead}": errors,
             "Notes": {f"{number}.": note for number, note in enumerate(self.notes, 1)},
         }
         return {title: rows for title, rows in sections.items() if rows}

@@ -9,7 +9,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
 
 from manyfit._checks import check_count, check_flag, check_share, draw_seed
-from manyfit._methods.time.folds import forward_blocks
+from manyfit._methods.tuning.folds import forward_blocks
 from manyfit._model.records import storable
 from manyfit._table.features import read_role
 from manyfit._table.table import as_table

@@ -11,10 +11,9 @@ from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
 from manyfit._checks import check_choice, draw_seed
-from manyfit._default.assembly import Outcome
-from manyfit._default.default import fit_default
-from manyfit._default.folds import row_splits
-from manyfit._default.forecast import fit_forecast
+from manyfit._default.calibrate import Outcome
+from manyfit._default.folds import common_splits
+from manyfit._default.pipeline import fit_default
 from manyfit._default.plain import VALIDATED_ROWS, fit_plain
 from manyfit._default.ranges import for_unknown_ranges
 from manyfit._default.study import Split, Study
@@ -90,7 +89,7 @@ class ManyfitEstimator(SavedEstimator):
             prepared.weight_unit, outcome.covariance if self.shared == "linear" else None,
             is_plain, summary,
         )  # fmt: skip
-        self.cv_results_ = reporting.results(study, outcome)
+        self.cv_results_ = reporting.results(prepared, outcome)
         self.held_out_ = reporting.HeldOutRows.of(outcome.held_out, prepared.origin)
         self._origin = {}
         return remember_rows(self, X, y, sample_weight)
@@ -113,10 +112,6 @@ class ManyfitEstimator(SavedEstimator):
                 "noise='task' needs a loss with a noise of its own, and 'poisson' has none; use "
                 "loss='negative_binomial'."
             )
-        if study.inputs.time is not None and np.ptp(study.inputs.time) > 0:
-            cv = int(self.cv) if isinstance(self.cv, Integral) else None
-            folds = cv or self._splits(study, prepared, X, y)
-            return fit_forecast(study, folds, self._available_shared(), noise)
         if not is_plain:
             splits = self._splits(study, prepared, X, y)
             return fit_default(study, splits, self._available_shared(), noise)
@@ -129,13 +124,14 @@ class ManyfitEstimator(SavedEstimator):
 
     def _splits(self, study: Study, prepared: Prepared, X: UserTable, y: UserTable) -> list[Split]:
         if isinstance(self.cv, Integral):
-            return row_splits(study, int(self.cv))
+            return common_splits(study, int(self.cv))
         table, roles, origin = as_table(X), prepared.roles, prepared.origin
         task = roles.groupings[0].codes(table, range(table.n_columns)) if roles.has_task else None
         splits = [
             Split(
                 np.isin(origin, train) & ~np.isin(origin, test),
                 np.flatnonzero(np.isin(origin, test)),
+                study.has_time,
             )
             for train, test in split_rows(self.cv, X, y, task)
         ]

@@ -8,7 +8,6 @@ from manyfit._checks import preview, warn
 from manyfit._default.update import learn_rows
 from manyfit._estimators.default.screening import Screening
 from manyfit._estimators.default.target import Target
-from manyfit._model.terms.drift import Drift
 from manyfit._predictors.roles import RolePredictor
 from manyfit._table.roles import Ids, Roles
 from manyfit._table.table import as_table
@@ -23,7 +22,7 @@ def learn(
 ) -> RolePredictor:
     """With `forget`, the tasks of X start again from the prior, and crossed levels stay."""
     table, roles, model = as_table(X), predictor.roles, predictor.model
-    is_series = isinstance(model.anchor_terms[-1], Drift)
+    is_series = model.last_time is not None
     if not (roles.groupings or is_series) or (forget and not roles.has_task):
         raise ValueError(
             "This model has no task, so there are no effects to learn from more rows; fit it anew."

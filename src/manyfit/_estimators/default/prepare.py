@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from manyfit._checks import preview
+from manyfit._default.folds import is_nested
 from manyfit._default.plain import VALIDATED_ROWS
 from manyfit._default.ranges import find_own_ranges
 from manyfit._default.study import Study
@@ -90,7 +91,7 @@ def prepare(
     )
     inputs = replace(inputs, design=design.matrix(inputs.values))
     groupings = [
-        replace(ids, is_nested=bool(assignment.task) and _is_nested(own, inputs.levels[:, 0]))
+        replace(ids, is_nested=bool(assignment.task) and is_nested(own, inputs.levels[:, 0]))
         for ids, own in zip(groupings, inputs.levels.T, strict=True)
     ]
     schema = Schema(table.n_columns, table.names, table.own_library, assignment.task, {})
@@ -173,12 +174,6 @@ def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tupl
         math.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
     )
     return np.lexsort((np.sin(1000 * mixture).round(6), task)), keys
-
-
-def _is_nested(codes: Ints, task: Ints) -> bool:
-    owner = np.zeros(codes.max() + 2, int)
-    owner[codes] = task
-    return bool(((owner[codes] == task) | (codes < 0)).all())
 
 
 def slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints | None:

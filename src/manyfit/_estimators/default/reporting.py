@@ -5,30 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyfit._checks import preview, warn
-from manyfit._default.assembly import HeldOut, Outcome
-from manyfit._default.baselines import measure
+from manyfit._default.calibrate import HeldOut, Outcome
+from manyfit._default.members import baselines
 from manyfit._default.study import Study
 from manyfit._estimators.default.prepare import Prepared
 from manyfit._methods.mixed.problem import Unidentified
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.model import KNOWN, NEW, Model
-from manyfit._model.terms.base import Parts
-from manyfit._model.terms.drift import Drift
-from manyfit._model.terms.effects import Effects
-from manyfit._model.terms.interaction import Interaction
 from manyfit._predictors.summary import Summary
 from manyfit._table.roles import Roles
 from manyfit._typing import Floats, Ints
 
 SAMPLE_ROWS = 1000  # over which the terms' variances are taken
-TITLES = {
-    "model": "manyfit",
-    "linear": "the linear model",
-    "pooled": "one linear model for all tasks",
-    "separate": "a linear model for each task",
-    "last": "each task's last value",
-    "season": "each task's value a season before",
-}
+TITLES = {"model": "manyfit", "linear": "the linear model", **baselines.TITLES}
 COLLINEAR = (
     "Other columns can stand in for {}, so those weights are not identified; drop one of the "
     "collinear columns."
@@ -70,7 +59,8 @@ class HeldOutRows:
 
 def summarize(prepared: Prepared, outcome: Outcome, n_rows: int) -> Summary:
     roles, study, model = prepared.roles, prepared.study, outcome.model
-    metric, errors = _errors(study, model, outcome.held_out)
+    errors = _errors(study, model, outcome.held_out)
+    new = {g: _errors(study, model, own)["model"] for g, own in outcome.new_levels.items()}
     has_noise = (
         isinstance(model.likelihood, NumericLikelihood) and model.likelihood.noise is not None
     )
@@ -83,10 +73,11 @@ def summarize(prepared: Prepared, outcome: Outcome, n_rows: int) -> Summary:
         dict(blend(model, KNOWN)),
         dict(blend(model, NEW)),
         _variance_shares(roles, study, model),
-        metric,
+        model.likelihood.metric,
         {TITLES[name]: errors[name] for name in TITLES if name in errors},
-        _errors(study, model, outcome.held_out_tasks)[1].get("model"),
+        new.get(0),
         [*prepared.notes, *outcome.notes],
+        {roles.name(roles.groupings[g].columns): error for g, error in new.items() if g},
     )
 
 
@@ -97,19 +88,19 @@ def blend(model: Model, case: int) -> list[tuple[str, float]]:
     return [(model.members[j].name, float(shares[j])) for j in order if shares[j] > 0]
 
 
-def results(study: Study, outcome: Outcome) -> dict[str, list[str] | Floats]:
+def results(prepared: Prepared, outcome: Outcome) -> dict[str, list[str] | Floats]:
     """The estimator's `cv_results_`."""
-    losses = []
-    for member, _, _ in outcome.tried:
-        rows = np.flatnonzero(~np.isnan(member.links[:, 0]))
-        likelihood = member.likelihood
-        mean = likelihood.mean(*likelihood.averaged(member.links[rows], member.variance[rows]))
-        losses.append(measure(likelihood, study.y[rows], mean, study.weight[rows])[1])
+    study, roles, losses = prepared.study, prepared.roles, []
+    for tried in outcome.tried:
+        rows, means = tried.member.is_held_out, tried.member.means
+        losses.append(study.likelihood.error(study.y[rows], means[rows], study.weight[rows]))
+    cases = {g: f"levels of {roles.name(ids.columns)}" for g, ids in enumerate(roles.groupings)}
+    named: dict[int | None, str] = {**cases, None: "rows", 0: "tasks"}  # type: ignore[dict-item]
     return {
-        "member": [member.name for member, _, _ in outcome.tried],
-        "held_out": ["tasks" if is_new else "rows" for _, is_new, _ in outcome.tried],
+        "member": [tried.member.name for tried in outcome.tried],
+        "held_out": [named[tried.grouping] for tried in outcome.tried],
         "mean_test_loss": np.array(losses),
-        "weight": np.array([share for _, _, share in outcome.tried]),
+        "weight": np.array([tried.share for tried in outcome.tried]),
     }
 
 
@@ -128,17 +119,12 @@ def report_unidentified(roles: Roles, found: Unidentified) -> list[str]:
     return notes
 
 
-def _errors(study: Study, model: Model, held_out: HeldOut | None) -> tuple[str, dict[str, float]]:
-    metric, errors = "error", {}
-    for name, mean in held_out.predictions.items() if held_out else []:
-        assert held_out is not None
-        known = ~np.isnan(mean[:, 0])
-        if known.any():
-            rows = held_out.rows[known]
-            metric, errors[name] = measure(
-                model.likelihood, study.y[rows], mean[known], study.weight[rows]
-            )
-    return metric, errors
+def _errors(study: Study, model: Model, held_out: HeldOut | None) -> dict[str, float]:
+    if held_out is None:
+        return {}
+    y, weight = study.y[held_out.rows], study.weight[held_out.rows]
+    found = held_out.predictions.items()
+    return {name: model.likelihood.error(y, mean, weight) for name, mean in found}
 
 
 def _roles(roles: Roles) -> dict[str, list[str]]:
@@ -162,23 +148,17 @@ def _roles(roles: Roles) -> dict[str, list[str]]:
 def _variance_shares(roles: Roles, study: Study, model: Model) -> dict[str, float]:
     """On the link's scale, in the member whose posterior speaks for the model."""
     rows = np.linspace(0, len(study) - 1, min(len(study), SAMPLE_ROWS)).astype(int)
-    inputs, links, unknown = study.inputs.take(rows), {}, {}
+    inputs, links, unknown = study.inputs.take(rows), dict[str, Floats](), {}
     for term in model.anchor_terms:
-        name = "features"
-        if isinstance(term, Drift):
-            parts = Parts.zeros(inputs, study.n_outputs)
-            term.explain(inputs, parts)
-            for g, ids in enumerate(roles.groupings):
-                links[roles.name(ids.columns)] = parts.levels[..., g]
-            links["time"] = parts.time + parts.baseline
-            links[name] += parts.design.sum(axis=2)
-            continue
-        if isinstance(term, Interaction):
-            name = " x ".join(roles.name(roles.groupings[s.grouping].columns) for s in term.sides)
-        if isinstance(term, Effects):
-            name = roles.name(roles.groupings[term.grouping].columns)
-            unknown[name] = term.variance(inputs).mean()
-        links[name] = links.get(name, 0.0) + term.predict(inputs)
+        sources = term.by_source(inputs)
+        for source, link in sources.items():
+            if isinstance(source, str):
+                name = source
+            else:
+                name = " x ".join(roles.name(roles.groupings[g].columns) for g in source)
+            if len(sources) == 1 and name != "features":  # shrunk effects vary less than true ones
+                unknown[name] = term.variance(inputs).mean()
+            links[name] = links.get(name, 0.0) + link
     variances = {
         name: link.var(axis=0).mean() + unknown.get(name, 0.0) for name, link in links.items()
     }

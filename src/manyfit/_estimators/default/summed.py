@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields, replace
 import numpy as np
 import pandas as pd
 
-from manyfit._default.assembly import Outcome
+from manyfit._default.calibrate import Outcome
 from manyfit._default.plain import plain_model, plain_problem
 from manyfit._default.study import Study
 from manyfit._estimators.cluster.remote import Held, RemoteData
@@ -76,7 +76,7 @@ def fit_summed(
         roles, outcome.model, target.classes, [np.concatenate([own.sizes for own in tallies])],
         unit, fit.covariance, True, reporting.summarize(prepared, outcome, frame.n_rows),
     )  # fmt: skip
-    return predictor, reporting.results(study, outcome)
+    return predictor, reporting.results(prepared, outcome)
 
 
 def _read(part: pd.DataFrame, roles: Roles, like: Study, target: Target, meaning: str) -> Held:

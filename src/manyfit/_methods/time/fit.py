@@ -11,7 +11,6 @@ from scipy.linalg import block_diag
 from manyfit._methods.numerics.status import Status
 from manyfit._methods.time.layers import Layers
 from manyfit._methods.time.panel import Panel
-from manyfit._methods.time.update import approach, linearize
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.likelihoods.base import normal_nodes
 from manyfit._model.likelihoods.numeric import NumericLikelihood
@@ -43,11 +42,11 @@ class Style:
 def rough_links(likelihood: Likelihood, y: Floats, weight: Floats, offset: Floats) -> Floats:
     """Each row's link less the offset if it were nearly free: a count's logarithm, for instance."""
     link = offset + likelihood.start(y, weight, offset[:, 0])[1]
-    start, ones = link, np.ones(len(y))
+    start = link
     for _ in range(1 if likelihood.is_quadratic else 8):
-        value, precision = linearize(likelihood, y, ones, link, np.zeros(link.shape))
+        value, precision = likelihood.cautious(y[:, None], link, np.zeros(link.shape))
         pull = 0.0 if likelihood.is_quadratic else 0.1 / likelihood.link_scale**2
-        link = approach(likelihood, link, (precision * value + pull * start) / (precision + pull))
+        link = likelihood.towards(link, (precision * value + pull * start) / (precision + pull))
     return link - offset
 
 
@@ -92,13 +91,14 @@ class DriftFit:
     def solve(self) -> None:
         likelihood = self.likelihood
         for _ in range(1 if likelihood.is_quadratic else 2):
-            value, precision = linearize(likelihood, self.y, self.weight, self.link, self.variance)
+            value, precision = likelihood.cautious(self.y[:, None], self.link, self.variance)
+            precision = precision * self.weight[:, None]
             for layers, *own in zip(
                 self.outputs, (value - self.offset).T, precision.T, strict=True
             ):
                 layers.solve(*own)
             link = self.offset + np.column_stack([layers.link for layers in self.outputs])
-            self.link = approach(likelihood, self.link, link)
+            self.link = likelihood.towards(self.link, link)
             self.variance = np.column_stack([layers.link_variance for layers in self.outputs])
 
     def learn(self, rounds: int = ROUNDS) -> Self:

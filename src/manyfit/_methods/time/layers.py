@@ -17,7 +17,8 @@ from manyfit._methods.numerics.status import Status
 from manyfit._methods.time.kalman import Smoothed
 from manyfit._methods.time.panel import Layer, Panel, averaging
 from manyfit._methods.time.variances import Readings, learn
-from manyfit._model.terms.drift import EVERYONE, History, Track
+from manyfit._model.terms.drift import History, Track
+from manyfit._model.terms.learning import EVERYONE
 from manyfit._typing import Bools, Floats
 
 MIX_ROUNDS = 4

@@ -9,7 +9,8 @@ from scipy import sparse
 from manyfit._methods.time.bank import Bank, Clock
 from manyfit._methods.time.seasons import find_seasons
 from manyfit._model.terms.base import Inputs
-from manyfit._model.terms.drift import EVERYONE, cells, track_levels, track_time
+from manyfit._model.terms.drift import cells, track_levels, track_time
+from manyfit._model.terms.learning import EVERYONE
 from manyfit._model.terms.states import COSINE
 from manyfit._typing import Floats, Ints
 

@@ -1,4 +1,4 @@
-"""Folds of rows, and of the cells of a matrix or a tensor."""
+"""Folds of rows, of times, and of the cells of a matrix or a tensor."""
 
 import math
 from collections.abc import Sequence
@@ -62,6 +62,17 @@ def held_out_cells(n_cells: int, n_folds: int, enough: int, seed: int) -> list[B
     fold = np.random.default_rng(seed).permutation(n_cells) % n_folds
     needed = min(n_folds, n_cells, math.ceil(enough * n_folds / n_cells))
     return [fold == number for number in range(needed)]
+
+
+def forward_blocks(time: Floats, n_blocks: int, share: float = 0.5) -> Ints:
+    """Each row's block among the last `share` of the distinct times, or -1 if it is earlier.
+
+    A block has one time at least, and the first time is in none.
+    """
+    moments, moment = np.unique(time, return_inverse=True)
+    tested = min(max(int(share * len(moments)), n_blocks), len(moments) - 1)
+    place = moment - (len(moments) - tested)
+    return np.where(place < 0, -1, place * min(n_blocks, tested) // max(tested, 1))
 
 
 def _moments(block: Block, n_groups: int) -> Floats:

@@ -17,6 +17,7 @@ from manyfit._model.likelihoods.ordinal import Ordinal
 from manyfit._model.likelihoods.poisson import Poisson
 from manyfit._model.likelihoods.squared import Squared
 from manyfit._model.likelihoods.student_t import StudentT
+from manyfit._model.records import storable
 
 __all__ = [
     "LOSSES", "Absolute", "ConvexLoss", "Gamma", "Hinge", "Huber", "Likelihood", "Logistic",
@@ -31,6 +32,8 @@ LOSSES: dict[str, Loss] = {
         Lognormal(), StudentT(), Ordinal(), Multinomial(),
     )
 }  # fmt: skip
+for _loss in LOSSES.values():
+    storable(f"loss_{_loss.name}")(type(_loss))
 
 
 def make_loss(name: str, huber_delta: float = 1.0) -> ConvexLoss:

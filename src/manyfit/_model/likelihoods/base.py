@@ -6,11 +6,14 @@ the prediction.
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cache
 from typing import ClassVar, Self
 
 import numpy as np
 
 from manyfit._typing import Bools, Floats
+
+LONGEST_STEP = 1.5  # of a link between two linearisations, in units of the likelihood's scale
 
 
 class Loss(ABC):
@@ -70,6 +73,7 @@ class Likelihood(Loss):
     """
 
     positive: ClassVar[tuple[str, ...]] = ()  # the fields that are learned, on the log scale
+    metric: ClassVar[str] = "log loss"  # what the user is told of held-out errors
 
     @property
     def n_outputs(self) -> int:
@@ -96,6 +100,39 @@ class Likelihood(Loss):
     def information(self, y: Floats, fitted: Floats) -> Floats:
         """A positive stand-in for `curvature` with which Newton's method descends."""
         return self.curvature(y, fitted)
+
+    def working(
+        self, y: Floats, fitted: Floats, variance: Floats | None = None, least: float = 0.0
+    ) -> tuple[Floats, Floats]:
+        """Normal readings of the links, and their precisions, that stand for y near `fitted`.
+
+        With a `variance` the derivatives are averaged over each link's posterior, as in variational
+        inference: at the mode alone they would make rare counts and classes too common. No
+        precision is less than the share `least` of their mean.
+        """
+        is_averaged = variance is not None and variance.any() and not self.is_quadratic
+        spread = np.sqrt(0.0 if variance is None else variance)
+        # Classes' links go opposite ways, since a shift of them all would change nothing.
+        signs = (-1.0) ** np.arange(fitted.shape[1])
+        spread = np.minimum(spread, LONGEST_STEP * self.link_scale) * signs
+        gradient, information = np.zeros((2, *fitted.shape))
+        for point, mass in zip(*normal_nodes(3 if is_averaged else 1), strict=True):
+            gradient += mass * self.gradient(y, fitted + point * spread)
+            information += mass * self.information(y, fitted + point * spread)
+        floor = np.maximum(least * information.mean(), 1e-6 / self.link_scale**2)
+        information = np.maximum(information, floor)
+        return fitted - gradient / information, information
+
+    def cautious(self, y: Floats, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        """`working`, for a step in all outputs at once, where each assumes that the rest stay."""
+        value, precision = self.working(y, fitted, variance)
+        caution = min(self.n_outputs, 2)
+        return fitted + (value - fitted) / caution, precision * caution
+
+    def towards(self, fitted: Floats, target: Floats) -> Floats:
+        """Move the point of linearisation, but not so far that the next step is wild."""
+        longest = np.inf if self.is_quadratic else LONGEST_STEP * self.link_scale
+        return fitted + np.clip(target - fitted, -longest, longest)
 
     def curvature_gradient(self, y: Floats, fitted: Floats) -> Floats:
         """The third derivative, which the gradient of Laplace's approximation needs."""
@@ -124,6 +161,22 @@ class Likelihood(Loss):
         """A result of `mean` on the link's scale; None if no one link stands for it."""
         return np.log(mean.clip(min=1e-300)) if self.link == "log" else mean
 
+    def link_for(self, mean: Floats) -> Floats:
+        """A link, known exactly, that stands for this result of `mean`."""
+        link = self.link_of_mean(mean)
+        assert link is not None
+        return link
+
+    def targets(self, y: Floats) -> Floats:
+        """What `mean` is the mean of: y as a column, or an indicator for each class."""
+        n_classes = self.mean(*np.zeros((2, 1, self.n_outputs))).shape[1]
+        return np.eye(n_classes)[y.clip(min=0).astype(int)]
+
+    def error(self, y: Floats, mean: Floats, weight: Floats) -> float:
+        """The measure that `metric` names, for results of `mean`."""
+        chance = np.vecdot(mean, self.targets(y))
+        return float(-np.average(np.log(chance.clip(min=1e-15)), weights=weight))
+
     def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
         """A link and a variance with about the same `mean`, at which `value` scores that mean.
 
@@ -132,6 +185,7 @@ class Likelihood(Loss):
         return fitted, variance
 
 
+@cache
 def normal_nodes(count: int) -> tuple[Floats, Floats]:
     """Gauss-Hermite points and weights for a mean over the standard normal distribution."""
     points, weights = np.polynomial.hermite_e.hermegauss(count)

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from manyfit._model.likelihoods.gamma import Gamma
 from manyfit._model.likelihoods.numeric import LogLink
 from manyfit._model.likelihoods.squared import Squared
 from manyfit._typing import Floats
@@ -22,6 +23,11 @@ class Lognormal(LogLink):
         return self.deviation
 
     link_scale = noise
+
+    @property
+    def judge(self) -> Gamma:
+        """The squared error of log y would favour the median."""
+        return Gamma(self.deviation**-2)
 
     @property
     def _normal(self) -> Squared:

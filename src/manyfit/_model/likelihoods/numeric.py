@@ -21,6 +21,18 @@ LARGEST_LOG = 300.0  # links are cut here before `exp`, so that a wild trial ste
 
 class NumericLikelihood(Likelihood):
     is_discrete: ClassVar[bool] = False
+    metric = "root mean squared error"
+
+    @property
+    def judge(self) -> "NumericLikelihood":
+        """One that scores means: its `value` at `link_for(m)` is least where m is the true mean."""
+        return self
+
+    def targets(self, y: Floats) -> Floats:
+        return y[:, None]
+
+    def error(self, y: Floats, mean: Floats, weight: Floats) -> float:
+        return float(np.sqrt(np.average((y - mean[:, 0]) ** 2, weights=weight)))
 
     @property
     def noise(self) -> float | None:
@@ -42,6 +54,11 @@ class NumericLikelihood(Likelihood):
     def centre(self, averaged: Floats, variance: Floats) -> Floats:
         """The link's mean, from the link that `averaged` gave."""
         return 2 * averaged - self.averaged(averaged, variance)[0]
+
+    def link_around(self, mean: Floats, variance: Floats) -> Floats:
+        """The mean of a link that has this variance, and gives y this mean."""
+        link = self.link_for(mean)
+        return 2 * link - self.link_for(self.mean(link, variance))
 
     def score(self, y: Floats, fitted: Floats, variance: Floats, uniform: Floats) -> Floats:
         """Where y lies in its predictive distribution. `uniform` places it inside a jump."""

@@ -55,6 +55,12 @@ class Ordinal(Likelihood):
     def link_of_mean(self, mean: Floats) -> None:
         return None
 
+    def link_for(self, mean: Floats) -> Floats:
+        """That at which the mean position among the classes is the same."""
+        links = np.linspace(-10, 10 + self.thresholds[-1], 200)
+        positions = sigmoid(links[:, None] - self.thresholds).sum(axis=1)
+        return np.interp(mean @ np.arange(mean.shape[1]), positions, links)[:, None]
+
     def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
         middle = self.thresholds.mean()
         link, left = flattened(fitted - middle, variance)

@@ -3,11 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from manyfit._model.terms.learning import Learner, News
 from manyfit._typing import Bools, Floats, Ints
+
+if TYPE_CHECKING:
+    from manyfit._model.terms.effects import Effects
+
+Source = str | tuple[int, ...]
+"""What a share of the variance is owed to: "features", "time", or some groupings together."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +30,10 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.offset)
 
-    def as_new_tasks(self) -> Self:
-        """The same rows, as if their tasks had never been seen."""
-        return replace(self, levels=np.where(np.arange(self.levels.shape[1]) > 0, self.levels, -1))
+    def as_new(self, grouping: int = 0) -> Self:
+        """The same rows, as if their levels of this grouping had never been seen."""
+        is_other = np.arange(self.levels.shape[1]) != grouping
+        return replace(self, levels=np.where(is_other, self.levels, -1))
 
     def take(self, rows: Ints | Bools | slice) -> Self:
         parts = ((field.name, getattr(self, field.name)) for field in fields(self))
@@ -64,6 +72,22 @@ class Term(ABC):
     @abstractmethod
     def explain(self, inputs: Inputs, parts: Parts) -> None:
         """Add to `parts` amounts that sum to `predict`."""
+
+    def by_source(self, inputs: Inputs) -> dict[Source, Floats]:
+        """Amounts that sum to `predict`, for the summary's shares of the variance."""
+        return {"features": self.predict(inputs)}
+
+    def effects(self, grouping: int, width: int) -> "Effects | None":
+        """The posterior of this grouping's levels on a design of this width, if it holds one."""
+        return None
+
+    def shared_weights(self) -> Floats | float:
+        """What it adds to all rows' weights on the design: (n_outputs, width)."""
+        return 0.0
+
+    def learner(self, news: News) -> Learner:
+        """What takes in these rows. Unless this is overridden, the term stays as it is."""
+        return Learner(self, news)
 
     def renumbered(self, sources: list[Ints]) -> Self:
         """The term for new lists of levels, given each one's old number or -1 if it had none."""

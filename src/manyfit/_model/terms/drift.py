@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.records import storable
-from manyfit._model.terms.base import Inputs, Parts, Term
+from manyfit._model.terms.base import Inputs, Parts, Source, Term
 from manyfit._model.terms.effects import Effects
+from manyfit._model.terms.learning import EVERYONE, Learner, News
 from manyfit._model.terms.states import LEVEL, LINE, SLOPE, States, Sweep
-from manyfit._typing import Floats, Ints
+from manyfit._typing import Bools, Floats, Ints
 
-EVERYONE = -1  # in place of a grouping: all rows are one level
 GRAIN = 4  # shared tracks round the time to this part of a step, so that near rows are pooled
 CHUNK_CELLS = 2**22
 LASTING = 10.0  # a state with a higher rate is a shock, and no part of a level
@@ -180,6 +180,15 @@ class Drift(Term):
             else:
                 parts.levels[:, output, track.grouping] += intercept
 
+    def by_source(self, inputs: Inputs) -> dict[Source, Floats]:
+        parts = Parts.zeros(inputs, len(self.tracks))
+        self.explain(inputs, parts)
+        found: dict[Source, Floats] = {(g,): own.T for g, own in enumerate(parts.levels.T)}
+        return found | {"time": parts.time + parts.baseline, "features": parts.design.sum(axis=2)}
+
+    def learner(self, news: News) -> Learner:
+        return _DriftLearner(self, news)
+
     def renumbered(self, sources: list[Ints]) -> Self:
         tracks = [[track.renumbered(sources) for track in own] for own in self.tracks]
         noise = None if self.noise is None else self.noise[np.append(sources[0], -1)]
@@ -204,6 +213,53 @@ class Drift(Term):
             else:
                 out[..., output] += track.moments(rows, with_variance)
         return out
+
+
+class _DriftLearner(Learner):
+    tolerance = 0.01
+
+    def __init__(self, term: Drift, news: News) -> None:
+        super().__init__(term, news)
+        self.old, self.news = term, news
+
+    def read(self, value: Floats, precision: Floats) -> None:
+        old, inputs = self.old, self.news.inputs
+        if old.noise is not None:
+            precision = (self.news.weight / old.noise[track_levels(inputs, 0)])[:, None]
+        readings = zip(old.tracks, value.T, precision.T, strict=True)
+        new = replace(old, tracks=[_absorb(old, inputs, self.news.free, *own) for own in readings])
+        self.term, (self.links, self.variance) = new, new.moments(inputs, old.noise is None)
+
+
+def _absorb(
+    drift: Drift, inputs: Inputs, free: dict[int, Bools], tracks: list[Track], value: Floats,
+    precision: Floats,
+) -> list[Track]:  # fmt: skip
+    """Each track reads the surprise that coarser ones leave; finer ones count as its noise."""
+    time = drift.steps(inputs)
+    located = [track.locate(inputs, time) for track in tracks]
+    means, variances = np.stack(list(map(Track.moments, tracks, located)), axis=1)
+    updated = []
+    for place, (track, rows) in enumerate(zip(tracks, located, strict=True)):
+        noise = 1 / precision + variances[place + 1 :].sum(axis=0)
+        own = value - means.sum(axis=0) + means[place]
+        # What all tasks shared during the fit stays as it is.
+        is_news = np.append(free[track.grouping], False)[rows.level]
+        is_news &= (time > 0) | (track.grouping != EVERYONE)
+        if is_news.any():
+            news = replace(rows, value=own, precision=1 / noise).take(np.flatnonzero(is_news))
+            track = track.absorbed(_pooled(news) if track.grouping else news)
+            if track.grouping:
+                means[place] = track.moments(rows, False)[0]
+        updated.append(track)
+    return updated
+
+
+def _pooled(rows: History) -> History:
+    first, cell = cells(rows.level, rows.time)
+    precision = np.bincount(cell, rows.precision).astype(float)
+    value = np.bincount(cell, rows.precision * rows.value) / precision
+    return replace(rows.take(first), value=value, precision=precision)
 
 
 def track_levels(inputs: Inputs, grouping: int) -> Ints:

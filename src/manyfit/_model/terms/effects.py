@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.records import storable
-from manyfit._model.terms.base import Inputs, Parts, Term
+from manyfit._model.terms.base import Inputs, Parts, Source, Term
+from manyfit._model.terms.learning import Learner, News, Regressions
 from manyfit._typing import Floats, Ints
 
 CHUNK_CELLS = 2**20
@@ -22,6 +23,7 @@ class Effects(Term):
     prior: Floats  # (n_outputs, q, q)
     mean: Floats  # (n_levels, n_outputs, q)
     covariance: Floats  # (n_levels, n_outputs, q, q)
+    is_averaged: bool = True  # False if the prior is only a penalty, and so no cause for doubt
 
     def columns(self, inputs: Inputs) -> Floats:
         """What the effects multiply: (n, q)."""
@@ -38,6 +40,8 @@ class Effects(Term):
         return np.einsum("nkq,nq->nk", means, self.columns(inputs))
 
     def variance(self, inputs: Inputs) -> Floats:
+        if not self.is_averaged:
+            return super().variance(inputs)
         columns, levels = self.columns(inputs), inputs.levels[:, self.grouping]
         out = np.empty((len(inputs), len(self.prior)))
         step = max(1, CHUNK_CELLS // self.prior.size)
@@ -53,6 +57,39 @@ class Effects(Term):
         parts.levels[..., self.grouping] += weights[..., 0]
         parts.design[..., 1:] += weights[..., 1:] * inputs.design[:, None, 1:]
 
+    def by_source(self, inputs: Inputs) -> dict[Source, Floats]:
+        return {(self.grouping,): self.predict(inputs)}
+
+    def effects(self, grouping: int, width: int) -> Self | None:
+        return self if grouping == self.grouping else None
+
+    def learner(self, news: News) -> Learner:
+        is_free = (news.free_levels(self.grouping) >= 0).any()
+        return (_EffectsLearner if is_free else Learner)(self, news)
+
     def renumbered(self, sources: list[Ints]) -> Self:
         source = sources[self.grouping]
         return replace(self, mean=self.means(source), covariance=self.covariances(source))
+
+
+class _EffectsLearner(Learner):
+    tolerance = 1e-4
+
+    def __init__(self, term: Effects, news: News) -> None:
+        super().__init__(term, news)
+        self.old, self.old_links, count = term, self.links, len(term.prior)
+        self.columns, self.precision = term.columns(news.inputs)[:, None], np.zeros(0)
+        self.regressions = Regressions(news.free_levels(term.grouping), count, count)
+
+    def read(self, value: Floats, precision: Floats) -> None:
+        if not np.array_equal(precision, self.precision):
+            prior, self.precision = self.old.covariance[self.regressions.levels], precision
+            self.regressions.prepare(self.columns, precision, prior)
+        self.move, change = self.regressions.solve(value - self.old_links)
+        self.links = self.old_links + change
+
+    def result(self) -> Effects:
+        mean, covariance = self.old.mean.copy(), self.old.covariance.copy()
+        mean[self.regressions.levels] += self.move
+        covariance[self.regressions.levels] = self.regressions.covariance
+        return replace(self.old, mean=mean, covariance=covariance)

@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.records import storable
-from manyfit._model.terms.base import Inputs, Parts, Term
+from manyfit._model.terms.base import Inputs, Parts, Source, Term
+from manyfit._model.terms.learning import Learner, News, Regressions
 from manyfit._typing import Floats, Ints
 
 CHUNK_CELLS = 2**20
@@ -56,6 +57,12 @@ class Interaction(Term):
         for side in self.sides:
             parts.levels[..., side.grouping] += half
 
+    def by_source(self, inputs: Inputs) -> dict[Source, Floats]:
+        return {tuple(side.grouping for side in self.sides): self.predict(inputs)}
+
+    def learner(self, news: News) -> Learner:
+        return _TraitsLearner(self, news)
+
     def renumbered(self, sources: list[Ints]) -> Self:
         return replace(self, sides=[side.of(sources[side.grouping]) for side in self.sides])
 
@@ -64,3 +71,36 @@ class Interaction(Term):
         for start in range(0, len(inputs) or 1, step):
             levels = inputs.levels[start : start + step]
             yield [side.of(levels[:, side.grouping]) for side in self.sides]
+
+
+class _TraitsLearner(Learner):
+    """Each side in turn starts from its old posterior, given the other's newest traits."""
+
+    tolerance = 0.02
+
+    def __init__(self, term: Interaction, news: News) -> None:
+        super().__init__(term, news)
+        self.old, self.sides, self.levels = term, list(term.sides), news.inputs.levels
+        self.regressions = [
+            Regressions(news.free_levels(side.grouping), self.links.shape[1], side.mean.shape[1])
+            for side in term.sides
+        ]
+
+    def read(self, value: Floats, precision: Floats) -> None:
+        for place, (old, fit) in enumerate(zip(self.old.sides, self.regressions, strict=True)):
+            if not len(fit.rows):
+                continue
+            own, other = (
+                side.of(self.levels[:, side.grouping]).mean for side in (old, self.sides[1 - place])
+            )
+            prior = old.variance[fit.levels][..., None] * np.eye(len(old.prior))
+            fit.prepare(other, precision, prior)
+            move, change = fit.solve(value - np.vecdot(own, other))
+            mean, variance = old.mean.copy(), old.variance.copy()
+            mean[fit.levels] += move
+            variance[fit.levels] = fit.covariance.diagonal(axis1=2, axis2=3)
+            self.sides[place] = replace(old, mean=mean, variance=variance)
+            self.links = np.vecdot(own, other) + change
+
+    def result(self) -> Interaction:
+        return replace(self.old, sides=self.sides)

@@ -25,3 +25,6 @@ class Linear(Term):
 
     def explain(self, inputs: Inputs, parts: Parts) -> None:
         parts.design += inputs.design[:, None] * self.coef
+
+    def shared_weights(self) -> Floats:
+        return self.coef

@@ -5,35 +5,53 @@ holds what a mixed model leaves unexplained. Its completion is cross-fitted, so 
 it as a part of the offset, and learn their shared part and effects around it.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
-from manyfit._default.effects import Mixed
+from manyfit._default.contest import Contest, Foundation
+from manyfit._default.folds import covering
+from manyfit._default.member import Member
+from manyfit._default.mixed import Mixed
 from manyfit._default.study import Given, Split, Study
 from manyfit._methods.matrix.entries import Entries
 from manyfit._methods.matrix.model import Model
 from manyfit._methods.matrix.offsets import fit_offsets
 from manyfit._methods.matrix.problem import raw_weights
-from manyfit._methods.matrix.rows import Observed, solve_rows
+from manyfit._methods.matrix.rows import Observed
 from manyfit._methods.matrix.spectrum import excess_over_noise
 from manyfit._methods.matrix.tuning import ENOUGH_HELD_OUT, Fold, Search
-from manyfit._model.likelihoods import Likelihood
-from manyfit._model.terms.base import Inputs, Term
+from manyfit._model.terms.base import Term
 from manyfit._model.terms.interaction import Interaction, Traits
 from manyfit._progress import silent
 from manyfit._threads import parallel_map
-from manyfit._typing import Bools, Floats, Ints
+from manyfit._typing import Bools, Floats
 
 # The residuals' top singular value must pass that of noise by this over the root of the rows.
 LEAST_EXCESS = 2.0
 LEAST_GAIN = 3e-3  # the share of the held-out squared error that an interaction must save
 MAX_RANK = 48
-MORE_FOLDS = 3  # for the rows that the model's own folds never hold out
 
 
-def find_interaction(intercepts: Mixed, mixed: Mixed) -> Given | None:
+def propose(contest: Contest) -> Iterator[Member]:
+    """The two linear models are learned again, with the interaction in their offsets."""
+    intercepts, best = contest.foundations[-1].intercepts, contest.foundations[-1].slopes
+    given = _find(intercepts, best)
+    if given is None:
+        return
+    study = replace(intercepts.study, given=given)
+    first = model = Mixed.learn(study, intercepts.splits, start=intercepts)
+    if best.slopes is not None:
+        start = best if best.slopes.prior is None else first
+        model = Mixed.learn(study, best.splits, best.slopes, start=start)
+    if model.gain_over(best) > 0:
+        contest.foundations.append(Foundation(first, model))
+        yield model.member("linear, with a low-rank interaction")
+
+
+def _find(intercepts: Mixed, mixed: Mixed) -> Given | None:
     """In what `mixed` leaves, with the factor that shows most structure, if that validates.
 
     Structure is sought in what `intercepts` leaves. Slopes on an item's columns take its strongest
@@ -43,7 +61,6 @@ def find_interaction(intercepts: Mixed, mixed: Mixed) -> Given | None:
     excess = [_Table.of(intercepts, g).excess() for g in range(1, len(study.n_levels))]
     if max(excess, default=0.0) < 1 + LEAST_EXCESS / np.sqrt(len(study)):
         return None
-    study.report("Trying a low-rank interaction", 0.1)
     table = _Table.of(mixed, 1 + int(np.argmax(excess)))
     # The completion has offsets of its own, which it fits together with the traits.
     task, factor = (_intercepts(mixed, g) for g in (0, table.grouping))
@@ -57,7 +74,7 @@ def find_interaction(intercepts: Mixed, mixed: Mixed) -> Given | None:
         assert search.best is not None
         return table.term(search.fit(observed), observed, search.best.error)
 
-    splits, links = _covering(mixed.splits, len(study)), np.zeros(study.offset.shape)
+    splits, links = covering(mixed.splits), np.zeros(study.offset.shape)
     for split, term in zip(splits, parallel_map(lambda s: fit(s.train), splits), strict=True):
         links[split.test] = term.predict(study.inputs.take(split.test))
 
@@ -66,45 +83,7 @@ def find_interaction(intercepts: Mixed, mixed: Mixed) -> Given | None:
         term = fit(np.ones(len(study), bool))
         return replace(term, usual_variance=float(term.variance(study.inputs).mean()))
 
-    return Given(links, whole)
-
-
-def around(given: Given, intercepts: Mixed, best: Mixed) -> tuple[Mixed, Mixed]:
-    """The same two linear models, learned again with the interaction in their offsets."""
-    study = replace(intercepts.study, given=given)
-    first = Mixed.learn(study, intercepts.splits, start=intercepts)
-    if best.slopes is None:
-        return first, first
-    start = best if best.slopes.prior is None else first
-    return first, Mixed.learn(study, best.splits, best.slopes, start=start)
-
-
-def learn_traits(
-    prior: Interaction, term: Interaction, likelihood: Likelihood, inputs: Inputs, y: Floats,
-    weight: Floats, rest: Floats, free: dict[int, Bools],
-) -> Interaction:  # fmt: skip
-    """Move `term` a step towards the posterior given more rows, one side after the other."""
-    for place, own in enumerate(prior.sides):
-        other, links = term.sides[1 - place], term.predict(inputs)
-        residual, precision = _working(likelihood, y, weight, rest + links)
-        rows = np.append(free[own.grouping], False)[inputs.levels[:, own.grouping]]
-        rows &= inputs.levels[:, other.grouping] >= 0
-        if not rows.any():
-            continue
-        sides = [own, other] if place == 0 else [other, own]
-        target = residual + links - replace(term, sides=sides).predict(inputs)
-        cells = np.column_stack([_places(side, inputs, links.shape[1]) for side in (own, other)])
-        variance, design = (np.concatenate(part) for part in (own.variance, other.mean))
-        entries = Entries(cells, target.ravel(), precision.ravel(), (len(variance), len(design)))
-        observed = Observed.gather(entries.subset(rows.repeat(links.shape[1])))
-        move = solve_rows(observed, design, np.zeros(len(design)), 1 / variance)[0]
-        variance = 1 / (1 / variance + observed.counts @ design**2)
-        shape = own.mean.shape
-        sides[place] = replace(
-            own, mean=own.mean + move.reshape(shape), variance=variance.reshape(shape)
-        )
-        term = replace(term, sides=sides)
-    return term
+    return Given(links, whole, (0, table.grouping))
 
 
 @dataclass(frozen=True)
@@ -118,8 +97,9 @@ class _Table:
 
     @classmethod
     def of(cls, mixed: Mixed, grouping: int) -> "_Table":
-        study = mixed.study
-        residual, weight = _working(mixed.fit.likelihood, study.y, study.weight, mixed.fit.fitted)
+        study, links = mixed.study, mixed.fit.fitted
+        value, precision = mixed.fit.likelihood.working(study.y[:, None], links, least=0.05)
+        residual, weight = value - links, study.weight[:, None] * precision
         return cls(study, grouping, residual, weight * study.weight.mean() / weight.mean())
 
     @property
@@ -191,27 +171,5 @@ class _Table:
         return Interaction(sides[self.order])
 
 
-def _working(
-    likelihood: Likelihood, y: Floats, weight: Floats, links: Floats
-) -> tuple[Floats, Floats]:
-    """Normal residuals and their precisions that stand for the loss near these links."""
-    information = np.broadcast_to(likelihood.information(y[:, None], links), links.shape)
-    information = information.clip(min=0.05 * information.mean())
-    return -likelihood.gradient(y[:, None], links) / information, weight[:, None] * information
-
-
 def _intercepts(mixed: Mixed, grouping: int) -> Floats:
     return mixed.fit.posteriors[grouping].mean[mixed.study.inputs.levels[:, grouping], :, 0]
-
-
-def _places(side: Traits, inputs: Inputs, n_outputs: int) -> Ints:
-    """For each row and output, where its traits are once the side's levels are stacked."""
-    count = side.mean.shape[1]
-    return (inputs.levels[:, [side.grouping]] * count + np.arange(n_outputs) % count).ravel()
-
-
-def _covering(splits: list[Split], n_rows: int) -> list[Split]:
-    """With more folds if some rows are in none, since a row must not see itself in its offset."""
-    left = np.setdiff1d(np.arange(n_rows), np.concatenate([split.test for split in splits]))
-    more = [left[k::MORE_FOLDS] for k in range(min(MORE_FOLDS, len(left)))]
-    return splits + [Split(~np.isin(np.arange(n_rows), test), test) for test in more]

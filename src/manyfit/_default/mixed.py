@@ -1,13 +1,14 @@
 """Members that end in a mixed model: on the design, or on what a shared part leaves."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 
-from manyfit._default.study import Fitted, Member, Split, Study
+from manyfit._default.member import Fitted, Member
+from manyfit._default.study import Split, Study
 from manyfit._methods.mixed.fit import fit_at, fit_mixed
 from manyfit._methods.mixed.problem import Grouping, MixedFit, MixedProblem, Posterior
 from manyfit._model.likelihoods import Likelihood
@@ -45,6 +46,9 @@ class Shared:
     terms: Callable[[], list[Term]]
     rounds: int = 0  # of boosting
     gains: Floats | None = None  # how far each column's splits lowered the training loss
+    # The past cannot be cross-fitted. So on forward folds each has its own links, at all rows, and
+    # `links` come from all rows.
+    by_fold: list[Floats] | None = None
 
 
 @dataclass(frozen=True)
@@ -75,21 +79,29 @@ class Mixed:
             fit = fit_mixed(problem, alike, rough=True)
         return cls(study, splits, problem, fit, slopes, shared)
 
-    def moved(self, splits: list[Split], shared: Shared) -> "Mixed":
-        """With the same variances, on other folds and a shared part that was fitted on those."""
-        problem = replace(self.problem, offset=self.study.offset + shared.links)
-        return replace(self, splits=splits, problem=problem, shared=shared)
+    def moved(self, grouping: int, splits: list[Split], shared: Shared | None) -> "Mixed":
+        """With the same variances, on folds of whole levels and a shared part fitted on those."""
+        study = self.study.for_new(grouping)
+        offset = study.offset + (0.0 if shared is None else shared.links)
+        problem = replace(self.problem, offset=offset)
+        return replace(self, study=study, splits=splits, problem=problem, shared=shared)
+
+    def fold_offset(self, number: int) -> Floats:
+        if self.shared is None or self.shared.by_fold is None:
+            return self.problem.offset
+        return self.study.offset + self.shared.by_fold[number]
 
     @cached_property
     def folds(self) -> list[MixedFit]:
         problem = self.problem
 
-        def fit_fold(split: Split) -> MixedFit:
-            return fit_at(replace(problem, weight=problem.weight * split.train), self.fit)
+        def fit_fold(number: int) -> MixedFit:
+            weight, offset = problem.weight * self.splits[number].train, self.fold_offset(number)
+            return fit_at(replace(problem, weight=weight, offset=offset), self.fit)
 
-        return parallel_map(fit_fold, self.splits)
+        return parallel_map(fit_fold, range(len(self.splits)))
 
-    def held_out(self, of: Callable[[MixedFit], list[Term]], variance: bool = False) -> Floats:
+    def held_out(self, of: Callable[[MixedFit], Sequence[Term]], variance: bool = False) -> Floats:
         """The sum of some terms, or of their variances, from the fold that held each row out."""
         out = np.full((len(self.study), self.study.n_outputs), np.nan)
         for split, fit in zip(self.splits, self.folds, strict=True):
@@ -101,8 +113,14 @@ class Mixed:
     def terms(self, fit: MixedFit) -> list[Term]:
         return mixed_terms(self.study, fit, self.slopes)
 
-    def member(self, name: str, *, knows_tasks: bool = False, prior: float = 1.0) -> Member:
-        return replace(self.validated, name=name, knows_tasks=knows_tasks, prior=prior)
+    def effects(self, fit: MixedFit) -> list[Effects]:
+        return _effects(self.study, fit, self.slopes)
+
+    def member(self, name: str) -> Member:
+        def on_levels(grouping: int, splits: list[Split]) -> Member:
+            return self.moved(grouping, splits, self.shared).validated
+
+        return replace(self.validated, name=name, on_levels=on_levels)
 
     def gain_over(self, other: "Mixed") -> float:
         """In held-out log likelihood a row, with this model's noise."""
@@ -113,11 +131,14 @@ class Mixed:
 
     @cached_property
     def validated(self) -> Member:
-        links = self.problem.offset + self.held_out(self.terms)
-        variance, has_trees = self.held_out(self.terms, variance=True), self.shared is not None
+        links, variance = self.held_out(self.terms), self.held_out(self.terms, variance=True)
+        offset = np.zeros(links.shape)
+        for number, split in enumerate(self.splits):
+            offset[split.test] = self.fold_offset(number)[split.test]
+        links = links + offset
         return Member(
             "", links - self._optimism(links), variance, self.fit.likelihood, self._finish,
-            has_trees, reweighted=self._reweighted,
+            has_trees=self.shared is not None, has_posterior=True, reweighted=self._reweighted,
         )  # fmt: skip
 
     def _optimism(self, links: Floats) -> Floats | float:
@@ -126,8 +147,7 @@ class Mixed:
         if slopes is None or not slopes.degrees:
             return 0.0 if slopes is None or slopes.optimism is None else slopes.optimism
         links = np.nan_to_num(links)
-        information = np.broadcast_to(likelihood.information(y, links), links.shape)
-        step = -likelihood.gradient(y, links) / information.clip(min=0.1 * information.mean())
+        step = likelihood.working(y, links, least=0.1)[0] - links
         return step * min(slopes.degrees / self.study.weight.sum(), LARGEST_LEVERAGE)
 
     def _reweighted(self, weight: Floats) -> Member:
@@ -172,7 +192,11 @@ def mixed_terms(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Term
     if p == width > 1 and (fit.likelihood.link == "identity" or not fit.ridge.any()):
         # The effects absorb an error in the intercept, so only that of the weights counts.
         covariance = np.pad(fit.covariance[:, 1:p, 1:p], [(0, 0), (1, 0), (1, 0)])
-    terms: list[Term] = [Linear(coef, covariance)]
+    return [Linear(coef, covariance), *_effects(study, fit, slopes)]
+
+
+def _effects(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Effects]:
+    terms, width = [], study.inputs.design.shape[1]
     for grouping, posterior in enumerate(fit.posteriors):
         own = slopes if grouping == 0 and slopes is not None else Slopes(np.eye(1, width))
         mean, spread = posterior.mean, posterior.covariance

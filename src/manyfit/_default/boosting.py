@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from manyfit._default.covariates import Covariate
-from manyfit._default.effects import Mixed, Shared
+from manyfit._default.mixed import Mixed, Shared
 from manyfit._default.study import Split, Study
 from manyfit._methods.mixed.backfit import Backfit, Block
 from manyfit._methods.trees.grow import Fold, Growth, grow
@@ -33,6 +33,12 @@ def boost(
     values = inputs.values if columns is None else np.where(columns, inputs.values, 0.0)
     matrix = np.hstack([values, *more]) if more else values
     categorical = np.flatnonzero(np.append(study.n_categories, np.ones(len(ids))))
+    tested, is_forward = splits, splits[0].is_forward
+    adds_whole = (
+        is_forward and growth.stops
+    )  # forward folds lack the latest rows, which matter most
+    if adds_whole:
+        splits = [*splits, Split(np.ones(len(study), bool), np.empty(0, int))]
     if start is None:
         starts = [
             study.likelihood.start(study.y, study.weight * split.train, inputs.offset)[1][:, None]
@@ -40,11 +46,12 @@ def boost(
             for split in splits
         ]
     else:
-        starts = [fit.coef for fit in start.folds]
+        starts = [fit.coef for fit in start.folds] + [start.fit.coef] * adds_whole
     folds = [
         Fold(
             Backfit(likelihood, study.y, study.weight * split.train, _blocks(study, beside)),
             study.offset + inputs.design @ coef.T, split.test, study.weight[split.test],
+            is_kept=split is splits[-1] or not adds_whole,
         )
         for split, coef in zip(splits, starts, strict=True)
     ]  # fmt: skip
@@ -54,17 +61,20 @@ def boost(
         common = [_mean_effects(fold.backfit) @ beside.slopes.basis for fold in folds]
         starts = [coef + own for coef, own in zip(starts, common, strict=True)]
     each = [inputs.design @ coef.T + own for coef, own in zip(starts, grown.trees, strict=True)]
-    links = np.mean(each, axis=0)  # stays only where no fold held the row out
-    for split, own in zip(splits, each, strict=True):
+    kept = slice(-1, None) if adds_whole else slice(None)
+    links = np.mean(each[kept], axis=0)  # stays only where no fold held the row out
+    for split, own in zip([] if is_forward else splits, each, strict=False):
         links[split.test] = own[split.test]
     forest, codes = grown.forest, {g: np.arange(study.n_levels[g], dtype=float) for g in ids}
 
     def terms() -> list[Term]:
         stacked, owners = [c.term for c in covariates], [c.grouping for c in covariates]
         trees = Trees(forest(), study.n_outputs, codes, stacked, owners)
-        return [Linear(np.mean(starts, axis=0)), trees]
+        return [Linear(np.mean(starts[kept], axis=0)), trees]
 
-    return Shared(links, terms, grown.rounds, grown.gains)
+    return Shared(
+        links, terms, grown.rounds, grown.gains, each[: len(tested)] if is_forward else None
+    )
 
 
 def _mean_effects(backfit: Backfit) -> Floats:

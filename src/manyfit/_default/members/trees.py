@@ -4,20 +4,24 @@ They err in different ways, which is what a blend gains from: greedy or random s
 are left to the effects, taken as categories, or described by their effects and sizes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
 import numpy as np
 
+from manyfit._default.boosting import boost
+from manyfit._default.contest import Contest, Foundation
 from manyfit._default.covariates import id_covariates
-from manyfit._default.effects import Mixed, Shared
 from manyfit._default.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable, has_many_small_tasks
+from manyfit._default.member import Member
+from manyfit._default.members.directions import with_directions
+from manyfit._default.mixed import Mixed, Shared
 from manyfit._default.slopes import MOST_SLOPES
-from manyfit._default.study import Member, Split, Study
-from manyfit._default.trees import boost
+from manyfit._default.study import Split, Study
 from manyfit._methods.trees.grow import Growth
-from manyfit._progress import Report, silent
+from manyfit._progress import Report, part, silent
 from manyfit._typing import Bools
 
 MOST_ROUNDS = 1000
@@ -28,14 +32,49 @@ MANY_COLUMNS = 100  # past this, each tree sees a falling share of them
 FEW_COLUMNS = 15  # with fewer, random splits find the ones that matter soon enough
 STANDS_OUT = 4.0  # times the median column's gain
 HASTE = 2.5  # validation on whole tasks takes steps this much longer, and as many times fewer
+CLEAR_GAIN = 0.05  # in log likelihood a row, for trees to be worth a second look
+
+
+def propose(contest: Contest) -> Iterator[Member]:
+    if not contest.may_grow_trees:
+        return
+    plain, last = contest.foundations[0], contest.foundations[-1]
+    ground = Ground(last.intercepts, last.slopes)
+    chosen = recipes(ground.slopes.study)
+    for k, recipe in enumerate(chosen):
+        model = recipe.fit(ground, part(contest.report, k, len(chosen)))
+        if k == 0 and contest.is_hopeless(model.validated) and contest.shared != "trees":
+            del chosen[1:]
+        elif k == 0 and model.gain_over(ground.slopes) > CLEAR_GAIN:
+            ground, model = _with_directions_again(ground, recipe, model)
+            chosen[1:] = recipe.followed_by(model, chosen[1:])
+        on_levels = partial(recipe.on_levels, ground, plain, model)
+        yield replace(
+            model.validated, name=recipe.name, knows_tasks=recipe.knows_tasks,
+            has_posterior=not recipe.knows_tasks,
+            on_levels=on_levels if recipe.serves_new_levels else None,
+        )  # fmt: skip
+
+
+def _with_directions_again(
+    ground: "Ground", recipe: "Recipe", model: Mixed
+) -> tuple["Ground", Mixed]:
+    """A curve hides the slopes' directions as noise would, so learn them from what trees leave."""
+    if not ground.has_directions:
+        return ground, model
+    rest = Mixed.learn(model.study, model.splits, None, model.shared, ground.intercepts)
+    relearned = with_directions(rest, model.gain_over(rest))
+    if relearned is None or relearned.gain_over(model) <= 0:
+        return ground, model
+    ground = replace(ground, relearned=relearned)
+    again = recipe.fit(ground, silent)
+    return ground, again if again.gain_over(relearned) > 0 else relearned
 
 
 @dataclass(frozen=True)
-class Foundation:
+class Ground(Foundation):
     """The linear models that trees build on."""
 
-    intercepts: Mixed
-    slopes: Mixed  # the best of them
     relearned: Mixed | None = None  # with slopes whose prior was learned beside earlier trees
 
     @property
@@ -43,7 +82,7 @@ class Foundation:
         return self.relearned or self.slopes
 
     @property
-    def has_kinds(self) -> bool:
+    def has_directions(self) -> bool:
         slopes = self.effects.slopes
         return slopes is not None and slopes.prior is not None
 
@@ -58,49 +97,51 @@ class Recipe:
     growth: Growth
     ids: Literal["effects", "categories", "covariates"] = "effects"
     corrects: bool = False  # the trees begin at the linear model's shared weights
-    serves_new_tasks: bool = True
+    serves_new_levels: bool = True
     columns: Bools | None = None  # the only features to split on
 
     @property
     def knows_tasks(self) -> bool:
         return self.ids != "effects"
 
-    def fit(self, foundation: Foundation, report: Report) -> Mixed:
+    def fit(self, ground: Ground, report: Report) -> Mixed:
         """The trees, and then effects on what they leave of rows that they have not seen."""
         # The trees have seen every row outside their own folds, so only those can validate them.
-        study, splits = foundation.slopes.study, affordable(foundation.slopes.splits)
-        shared = self._boost(foundation, splits, self.growth, report)
-        start = foundation.intercepts if self.knows_tasks else foundation.effects
+        study, splits = ground.slopes.study, affordable(ground.slopes.splits)
+        shared = self._boost(ground, splits, self.growth, report)
+        start = ground.intercepts if self.knows_tasks else ground.effects
         return Mixed.learn(study, splits, start.slopes, shared, start)
 
-    def on_tasks(self, foundation: Foundation, model: Mixed, by_task: list[Split]) -> Member:
-        """What trees grown as far as `model`'s predict for tasks that they have not seen.
+    def on_levels(
+        self, ground: Ground, plain: Foundation, model: Mixed, grouping: int, splits: list[Split]
+    ) -> Member:
+        """What trees grown as far as `model`'s predict for levels that they have not seen.
 
-        They are not stopped on those tasks: a few dozen of them are too noisy to stop on.
+        They are not stopped on those levels: a few dozen of them are too noisy to stop on.
         """
         assert model.shared is not None
-        if by_task[0].train is model.splits[0].train:
-            return model.moved(by_task, model.shared).member(self.name)
+        if splits[0].train is model.splits[0].train:
+            return model.moved(grouping, splits, model.shared).validated
+        if model.study.for_new(grouping) is not model.study:
+            ground = Ground(plain.intercepts, plain.slopes)
         rounds = int(np.ceil(model.shared.rounds / HASTE))
         growth = replace(self.growth, rate=HASTE * self.growth.rate, rounds=rounds, stops=False)
-        folds = affordable(by_task)
-        return model.moved(folds, self._boost(foundation, folds, growth, silent)).member(self.name)
+        folds = affordable(splits)
+        return model.moved(grouping, folds, self._boost(ground, folds, growth, silent)).validated
 
-    def _boost(
-        self, foundation: Foundation, folds: list[Split], growth: Growth, report: Report
-    ) -> Shared:
-        study, effects = foundation.slopes.study, foundation.effects
+    def _boost(self, ground: Ground, folds: list[Split], growth: Growth, report: Report) -> Shared:
+        study, effects = ground.slopes.study, ground.effects
         grown = partial(boost, study, folds, growth, columns=self.columns)
         if self.ids == "categories":
             ids = range(len(study.n_levels))
             return grown(study.likelihood, report, ids=ids)
         if self.ids == "covariates":
-            covariates = id_covariates(foundation.intercepts)
+            covariates = id_covariates(ground.intercepts)
             return grown(study.likelihood, report, covariates=covariates)
         # A few slopes can soak up a curve that tasks share, so one member fits them afterwards.
-        waits = self.corrects != foundation.has_kinds and foundation.has_few_slopes
-        beside = foundation.intercepts if waits else effects
-        start = replace(foundation.slopes, splits=folds) if self.corrects else None
+        waits = self.corrects != ground.has_directions and ground.has_few_slopes
+        beside = ground.intercepts if waits else effects
+        start = replace(ground.slopes, splits=folds) if self.corrects else None
         return grown(effects.fit.likelihood, report, beside=beside, start=start)
 
     def followed_by(self, model: Mixed, others: list["Recipe"]) -> list["Recipe"]:
@@ -140,7 +181,7 @@ def recipes(study: Study) -> list[Recipe]:
     beside = Recipe("random trees beside the effects", growth(0.1, 24, True))
     by_id = Recipe("random trees that know the ids", growth(0.08, 31, True), "categories")
     described = Recipe(
-        "trees on the ids' effects", growth(0.08, 16, False), "covariates", serves_new_tasks=False
+        "trees on the ids' effects", growth(0.08, 16, False), "covariates", serves_new_levels=False
     )
     if n_rows > LARGE_ROWS:
         has_large_tasks = study.n_levels and not has_many_small_tasks(study)

@@ -5,13 +5,16 @@ distribution. The blend of those distributions becomes the prior of a mixed mode
 that tasks share combine with factors, trees and every likelihood.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 
-from manyfit._default.effects import Mixed, Slopes
-from manyfit._default.slopes import MOST_SLOPES, Evidence
+from manyfit._default.contest import Contest, Foundation
+from manyfit._default.member import Member
+from manyfit._default.mixed import Mixed, Slopes
+from manyfit._default.slopes import MOST_SLOPES, weigh_slopes
 from manyfit._default.study import Study
 from manyfit._methods.rows.build import build
 from manyfit._methods.rows.problem import Control, Problem
@@ -20,7 +23,6 @@ from manyfit._methods.tuning.search import Search
 from manyfit._model.likelihoods import Squared
 from manyfit._model.per_task.scaling import Scaling
 from manyfit._model.per_task.task_linear import Weighting
-from manyfit._model.terms.effects import Effects
 from manyfit._table.rows import Rows
 from manyfit._typing import Floats, Ints
 from manyfit.sharing._choice import Choice, choose
@@ -34,12 +36,24 @@ JITTER = 1e-3  # of a column's variance, so that collinear columns have an inver
 ENOUGH_HELD_OUT = 4000  # rows; a larger sample is validated on fewer folds
 
 
-def with_kinds(intercepts: Mixed, evidence: Evidence, gain: float) -> Mixed | None:
+def propose(contest: Contest) -> Iterator[Member]:
+    intercepts, best = contest.foundations[-1].intercepts, contest.foundations[-1].slopes
+    if model := with_directions(intercepts, best.gain_over(intercepts)):
+        if model.gain_over(best) > 0:
+            contest.foundations[-1] = Foundation(intercepts, model)
+        yield model.member("linear, with shared directions")
+
+
+def with_directions(intercepts: Mixed, gain: float) -> Mixed | None:
     """The same model with slopes for all that varies inside tasks, if enough of them differ.
 
     `gain` is what a few independent slopes gained, in held-out log likelihood a row.
     """
-    study, count = intercepts.study, len(evidence.varying)
+    study = intercepts.study
+    if study.slopes is not None or not study.n_levels:
+        return None
+    evidence = weigh_slopes(intercepts)
+    count = len(evidence.varying)
     is_worth = evidence.overall > LEAST_EVIDENCE and (
         count > MOST_SLOPES or (count > 1 and gain > LEAST_GAIN)
     )
@@ -56,7 +70,7 @@ def _shared_directions(mixed: Mixed, columns: Ints) -> Slopes | None:
     """Slopes for these columns of the design, given the rest of a model that has none."""
     study, rows = mixed.study, _sample(mixed.study)
     target, weight = _working_response(mixed)
-    rest = mixed.problem.offset + mixed.held_out(lambda fit: _factors(mixed.terms(fit)))
+    rest = mixed.problem.offset + mixed.held_out(lambda fit: mixed.effects(fit)[1:])
     rest = np.where(np.isnan(rest), mixed.problem.offset, rest)
     choice, order = _choose(mixed, rows, (target - rest[:, 0])[rows], weight[rows])
     covariance = _covariance(choice, study.inputs.design[rows], weight[rows]) / weight[rows].sum()
@@ -65,12 +79,8 @@ def _shared_directions(mixed: Mixed, columns: Ints) -> Slopes | None:
         return slopes
     honest = np.full(rest.shape, np.nan)
     honest[rows[order], 0] = np.concatenate(choice.held_out.predictions)
-    seen = Mixed.learn(study, mixed.splits, slopes, mixed.shared, mixed).member("").links
+    seen = Mixed.learn(study, mixed.splits, slopes, mixed.shared, mixed).validated.links
     return replace(slopes, optimism=np.nan_to_num(seen - rest - honest))
-
-
-def _factors(terms: list) -> list:
-    return [term for term in terms if isinstance(term, Effects) and term.grouping > 0]
 
 
 def _working_response(mixed: Mixed) -> tuple[Floats, Floats]:
@@ -78,9 +88,7 @@ def _working_response(mixed: Mixed) -> tuple[Floats, Floats]:
     study, likelihood = mixed.study, mixed.fit.likelihood
     links = mixed.problem.offset + mixed.held_out(mixed.terms)
     links, y = np.where(np.isnan(links), mixed.fit.fitted, links), study.y[:, None]
-    information = np.broadcast_to(likelihood.information(y, links), links.shape)
-    information = information.clip(min=0.05 * information.mean())
-    target = links - likelihood.gradient(y, links) / information
+    target, information = likelihood.working(y, links, least=0.05)
     return target[:, 0], study.weight * information[:, 0]
 
 

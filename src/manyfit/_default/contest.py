@@ -1,0 +1,50 @@
+"""What a proposer of members is given: the rows, the folds, and what has been tried so far."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from manyfit._default.member import Member
+from manyfit._default.mixed import Mixed
+from manyfit._default.shares import Scores
+from manyfit._default.study import Split, Study
+from manyfit._methods.time.panel import Panel
+from manyfit._progress import Report, silent
+
+HOPELESS = 0.25  # in log likelihood a row behind the best, which is 28% more error for a normal y
+
+
+@dataclass(frozen=True)
+class Foundation:
+    """The linear models that later members build on."""
+
+    intercepts: Mixed
+    slopes: Mixed  # the best of them
+
+
+@dataclass
+class Contest:
+    study: Study
+    splits: list[Split]  # common to all members
+    shared: str = "auto"  # the estimator's options
+    noise: str = "auto"
+    report: Report = silent  # for the proposer whose turn it is
+    members: list[Member] = field(default_factory=list)
+    foundations: list[Foundation] = field(default_factory=list)  # each adds to the one before
+
+    @property
+    def may_grow_trees(self) -> bool:
+        return self.shared != "linear"
+
+    @cached_property
+    def panel(self) -> Panel | None:
+        """The rows as series, if they have more than one time."""
+        return self.study.panel() if self.study.has_time else None
+
+    def is_hopeless(self, member: Member) -> bool:
+        """Whether it is so far behind the best that more like it are not worth their time."""
+        return bool(Scores.of(self.study, [member, *self.members]).behind[0] > HOPELESS)
+
+
+Proposer = Callable[[Contest], Iterator[Member]]
+"""Yields the members of one family that suit the table, each validated on the contest's folds."""

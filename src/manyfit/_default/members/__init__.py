@@ -1,0 +1,17 @@
+"""The families of members, one file each. A new one joins `PROPOSERS`, and so inherits its tests.
+
+Their order matters. A later one may build on `Contest.foundations`, and may spare itself
+work if what came before is far ahead.
+"""
+
+from manyfit._default.contest import Proposer
+from manyfit._default.members import baselines, directions, drift, interaction, linear, trees
+
+PROPOSERS: list[Proposer] = [
+    baselines.propose,
+    linear.propose,
+    directions.propose,
+    interaction.propose,
+    drift.propose,
+    trees.propose,
+]

@@ -1,0 +1,109 @@
+"""The default: propose members, validate them on common folds, blend them, and calibrate."""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from manyfit._default.calibrate import Outcome, Tried, held_out_rows, with_noise
+from manyfit._default.contest import Contest
+from manyfit._default.folds import with_level_splits
+from manyfit._default.member import Member
+from manyfit._default.members import PROPOSERS
+from manyfit._default.shares import Shares, find_shares
+from manyfit._default.study import Split, Study
+from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.model import NEW, BlendMember, Model
+from manyfit._model.terms.base import variance_sum
+from manyfit._progress import part
+
+HEAD_START = 0.1  # is added to each share for known levels, to give its prior for new ones
+
+
+def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> Outcome:
+    if not splits:  # a single row
+        splits = [Split(np.ones(len(study), bool), np.arange(len(study)))]
+    splits, level_splits = with_level_splits(study, splits)
+    contest = Contest(study, splits, shared, noise)
+    for turn, propose in enumerate(PROPOSERS):
+        contest.report = part(study.report, turn, len(PROPOSERS) + 1)
+        for member in propose(contest):  # one by one, so that the proposer sees how they fare
+            contest.members.append(member)
+    study.report("Blending", len(PROPOSERS) / (len(PROPOSERS) + 1))
+    return _assemble(contest, level_splits)
+
+
+def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome:
+    study, splits = contest.study, contest.splits
+    members = [m for m in contest.members if m.has_trees or contest.shared != "trees"]
+    known = find_shares(study, members or contest.members, splits)
+
+    def among(some: list[Member]) -> Shares:
+        return known if some == known.members else find_shares(study, some, splits, like=known)
+
+    relearned = among([m for m in known.members if not m.knows_tasks])
+    anchor = min((m for m in relearned.members if m.has_posterior), key=relearned.behind)
+    new = {g: _for_new_levels(study, known, anchor, g, folds) for g, folds in level_splits.items()}
+    factors = [g for g in new if g]
+    # With too few tasks to hold any out, a new one gets what the posterior says of it.
+    cases = [known, relearned, new.get(0) or among([anchor]), *(new[g] for g in factors)]
+    if study.has_time:
+        cases.append(among([m for m in relearned.members if not m.only_forecasts]))
+
+    is_numeric = isinstance(known.likelihood, NumericLikelihood)
+    likelihood = anchor.likelihood if is_numeric else known.likelihood
+    held_out, ratios, weight = with_noise(
+        study, splits, likelihood, known.blend, anchor, contest.noise
+    )
+    compared = {m.baseline: m.means for m in contest.members if m.baseline}
+    if contest.may_grow_trees:
+        compared["linear"] = among([m for m in contest.members if not m.has_trees]).means()
+
+    used = [m for m in known.members if m is anchor or any(case.share(m.name) for case in cases)]
+    fitted = [member.finish(weight) for member in used]
+    posterior, new_levels = fitted[used.index(anchor)], {}
+    for g, found in new.items():
+        variance = variance_sum(posterior.terms, study.inputs.as_new(g))
+        unsure = replace(anchor, variance=np.broadcast_to(variance, study.offset.shape))
+        new_levels[g] = held_out_rows(study, level_splits[g], likelihood, found.blend, unsure)[0]
+    if is_numeric and anchor.noise_ratios is not None:  # each fold had a noise of its own
+        likelihood = posterior.likelihood
+    calibrated = [held_out, new_levels.get(0, held_out), *(new_levels[g] for g in factors)]
+    time = study.inputs.time
+    model = Model(
+        likelihood.name,
+        asdict(likelihood),  # type: ignore[call-overload]
+        [
+            BlendMember(member.name, own.terms, own.likelihood if is_numeric else None)
+            for member, own in zip(used, fitted, strict=True)
+        ],
+        shares=np.array([[case.share(member.name) for member in used] for case in cases]),
+        intercepts=np.array([case.intercept for case in cases]),
+        anchor=used.index(anchor),
+        relearned=np.zeros(len(study.task_sizes)),
+        averages=not is_numeric,
+        noise_ratios=ratios if posterior.noise_ratios is None else posterior.noise_ratios,
+        calibrations=tuple(own.calibration for own in calibrated),
+        last_time=float(time.max()) if time is not None and study.has_time else None,
+        past_case=len(cases) - 1 if study.has_time else NEW,
+        new_levels=tuple(factors),
+    )
+    tried = [
+        Tried(member, g, found.share(member.name))
+        for g, found in [(None, known), *new.items()]
+        for member in found.members
+    ]
+    return Outcome(model, posterior.covariance, tried, held_out.beside(compared), new_levels)
+
+
+def _for_new_levels(
+    study: Study, known: Shares, anchor: Member, grouping: int, splits: list[Split]
+) -> Shares:
+    """A few dozen levels tell members apart poorly, so what served known ones has a head start."""
+    members = []
+    for member in known.members:
+        share = known.share(member.name)
+        is_worth = share or member is anchor or not member.has_trees
+        if is_worth and member.on_levels and (again := member.on_levels(grouping, splits)):
+            prior = member.prior * (HEAD_START + share)
+            members.append(replace(again, name=member.name, prior=prior))
+    return find_shares(study, members, splits, grouping, known)
