@@ -5,22 +5,53 @@ import inspect
 import math
 import warnings
 from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Self
 
 import numpy as np
 
 from manyfit._typing import RandomState
 
 
+@dataclass(frozen=True)
+class Option:
+    """An argument or a method that a message names, with the value to give it if there is one."""
+
+    name: str
+    value: object = ...
+
+    def __str__(self) -> str:
+        return self.name if self.value is ... else f"{self.name}={self.value!r}"
+
+
+class Message(str):
+    """The text of an error, a warning or a note, which knows the options that it names.
+
+    ``Message("Drop them, or set ", Option("unseen", "warn"), ".")`` is that sentence in Python's
+    words. The command spells each option as its flag. A part may be a message itself.
+    """
+
+    parts: tuple[str | Option, ...]
+
+    def __new__(cls, *parts: str | Option) -> Self:
+        message = super().__new__(cls, "".join(map(str, parts)))
+        message.parts = parts
+        return message
+
+
+def invalid(name: str, value: object, remedy: str) -> ValueError:
+    return ValueError(Message(Option(name, value), f" is not valid; {remedy}."))
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if not (isinstance(value, str) and value in choices):
-        listed = ", ".join(map(repr, choices))
-        raise ValueError(f"{name}={value!r} is not valid; choose one of {listed}.")
+        raise invalid(name, value, f"choose one of {', '.join(map(repr, choices))}")
 
 
 def check_flag(name: str, value: object) -> None:
     if not isinstance(value, bool | np.bool_):
-        raise ValueError(f"{name}={value!r} is not valid; give True or False.")
+        raise invalid(name, value, "give True or False")
 
 
 def check_number(name: str, value: object, *, zero: bool = False, optional: bool = False) -> None:
@@ -31,7 +62,7 @@ def check_number(name: str, value: object, *, zero: bool = False, optional: bool
     if not (0 < number < math.inf or (zero and number == 0)):
         wanted = "of 0 or more" if zero else "above 0"
         ending = ", or None" if optional else ""
-        raise ValueError(f"{name}={value!r} is not valid; give a finite number {wanted}{ending}.")
+        raise invalid(name, value, f"give a finite number {wanted}{ending}")
 
 
 def check_count(name: str, value: object, *, least: int = 1, optional: bool = False) -> None:
@@ -39,14 +70,12 @@ def check_count(name: str, value: object, *, least: int = 1, optional: bool = Fa
         return
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         ending = ", or None" if optional else ""
-        raise ValueError(
-            f"{name}={value!r} is not valid; give a whole number of {least} or more{ending}."
-        )
+        raise invalid(name, value, f"give a whole number of {least} or more{ending}")
 
 
 def check_share(name: str, value: object) -> None:
     if not (isinstance(value, Real) and 0 < float(value) < 1):
-        raise ValueError(f"{name}={value!r} is not valid; give a number between 0 and 1.")
+        raise invalid(name, value, "give a number between 0 and 1")
 
 
 def draw_seed(random_state: RandomState) -> int:
