@@ -40,6 +40,9 @@ class Message(str):
         return message
 
 
+MORE_STEPS = Message("Raise ", Option("max_iter"), " or ", Option("tol"))
+
+
 def invalid(name: str, value: object, remedy: str) -> ValueError:
     return ValueError(Message(Option(name, value), f" is not valid; {remedy}."))
 
