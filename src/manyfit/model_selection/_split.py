@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import _safe_indexing, check_consistent_length
 
-from manyfit._checks import check_count, check_flag, check_share, draw_seed
+from manyfit._checks import Message, Option, check_count, check_flag, check_share, draw_seed
 from manyfit._methods.tuning.folds import forward_blocks
 from manyfit._model.records import storable
 from manyfit._table.features import read_role
@@ -61,9 +61,8 @@ class TaskKFold(BaseCrossValidator):
         """Yield the positions of the training rows and the test rows of each fold."""
         task = _task_numbers(X, self.task)
         if len(task) < self.n_splits:
-            raise ValueError(
-                f"n_splits={self.n_splits} is more than X's {len(task)} rows; lower it."
-            )
+            folds = Option("n_splits", self.n_splits)
+            raise ValueError(Message(folds, f" is more than X's {len(task)} rows; lower it."))
         rng = np.random.default_rng(draw_seed(self.random_state)) if self.shuffle else None
         fold = np.empty(len(task), int)
         fold[_by_task(task, rng)] = np.arange(len(task)) % self.n_splits
@@ -115,9 +114,12 @@ class ForwardSplit(BaseCrossValidator):
         time = read_role(table, table.locate(self.time, "time"), "time")
         if (count := len(np.unique(time))) <= self.n_splits:
             raise ValueError(
-                f"n_splits={self.n_splits} needs at least {self.n_splits + 1} distinct times, but "
-                f"time={self.time!r} has {count}; lower n_splits."
-            )
+                Message(
+                    Option("n_splits", self.n_splits), f" needs at least {self.n_splits + 1} "
+                    "distinct times, but ", Option("time", self.time), f" has {count}; lower ",
+                    Option("n_splits"), ".",
+                )
+            )  # fmt: skip
         block = forward_blocks(time, self.n_splits)
         for number in range(self.n_splits):
             yield np.flatnonzero(block < number), np.flatnonzero(block == number)
