@@ -8,7 +8,7 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from manyfit._checks import check_choice, preview
+from manyfit._checks import Message, Option, check_choice, preview
 from manyfit._estimators.matrix_completion import MatrixCompletion
 from manyfit._methods.matrix.scales import differ_in_scale, standard_units
 from manyfit._table.cells import as_numbers, is_empty, unmask
@@ -179,9 +179,10 @@ def _report_empty_slices(holes: Array, rule: str, labels: dict[int, Any]) -> Non
         return
     message = f"Nothing was observed in {', or in '.join(found)}: they are wholly empty."
     if rule == "error":
-        raise ValueError(f"{message} Drop them, or set unseen='warn'.")
+        raise ValueError(Message(f"{message} Drop them, or set ", Option("unseen", "warn"), "."))
+    filled = f"{message} They are filled from the offsets alone; set "
     warnings.warn(
-        f"{message} They are filled from the offsets alone; set unseen='ignore' to accept that.",
+        Message(filled, Option("unseen", "ignore"), " to accept that."),
         UnseenWarning,
         stacklevel=5,
     )

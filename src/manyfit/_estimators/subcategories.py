@@ -7,7 +7,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
+from manyfit._checks import (
+    MORE_STEPS,
+    Message,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    draw_seed,
+)
 from manyfit._estimators.base import TaskClassifier
 from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._methods.subcategories.alternation import MAX_ROUNDS, Fit
@@ -279,10 +287,11 @@ class LatentSubcategoryClassifier(TaskClassifier):
     def _warn_if_short(self, fits: Sequence[Fit]) -> None:
         gap = max(fit.gap for fit in fits)
         if gap > self.tol:
-            message = (
+            message: str = Message(
                 f"The convex step stopped after max_iter={self.max_iter} passes at a duality gap "
-                f"of {gap:.1e}, short of tol={self.tol:g}. Raise max_iter or tol, or try "
-                "standardize=True or a larger alpha."
+                f"of {gap:.1e}, short of tol={self.tol:g}. ",
+                MORE_STEPS,
+                ", or try standardize=True or a larger alpha.",
             )
         elif not all(fit.settled for fit in fits):
             message = (

@@ -8,7 +8,15 @@ from typing import Any, Self
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
+from manyfit._checks import (
+    MORE_STEPS,
+    Message,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    draw_seed,
+)
 from manyfit._estimators.cells import CellEstimator, Grid
 from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._methods.matrix.offsets import fit_offsets
@@ -255,9 +263,12 @@ class TensorCompletion(CellEstimator):
             if not fit.converged:
                 reached = "" if np.isnan(fit.gap) else f" at a duality gap of {fit.gap:.1e}"
                 warnings.warn(
-                    f"The method {fit.model.setting.method!r} stopped after {fit.n_iter} "
-                    f"iterations{reached}, short of tol={self.tol:g}. Raise max_iter or tol, or "
-                    "give a larger alpha.",
+                    Message(
+                        f"The method {fit.model.setting.method!r} stopped after {fit.n_iter} "
+                        f"iterations{reached}, short of tol={self.tol:g}. ",
+                        MORE_STEPS,
+                        ", or give a larger alpha.",
+                    ),
                     ConvergenceWarning,
                     stacklevel=3,
                 )
