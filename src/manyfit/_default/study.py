@@ -40,6 +40,7 @@ class Study:
     n_categories: Ints  # of each column of `inputs.values`; 0 for a number
     source: Ints  # for each column of `inputs.design` but the first, its column of values
     slopes: Ints | None  # the columns of the design that vary by task; None to find them
+    blocks: tuple[slice, ...] = ()  # the columns of `inputs.sparse` that are of one kind
     seed: int = 0
     report: Report = silent
     given: Given | None = None

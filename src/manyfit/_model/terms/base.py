@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from manyfit._model.matrices import Sparse
 from manyfit._model.terms.learning import Learner, News
 from manyfit._typing import Bools, Floats, Ints
 
@@ -26,6 +27,7 @@ class Inputs:
     levels: Ints  # (n, n_groupings), the task first: each row's level, -1 if empty or unseen
     offset: Floats  # (n,): the logarithm of the exposure, or 0
     time: Floats | None = None  # (n,)
+    sparse: "Sparse | None" = None  # features too many for `values`: scaled, and never empty
 
     def __len__(self) -> int:
         return len(self.offset)
@@ -49,13 +51,15 @@ class Parts:
     design: Floats  # and of `Inputs.design`
     levels: Floats  # and of `Inputs.levels`
     time: Floats
+    sparse: Floats  # a part for each column of `Inputs.sparse`
 
     @classmethod
     def zeros(cls, inputs: Inputs, n_outputs: int) -> Self:
         shape = (len(inputs), n_outputs)
         wide = (inputs.values, inputs.design, inputs.levels)
         values, design, levels = (np.zeros((*shape, part.shape[1])) for part in wide)
-        return cls(np.zeros(shape), values, design, levels, np.zeros(shape))
+        sparse = np.zeros((*shape, 0 if inputs.sparse is None else inputs.sparse.shape[1]))
+        return cls(np.zeros(shape), values, design, levels, np.zeros(shape), sparse)
 
 
 class Term(ABC):
