@@ -6,7 +6,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from manyfit._checks import check_share, preview
+from manyfit._checks import Message, Option, check_share, preview
 from manyfit._model.likelihoods import Ordinal
 from manyfit._model.matrices import row_chunks
 from manyfit._model.model import Model
@@ -166,9 +166,12 @@ class RolePredictor(Predictor):
     def shared_effects(self, coverage: float = 0.9) -> UserTable:
         if self.covariance is None:
             raise ValueError(
-                "The shared part of this model may hold trees, which have no weights to list; fit "
-                "with shared='linear', or read it with explain."
-            )
+                Message(
+                    "The shared part of this model may hold trees, which have no weights to list; "
+                    "fit with ", Option("shared", "linear"), ", or read it with ",
+                    Option("explain"), ".",
+                )
+            )  # fmt: skip
         model, likelihood, width = self.model, self.model.likelihood, self.roles.design.width
         coef = sum(np.asarray(term.shared_weights()) for term in model.anchor_terms)
         # A column that only follows the time has no weight of its own beside a drift.
