@@ -8,7 +8,7 @@ from decimal import ROUND_CEILING, Context
 ERROR = "0-1 error"
 SQUARED_ERROR = "squared error"
 INDEPENDENT = "the rows are independent: no time series, repeated subjects or copies"
-IN_RANGE = "every target lies in y_range, which was fixed before seeing the rows"
+IN_RANGE = "every target lies in the given range, which was fixed before seeing the rows"
 SAME_SOURCE = "new rows come from the same tasks, and from the same distribution as these"
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator
 
-from manyfit._checks import check_flag, check_share, draw_seed
+from manyfit._checks import Message, Option, check_flag, check_share, draw_seed
 from manyfit._estimators.fitted_rows import fitted_rows
 from manyfit._estimators.linear.certified import predictor_with_rule
 from manyfit._predictors import Predictor
@@ -129,8 +129,11 @@ def _groups(groups: ArrayLike | None, sample: Sample) -> Ints:
         return numbered("groups", groups, sample.table.n_rows)[sample.source]
     if sample.shares_rows:
         raise ValueError(
-            "There is no bound as it stands: the tasks of a wide y share rows, so their losses "
-            "are not independent. If the rows are independent of each other, give "
-            "groups=range(len(X)) to count each once."
+            Message(
+                "There is no bound as it stands: the tasks of a wide y share rows, so their losses "
+                "are not independent. If the rows are independent of each other, give ",
+                Option("groups", range(sample.table.n_rows)),
+                " to count each once.",
+            )
         )
     return sample.source

@@ -61,7 +61,7 @@ class LinearFit:
 
 def refusal(reason: str) -> ValueError:
     return ValueError(
-        f"There is no bound from the training rows: {reason}. Use held-out rows, or "
+        f"There is no bound from the training rows: {reason}. Use held-out rows or, in Python, "
         "bounds.fit_certified."
     )
 

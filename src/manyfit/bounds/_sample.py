@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from manyfit._checks import preview
+from manyfit._checks import Message, Option, invalid, preview
 from manyfit._predictors import Predictor
 from manyfit._predictors.row_sample import column_places, input_hashes, labelled_hashes
 from manyfit._table.cells import is_empty
@@ -148,25 +148,29 @@ def read_range(y_range: Sequence[float] | None, y: Floats | None) -> Range | Non
     """`y` is None for classes."""
     if y is None:
         if y_range is not None:
-            raise ValueError(f"y_range={y_range!r} is for regression; leave it out for classes.")
+            raise invalid("y_range", y_range, "it is for regression, so leave it out for classes")
         return None
     if y_range is None:
         raise ValueError(
-            "There is no bound for a regression without y_range, since one extreme target can make "
-            "the error as large as it likes. Give y_range=(lowest, highest) possible target, as "
-            "known in advance and not read off the data."
-        )
+            Message(
+                "There is no bound for a regression without ", Option("y_range"), ", since one "
+                "extreme target can make the error as large as it likes. Give the lowest and the "
+                "highest possible target, as known in advance and not read off the data.",
+            )
+        )  # fmt: skip
     try:
         low, high = map(float, y_range)
     except (TypeError, ValueError):
         low = high = np.nan
     if not -np.inf < low < high < np.inf:
-        raise ValueError(f"y_range={y_range!r} is not valid; give two finite numbers, low < high.")
+        raise invalid("y_range", y_range, "give two finite numbers, low < high")
     if y.min() < low or y.max() > high:
         raise ValueError(
-            f"y runs from {y.min():g} to {y.max():g}, outside y_range=({low:g}, {high:g}), so "
-            "there is no bound. Give a range that holds every possible target."
-        )
+            Message(
+                f"y runs from {y.min():g} to {y.max():g}, outside ", Option("y_range", y_range),
+                ", so there is no bound. Give a range that holds every possible target.",
+            )
+        )  # fmt: skip
     return low, high
 
 

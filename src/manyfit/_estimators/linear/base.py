@@ -10,7 +10,16 @@ import numpy as np
 from sklearn.base import is_classifier
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit._checks import check_choice, check_count, check_flag, check_number, draw_seed
+from manyfit._checks import (
+    MORE_STEPS,
+    Message,
+    Option,
+    check_choice,
+    check_count,
+    check_flag,
+    check_number,
+    draw_seed,
+)
 from manyfit._estimators.base import TaskEstimator
 from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.linear.exact import adapted_exactly, exact_fit
@@ -329,11 +338,18 @@ class LinearEstimator(TaskEstimator):
                 reached = (
                     "" if np.isnan(solution.gap) else f" at a duality gap of {solution.gap:.1e}"
                 )
-                remedy = "max_iter or tol" if solution.n_iter >= self.max_iter else "tol"
+                remedy = (
+                    MORE_STEPS
+                    if solution.n_iter >= self.max_iter
+                    else Message("Raise ", Option("tol"))
+                )
                 warnings.warn(
-                    f"{member.sharing.label()} stopped after {solution.n_iter} iterations"
-                    f"{reached}, short of tol={self.tol:g}. Raise {remedy}, or try "
-                    "standardize=True or a stronger penalty.",
+                    Message(
+                        f"{member.sharing.label()} stopped after {solution.n_iter} iterations"
+                        f"{reached}, short of tol={self.tol:g}. ",
+                        remedy,
+                        ", or try standardize=True or a stronger penalty.",
+                    ),
                     ConvergenceWarning,
                     stacklevel=3,
                 )
