@@ -60,15 +60,20 @@ def _with_directions_again(
     ground: "Ground", recipe: "Recipe", model: Mixed
 ) -> tuple["Ground", Mixed]:
     """A curve hides the slopes' directions as noise would, so learn them from what trees leave."""
-    if not ground.has_directions:
+    if not ground.has_directions or model.shared is None:
         return ground, model
-    rest = Mixed.learn(model.study, model.splits, None, model.shared, ground.intercepts)
+    links = model.shared.links.copy()
+    for split, own in zip(model.splits, model.shared.by_fold or [], strict=False):
+        links[split.test] = own[split.test]  # or the directions would be validated on seen rows
+    shared = replace(model.shared, links=links)
+    rest = Mixed.learn(model.study, model.splits, None, shared, ground.intercepts)
     relearned = with_directions(rest, model.gain_over(rest))
     if relearned is None or relearned.gain_over(model) <= 0:
         return ground, model
     ground = replace(ground, relearned=relearned)
     again = recipe.fit(ground, silent)
-    return ground, again if again.gain_over(relearned) > 0 else relearned
+    is_better = again.gain_over(relearned) > 0 or shared.by_fold is not None
+    return ground, again if is_better else relearned
 
 
 @dataclass(frozen=True)
