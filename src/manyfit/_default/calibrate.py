@@ -11,10 +11,13 @@ from manyfit._default.study import Split, Study
 from manyfit._model.calibration import Calibration
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.limits import UNLIMITED, Range
 from manyfit._model.model import Model
+from manyfit._model.terms.base import Term, predict_sum, variance_sum
 from manyfit._typing import Floats, Ints
 
 HARMLESS = 1e-3  # in log likelihood a row
+SAMPLE_ROWS = 500
 
 
 @dataclass(frozen=True)
@@ -27,18 +30,28 @@ class HeldOut:
     noise_ratios: Floats | None = None  # each row's
     calibration: Calibration = field(default_factory=Calibration)
     fold: Ints | None = None  # of a forecast: which fold each row was in
+    scores: Floats | None = None  # of each y in its distribution, before calibration
+    units: Floats | float = 1.0  # (n, 1): what takes `errors` to the user's y
+    range: Range = UNLIMITED
 
     def beside(self, others: dict[str, Floats]) -> "HeldOut":
         """With the means of other models too, which are given for all the study's rows."""
         found = {name: own[self.rows] for name, own in others.items()}
         return replace(self, predictions=self.predictions | found)
 
+    def as_given(self, units: Floats, limits: Range) -> "HeldOut":
+        """In the user's units, and inside the target's range."""
+        found = {name: own * units for name, own in self.predictions.items()}
+        found |= {name: limits.clip(found[name]) for name in ("model", "linear") if name in found}
+        return replace(self, predictions=found, units=units, range=limits)
+
     def interval(self, coverage: float) -> Floats:
         assert self.errors is not None
         own, ratios = self.errors, self.noise_ratios
         likelihood = own.likelihood if ratios is None else own.likelihood.scaled(ratios[:, None])
         scores = self.calibration.scores(coverage)
-        return np.hstack([likelihood.quantile(z, own.link, own.variance) for z in scores])
+        ends = np.hstack([likelihood.quantile(z, own.link, own.variance) for z in scores])
+        return self.range.clip(ends * self.units)
 
 
 @dataclass(frozen=True)
@@ -46,6 +59,16 @@ class Tried:
     member: Member
     grouping: int | None  # whose whole levels were held out, if any
     share: float
+    units: Floats | float = 1.0  # what takes its means to the user's y
+
+    def error(self, y: Floats, weight: Floats) -> float:
+        rows, means = self.member.is_held_out, self.member.means * self.units
+        return self.member.likelihood.error(y[rows], means[rows], weight[rows])
+
+
+def units_for(study: Study, grouping: int | None) -> Floats:
+    """Each row's size, as it is known when this grouping's level is new."""
+    return study.sizes.of(np.full(len(study), -1)) if study.sizes and grouping == 0 else study.units
 
 
 @dataclass(frozen=True)
@@ -103,10 +126,26 @@ def held_out_rows(
         if noise == "task" or found.evidence > LEAST_EVIDENCE:
             ratios, own = found.ratios, found.without_own_row
     scores = errors.scores(own)
-    if fold is not None:  # which way the forecasts erred is an accident of those few periods
-        scores, weight = np.append(scores, -scores), np.tile(weight, 2)
     calibration = Calibration.learn(scores, weight)
-    return HeldOut(rows, {"model": blend}, errors, own, calibration, fold), ratios
+    if fold is not None:  # which way the forecasts erred is an accident of those few periods
+        calibration = Calibration.learn(np.append(scores, -scores), np.tile(weight, 2))
+    return HeldOut(rows, {"model": blend}, errors, own, calibration, fold, scores), ratios
+
+
+def for_new_level(
+    study: Study, grouping: int, terms: list[Term], likelihood: Likelihood, known: Calibration,
+    validated: Calibration | None = None,
+) -> Calibration:  # fmt: skip
+    """That of a grouping's new levels, allowing for how few were seen."""
+    if not isinstance(likelihood, NumericLikelihood) or not study.n_levels:
+        return known
+    rows = slice(None, None, len(study) // SAMPLE_ROWS + 1)
+    inputs, count = study.inputs.take(rows), study.n_levels[grouping]
+    link = inputs.offset[:, None] + predict_sum(terms, inputs)
+    noise = likelihood.link_noise(study.y[rows, None], link)
+    between = variance_sum(terms, inputs.as_new(grouping)).mean() + noise * count / len(study)
+    share = float(between / (between + noise))
+    return (validated or known).after_few(count, share, validated is not None)
 
 
 def _reweighted(study: Study, likelihood: Likelihood, ratios: Floats | None) -> Floats:

@@ -4,24 +4,38 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from manyfit._default.calibrate import Outcome, Tried, held_out_rows, with_noise
+from manyfit._default.calibrate import (
+    HeldOut,
+    Outcome,
+    Tried,
+    for_new_level,
+    held_out_rows,
+    units_for,
+    with_noise,
+)
 from manyfit._default.contest import Contest
+from manyfit._default.dependence import find_surprises
 from manyfit._default.folds import with_level_splits
+from manyfit._default.limits import find_ceiling, find_range
 from manyfit._default.member import Member
 from manyfit._default.members import PROPOSERS
 from manyfit._default.shares import Shares, find_shares
+from manyfit._default.sizes import rescaled
 from manyfit._default.study import Split, Study
 from manyfit._model.likelihoods.numeric import NumericLikelihood
-from manyfit._model.model import NEW, BlendMember, Model
+from manyfit._model.limits import UNLIMITED
+from manyfit._model.model import BlendMember, Model
 from manyfit._model.terms.base import variance_sum
 from manyfit._progress import part
 
 HEAD_START = 0.1  # is added to each share for known levels, to give its prior for new ones
+RESCALED = "Tasks differ in size, so each was fitted, and has its effects, in units of its own."
 
 
 def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> Outcome:
     if not splits:  # a single row
         splits = [Split(np.ones(len(study), bool), np.arange(len(study)))]
+    study = rescaled(study, splits)
     splits, level_splits = with_level_splits(study, splits)
     contest = Contest(study, splits, shared, noise)
     for turn, propose in enumerate(PROPOSERS):
@@ -67,8 +81,12 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         new_levels[g] = held_out_rows(study, level_splits[g], likelihood, found.blend, unsure)[0]
     if is_numeric and anchor.noise_ratios is not None:  # each fold had a noise of its own
         likelihood = posterior.likelihood
-    calibrated = [held_out, new_levels.get(0, held_out), *(new_levels[g] for g in factors)]
-    time = study.inputs.time
+    calibrations = [held_out.calibration]
+    for g in [0, *factors]:
+        validated = new_levels[g].calibration if g in new_levels else None
+        calibrations.append(
+            for_new_level(study, g, posterior.terms, likelihood, held_out.calibration, validated)
+        )
     model = Model(
         likelihood.name,
         asdict(likelihood),  # type: ignore[call-overload]
@@ -82,17 +100,35 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         relearned=np.zeros(len(study.task_sizes)),
         averages=not is_numeric,
         noise_ratios=ratios if posterior.noise_ratios is None else posterior.noise_ratios,
-        calibrations=tuple(own.calibration for own in calibrated),
-        last_time=float(time.max()) if time is not None and study.has_time else None,
-        past_case=len(cases) - 1 if study.has_time else NEW,
+        calibrations=tuple(calibrations),
         new_levels=tuple(factors),
+        sizes=study.sizes,
+        range=UNLIMITED if held_out.errors is None else find_range(study, held_out.errors),
+        n_rows=float(study.weight.sum()),
     )
+    if study.has_time:
+        model = _with_time(replace(model, past_case=len(cases) - 1), study, splits, held_out)
     tried = [
-        Tried(member, g, found.share(member.name))
+        Tried(member, g, found.share(member.name), units_for(study, g))
         for g, found in [(None, known), *new.items()]
         for member in found.members
     ]
-    return Outcome(model, posterior.covariance, tried, held_out.beside(compared), new_levels)
+    held_out = held_out.beside(compared).as_given(study.units[held_out.rows], model.range)
+    new_levels = {
+        g: own.as_given(units_for(study, g)[own.rows], model.range) for g, own in new_levels.items()
+    }
+    notes = [] if study.sizes is None else [RESCALED]
+    return Outcome(model, posterior.covariance, tried, held_out, new_levels, notes)
+
+
+def _with_time(model: Model, study: Study, splits: list[Split], held_out: HeldOut) -> Model:
+    assert study.inputs.time is not None
+    model = replace(model, last_time=float(study.inputs.time.max()))
+    if held_out.scores is None:
+        return model
+    ceiling = find_ceiling(study, splits) if model.likelihood.link == "log" else None
+    surprises = find_surprises(study, splits, held_out.rows, held_out.scores)
+    return replace(model, ceiling=ceiling, surprises=surprises)
 
 
 def _for_new_levels(

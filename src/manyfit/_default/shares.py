@@ -21,6 +21,7 @@ FIRMNESS = 20.0  # twice the log likelihood that it takes to move a whole share
 SCALE_FIRMNESS = 200.0  # the same for the shares' sum, which may leave 1 to calibrate the blend
 NEAR = 0.03  # a member that is worse by this much log likelihood a row starts with 1/e the share
 WILD = 5.0  # and one that is worse by this much gets none
+COMPANY = 0.1  # the share of the others with which a member is judged
 LEAST_SHARE = 0.04  # anything less is not worth storing
 SLACK = 0.02  # the share by which a blend's held-out error may pass that of a baseline
 
@@ -35,6 +36,7 @@ class Scores:
     offset: Floats  # (n, n_outputs): what a blend adds to its members' parts
     parts: Floats  # (n_members, n, n_outputs)
     likelihood: Likelihood  # with the parameters that suit the best member's held-out errors
+    units: Floats  # (n, 1): what takes y back to the user's
 
     @classmethod
     def of(
@@ -48,7 +50,15 @@ class Scores:
         if isinstance(judge, NumericLikelihood):
             judge, offset = judge.judge, 0 * offset
         parts = np.array([member.blended[rows] - offset for member in members])
-        scores = cls(rows, study.y[rows, None], study.weight[rows, None], offset, parts, judge)
+        scores = cls(
+            rows,
+            study.y[rows, None],
+            study.weight[rows, None],
+            offset,
+            parts,
+            judge,
+            study.units[rows],
+        )
         if likelihood is not None:
             return scores
         best = scores.links(parts[scores.behind.argmin()])
@@ -62,7 +72,10 @@ class Scores:
     @cached_property
     def behind(self) -> Floats:
         """How far each member's log likelihood a row falls short of the best one's."""
-        losses = np.array([self.loss(part) for part in self.parts]) / self.weight.sum()
+        parts = self.parts
+        if self.is_curved:  # a mean of 0 is ruinous alone, but not in a blend
+            parts = parts + COMPANY * (np.median(parts, axis=0) - parts)
+        losses = np.array([self.loss(part) for part in parts]) / self.weight.sum()
         losses = np.nan_to_num(losses, nan=np.inf, posinf=np.inf)
         return losses - losses.min()
 
@@ -86,7 +99,9 @@ class Scores:
         mean = blend
         if not isinstance(self.likelihood, NumericLikelihood):
             mean = self.likelihood.mean(self.links(blend), np.zeros(blend.shape))
-        return self.likelihood.error(self.y[:, 0], mean, self.weight[:, 0])
+        return self.likelihood.error(
+            (self.y * self.units)[:, 0], mean * self.units, self.weight[:, 0]
+        )
 
     @cached_property
     def _least(self) -> float:

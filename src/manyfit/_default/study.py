@@ -9,6 +9,7 @@ import numpy as np
 from manyfit._methods.time.fit import rough_links
 from manyfit._methods.time.panel import Panel
 from manyfit._model.likelihoods import Likelihood
+from manyfit._model.sizes import Sizes
 from manyfit._model.terms.base import Inputs, Term
 from manyfit._progress import Report, silent
 from manyfit._typing import Bools, Floats, Ints
@@ -44,6 +45,7 @@ class Study:
     seed: int = 0
     report: Report = silent
     given: Given | None = None
+    sizes: Sizes | None = None  # by which the user's y was divided
 
     def __len__(self) -> int:
         return len(self.y)
@@ -65,6 +67,11 @@ class Study:
     @cached_property
     def task_sizes(self) -> Ints:
         return np.bincount(self.task[self.task >= 0], minlength=(self.n_levels or [1])[0])
+
+    @cached_property
+    def units(self) -> Floats:
+        """(n, 1): what takes each row's y back to the user's."""
+        return np.ones((len(self), 1)) if self.sizes is None else self.sizes.of(self.task)
 
     @cached_property
     def has_time(self) -> bool:

@@ -22,6 +22,12 @@ def learn_rows(
     The drift that all tasks share goes on into new periods, unless the rows' tasks `forget`.
     """
     marks = {EVERYONE: np.array([not forget]), **dict(enumerate(free or [np.ones(1, bool)]))}
+    model = replace(model, range=model.range.admitting(y))
+    if model.ceiling is not None:
+        model = replace(model, ceiling=model.ceiling.with_rows(inputs, y))
+    if model.sizes is not None:
+        sizes = model.sizes.with_rows(inputs.levels[:, 0], y, weight)
+        model, y = replace(model, sizes=sizes), y / sizes.of(inputs.levels[:, 0])[:, 0]
     news = News(inputs, y, weight, marks)
 
     def learned(member: BlendMember) -> BlendMember:

@@ -41,9 +41,25 @@ class Calibration:
         observed = trust * seen + (1 - trust) * spread * GRID[kept]
         return cls(tuple(GRID[kept].tolist()), tuple(observed.tolist()))
 
-    def scores(self, coverage: float) -> Floats:
-        """For the two ends of a central interval. Past the table the tails are normal."""
-        wanted = NormalDist().inv_cdf((1 + coverage) / 2) * np.array([-1.0, 1.0])
+    def at(self, wanted: Floats) -> Floats:
+        """The scores that stand for these normal ones. Past the table the tails are normal."""
         inside = wanted.clip(self.nominal[0], self.nominal[-1])
         slope = (self.observed[-1] - self.observed[0]) / (self.nominal[-1] - self.nominal[0])
         return np.interp(inside, self.nominal, self.observed) + slope * (wanted - inside)
+
+    def scores(self, coverage: float) -> Floats:
+        """For the two ends of a central interval."""
+        return self.at(NormalDist().inv_cdf((1 + coverage) / 2) * np.array([-1.0, 1.0]))
+
+    def after_few(self, n_levels: int, share: float, is_validated: bool) -> Self:
+        """For a new level, which owes this share of its variance to an estimate from so few.
+
+        That is Student's t with Satterthwaite's degrees of freedom. Validation on whole levels has
+        already met the error in their mean.
+        """
+        from scipy.special import ndtr, stdtrit
+
+        degrees = max(n_levels - 1, 1) / max(share, 1e-3) ** 2
+        scale = 1.0 if is_validated else np.sqrt(1 + share / n_levels)
+        observed = self.at(scale * stdtrit(degrees, ndtr(GRID)))
+        return type(self)(tuple(GRID.tolist()), tuple(observed.tolist()))

@@ -14,9 +14,12 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.calibration import Calibration
+from manyfit._model.dependence import Surprise
 from manyfit._model.likelihoods import LOSSES, Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.limits import UNLIMITED, Ceiling, Range
 from manyfit._model.records import storable
+from manyfit._model.sizes import Sizes
 from manyfit._model.terms.base import Inputs, Parts, Term, predict_sum, variance_sum
 from manyfit._model.terms.effects import Effects
 from manyfit._typing import Floats, Ints
@@ -58,10 +61,15 @@ class Model:
     relearned: Floats  # for each task, the share of its rows that came after fit
     averages: bool = False  # each member's link is averaged over its variance before the sum
     noise_ratios: Floats | None = None  # each task's noise variance, over the likelihood's
-    calibrations: tuple[Calibration, ...] = (Calibration(), Calibration())  # see `_calibration`
+    calibrations: tuple[Calibration, ...] = (Calibration(), Calibration())  # see `calibration_of`
     last_time: float | None = None  # of the fit
     past_case: int = NEW  # that of a known task's rows up to then
     new_levels: tuple[int, ...] = ()  # groupings whose unseen levels have the cases after NEW
+    sizes: Sizes | None = None  # the members predict y over its task's size
+    range: Range = UNLIMITED
+    ceiling: Ceiling | None = None
+    surprises: tuple[Surprise, ...] = (Surprise(0, True, 0.5),)  # that forecasts share
+    n_rows: float = 0.0  # of the fit, if known
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -96,14 +104,16 @@ class Model:
     def mean(self, inputs: Inputs) -> Floats:
         """E y, or each class's probability, averaged over what is unknown of the effects."""
         likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
+        if self.sizes is not None:
+            link = link * self.sizes.of(self._task(inputs))
         if self.blends_means or likelihood.link == "identity":
-            return link
+            return self.range.clip(link)
         variance = self.variance(inputs)
         left = likelihood.averaged(link, variance)[1] if self.averages else variance
         return likelihood.mean(link, left)
 
     def predictive(self, inputs: Inputs) -> tuple[NumericLikelihood, Floats, Floats]:
-        """The distribution of a new y before calibration: its link's mean and variance too."""
+        """Before calibration: the distribution of y over its task's size, and that of its link."""
         likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
         assert isinstance(likelihood, NumericLikelihood)
         variance = self.variance(inputs)
@@ -112,11 +122,14 @@ class Model:
         return likelihood, likelihood.centre(link, variance) if self.averages else link, variance
 
     def interval(self, inputs: Inputs, coverage: float) -> Floats:
-        """(n, 2): the ends of a central interval for a new y."""
-        likelihood, link, variance = self.predictive(inputs)
-        scores = np.array([calibration.scores(coverage) for calibration in self.calibrations])
-        scores = scores[self._calibration(inputs)]
-        return np.hstack([likelihood.quantile(z[:, None], link, variance) for z in scores.T])
+        from manyfit._model.predictive import Predictive
+
+        return Predictive(self, inputs).interval(coverage)
+
+    def lead(self, inputs: Inputs) -> Floats:
+        """How far each row lies past the last time of the fit."""
+        assert inputs.time is not None and self.last_time is not None
+        return inputs.time - self.last_time
 
     def explain(self, inputs: Inputs) -> Parts:
         """The members' parts on the model's link, averaged by their shares, less the offset."""
@@ -135,6 +148,15 @@ class Model:
             for field in fields(Parts):
                 part = getattr(parts, field.name).T * (share / whole[rows])
                 getattr(total, field.name)[rows] += part.T
+        if self.sizes is not None:
+            size, baseline = (
+                self.sizes.of(self._task(inputs)),
+                total.baseline + total.design[..., 0],
+            )
+            for field in fields(Parts):
+                getattr(total, field.name).T[...] *= size.T
+            total.baseline -= (size - self.sizes.typical) * baseline
+            total.levels[..., 0] += (size - self.sizes.typical) * baseline
         return total
 
     def _convert(self, parts: Parts, member: BlendMember, inputs: Inputs, mean: Floats) -> None:
@@ -162,13 +184,19 @@ class Model:
             None if self.noise_ratios is None else np.append(self.noise_ratios, 1.0)[sources[0]]
         )
         relearned = np.append(self.relearned, 1.0)[sources[0]]
-        return replace(self, members=members, relearned=relearned, noise_ratios=ratios)
+        return replace(
+            self, members=members, relearned=relearned, noise_ratios=ratios,
+            sizes=self.sizes and self.sizes.renumbered(sources[0]),
+            ceiling=self.ceiling and self.ceiling.renumbered(sources[0]),
+        )  # fmt: skip
 
     def _blend(self, inputs: Inputs) -> Floats:
         """The blend of the members' means, or else of their links."""
         likelihood, total = self.likelihood, self._cases(inputs) @ self.intercepts
         for member, rows, own, share in self._active(inputs):
             part = member.mean(own) if self.blends_means else predict_sum(member.terms, own)
+            if self.ceiling is not None:
+                part = np.minimum(part, self.ceiling.at(own))
             if self.averages and likelihood.link != "identity":
                 part = likelihood.averaged(part, variance_sum(member.terms, own))[0]
             total[rows] += share[:, None] * part
@@ -199,7 +227,7 @@ class Model:
         case[self._task(inputs) < 0] = NEW
         return case
 
-    def _calibration(self, inputs: Inputs) -> Ints:
+    def calibration_of(self, inputs: Inputs) -> Ints:
         """There is one for known ids, one for a new task, and one for each of `new_levels`."""
         return (self._novelty(inputs) - RELEARNED).clip(min=0)
 

@@ -238,7 +238,7 @@ class ManyfitEstimator(SavedEstimator):
         X: UserTable,
         columns: UserTable,
         dtype: DTypeLike = float,
-        *arguments: float,
+        *arguments: UserTable,
     ) -> UserTable:
         if not is_dask(X):
             return getattr(self._fitted(), method)(X, *arguments)

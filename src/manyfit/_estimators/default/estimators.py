@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
@@ -9,6 +10,7 @@ from manyfit._estimators.default.base import ManyfitEstimator
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.records import storable
 from manyfit._table.roles import Key
+from manyfit._table.table import is_dask
 from manyfit._typing import Array, Floats, RandomState, Splitter, UserTable
 
 
@@ -125,21 +127,55 @@ class ManyfitRegressor(RegressorMixin, ManyfitEstimator):
         """
         return self._answer("predict_interval", X, ["lower", "upper"], float, coverage)
 
+    def predict_quantiles(self, X: UserTable, quantiles: Sequence[float]) -> Floats:
+        """Quantiles of a new y, from the distribution behind `predict_interval`: (n_rows, n)."""
+        names = [f"{level:g}" for level in np.ravel(quantiles)] if is_dask(X) else None
+        return self._answer("predict_quantiles", X, names, float, quantiles)
+
+    def sample(self, X: UserTable, n: int = 1000, random_state: RandomState = None) -> Floats:
+        """Joint draws of new targets for these rows: (n, n_rows).
+
+        Each row keeps the distribution of `predict_quantiles`. Rows that share a task or a level
+        move together by what is unknown of its effects. Forecasts move together as their errors did
+        in validation: over the lead times of a task, and over the tasks of one time or one level.
+        """
+        return self._fitted().sample(X, n, random_state)
+
+    def predict_total(self, X: UserTable, by: UserTable = None, coverage: float = 0.9) -> UserTable:
+        """The sum of y over each group of rows, with an interval that allows for what they share.
+
+        Parameters
+        ----------
+        by : str, int or list of them, optional
+            The columns of X whose values make the groups. The default is one total of all rows.
+
+        Returns
+        -------
+        data frame
+            The `by` columns, ``prediction``, ``lower`` and ``upper``.
+        """
+        return self._fitted().predict_total(X, by, coverage)
+
     @property
     def noise_(self) -> float | None:
         """The noise's deviation or scale, or with a log link its size relative to the mean.
 
         It is None for the Poisson loss, whose mean fixes its noise.
         """
-        likelihood = self._fitted().model.likelihood
-        assert isinstance(likelihood, NumericLikelihood)
-        return likelihood.noise
+        model = self._fitted().model
+        assert isinstance(model.likelihood, NumericLikelihood)
+        noise = model.likelihood.noise
+        return noise if noise is None or model.sizes is None else noise * model.sizes.typical
 
     @property
     def task_noise_(self) -> Floats | None:
         """Each task's own `noise_`, in the order of `tasks_`; None if all tasks share one."""
-        ratios, noise = self._fitted().model.noise_ratios, self.noise_
-        return None if ratios is None or noise is None else noise * ratios**0.5
+        model, noise = self._fitted().model, self.noise_
+        if noise is None or (model.noise_ratios is None and model.sizes is None):
+            return None
+        ratios = np.ones(1) if model.noise_ratios is None else model.noise_ratios
+        sizes = 1.0 if model.sizes is None else model.sizes.by_task / model.sizes.typical
+        return noise * ratios**0.5 * sizes
 
 
 @storable("manyfit_classifier")

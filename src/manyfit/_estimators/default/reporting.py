@@ -69,7 +69,11 @@ def summarize(prepared: Prepared, outcome: Outcome, n_rows: int) -> Summary:
         _roles(roles),
         {roles.name(ids.columns): len(ids.index) for ids in roles.groupings},
         model.loss,
-        None if not has_noise else "shared" if model.noise_ratios is None else "task",
+        None
+        if not has_noise
+        else "shared"
+        if model.noise_ratios is model.sizes is None
+        else "task",
         dict(blend(model, KNOWN)),
         dict(blend(model, NEW)),
         _variance_shares(roles, study, model),
@@ -90,16 +94,13 @@ def blend(model: Model, case: int) -> list[tuple[str, float]]:
 
 def results(prepared: Prepared, outcome: Outcome) -> dict[str, list[str] | Floats]:
     """The estimator's `cv_results_`."""
-    study, roles, losses = prepared.study, prepared.roles, []
-    for tried in outcome.tried:
-        rows, means = tried.member.is_held_out, tried.member.means
-        losses.append(study.likelihood.error(study.y[rows], means[rows], study.weight[rows]))
+    study, roles = prepared.study, prepared.roles
     cases = {g: f"levels of {roles.name(ids.columns)}" for g, ids in enumerate(roles.groupings)}
     named: dict[int | None, str] = {**cases, None: "rows", 0: "tasks"}  # type: ignore[dict-item]
     return {
         "member": [tried.member.name for tried in outcome.tried],
         "held_out": [named[tried.grouping] for tried in outcome.tried],
-        "mean_test_loss": np.array(losses),
+        "mean_test_loss": np.array([tried.error(study.y, study.weight) for tried in outcome.tried]),
         "weight": np.array([tried.share for tried in outcome.tried]),
     }
 

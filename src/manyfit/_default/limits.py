@@ -1,0 +1,81 @@
+"""Finding the range that a target plainly has, and the ceiling of a forecast."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import special, stats
+
+from manyfit._default.noise import Errors
+from manyfit._default.study import Split, Study
+from manyfit._model.limits import Ceiling, Range
+from manyfit._typing import Bools, Floats
+
+LEAST_ROWS = 5  # that lie at an end, for it to be plain
+LEAST_EXPECTED = 3.0  # rows beyond a limit; chance would then leave none one time in twenty
+LEAST_SHARE, LEAST_TASKS = 0.01, 3  # of the rows that lie at an end
+MOST_STEPS = 21  # of a rating
+SKEWED = 0.5
+SAMPLE_ROWS = 2000
+
+
+def find_range(study: Study, errors: Errors) -> Range:
+    """The least y so far is no end. One is where rows pile up, or at a natural limit.
+
+    Amounts and counts end at 0. Any other target ends at 0, 1 or 100 only if the held-out
+    predictions expected several rows beyond, and none came.
+    """
+    y = study.y if study.sizes is None else (study.y * study.units[:, 0]).round(12)
+    least, most = float(y.min()), float(y.max())
+    if least == most:
+        return Range()
+    low, high = least if _piles_up(study, y == least) else -np.inf, np.inf
+    is_amount = least > 0 and stats.skew(y) > max(SKEWED, abs(stats.skew(np.log(y))))
+    is_count = bool((y == np.floor(y)).all())
+    if least >= 0 and low < 0 and (is_amount or is_count or _is_avoided(errors, 0.0, -1)):
+        low = 0.0
+    if study.inputs.offset.any() or study.sizes:  # a larger exposure or task allows a larger y
+        return Range(min(low, 0.0))
+    n_steps = len(np.unique(y))
+    if _piles_up(study, y == most) and (
+        n_steps > MOST_STEPS or np.mean(y == most) > 0.5 / n_steps**1.5
+    ):
+        high = most
+    elif least >= 0 and most <= 100:
+        limit = 1.0 if most <= 1 else 100.0
+        is_share = limit == 1 and low >= 0 and not (study.has_time or is_count)
+        high = limit if is_share or _is_avoided(errors, limit, 1) else high
+    if n_steps <= MOST_STEPS and (high == most or (least == 1 and most in (5, 7, 10) and is_count)):
+        low, high = max(low, min(least, 1.0)), most  # a rating, one of whose ends may be rare
+    return Range(low, high)
+
+
+def find_ceiling(study: Study, splits: list[Split]) -> Ceiling:
+    """Its growth is that of the tasks' highest values in the last fold, or 1 if that is less."""
+    time, y, split = study.inputs.time, study.y, splits[-1]
+    assert time is not None
+    none, reach = np.full(len(study.task_sizes), -np.inf), time.max() - time[split.train].max()
+    empty = Ceiling(none, none, float(np.min(y, where=y > 0, initial=1.0)), reach or np.ptp(time))
+    before = empty.with_rows(study.inputs.take(split.train), y[split.train]).highest
+    ceiling, seen = empty.with_rows(study.inputs, y), before > 0
+    growth = np.median(ceiling.highest[seen] / before[seen]) - 1 if seen.any() else 1.0
+    return replace(ceiling, growth=max(float(growth), 1.0))
+
+
+def _piles_up(study: Study, is_at: Bools) -> bool:
+    """One series that stands still, or all at one time, could still move on."""
+    rows, n_tasks = np.flatnonzero(is_at), np.count_nonzero(study.task_sizes)
+    is_spread = len(np.unique(study.task[rows])) >= min(LEAST_TASKS, n_tasks)
+    if study.inputs.time is not None and study.has_time:
+        is_spread &= len(np.unique(study.inputs.time[rows])) >= LEAST_TASKS
+    return is_spread and len(rows) >= max(LEAST_ROWS, LEAST_SHARE * len(study))
+
+
+def _is_avoided(errors: Errors, limit: float, side: int) -> bool:
+    if errors.likelihood.link != "identity" and side < 0:
+        return True
+    rows = slice(None, None, len(errors.y) // SAMPLE_ROWS + 1)
+    link: Floats = errors.link[rows]
+    scores = errors.likelihood.score(
+        np.full(link.shape, limit), link, errors.variance[rows], 0 * link
+    )
+    return bool(special.ndtr(-side * scores).mean() * len(errors.y) >= LEAST_EXPECTED)

@@ -1,0 +1,47 @@
+"""Whether to fit each task's y in units of its own size. Held-out rows decide."""
+
+from dataclasses import replace
+from typing import get_args
+
+import numpy as np
+
+from manyfit._default.mixed import Mixed
+from manyfit._default.study import Split, Study
+from manyfit._model.matrices import sums_by
+from manyfit._model.sizes import Measure, Sizes
+
+UNLIKE = 8.0  # the ratio of the largest task's size to the smallest's, for sizes to be tried
+LEAST_ROWS = 4  # in the median task; with fewer, a size would tell the fit each held-out y
+HEAD_START = 0.02  # in log likelihood a row: with sizes, small tasks count in the blend as well
+
+
+def rescaled(study: Study, splits: list[Split]) -> Study:
+    """The study in the units that serve all tasks best. A log link has no need of any."""
+    is_possible = study.likelihood.link == "identity" and (study.task >= 0).all()
+    if not is_possible or len(study.task_sizes) < 2 or np.median(study.task_sizes) < LEAST_ROWS:
+        return study
+    n_tasks = len(study.task_sizes)
+    options = [
+        Sizes.learn(m, study.task, n_tasks, study.y, study.weight) for m in get_args(Measure)
+    ]
+    if any(np.nanmax(sizes.by_task) < UNLIKE * np.nanmin(sizes.by_task) for sizes in options):
+        return study
+    studies = [study, *(_in_units(study, sizes) for sizes in options)]
+    losses = [_loss(own, splits) - HEAD_START * (own is not study) for own in studies]
+    return studies[int(np.argmin(losses))]
+
+
+def _in_units(study: Study, sizes: Sizes) -> Study:
+    y = study.y / sizes.of(study.task)[:, 0]
+    likelihood = study.likelihood.start(y, study.weight, study.inputs.offset)[0]
+    return replace(study, y=y, likelihood=likelihood, sizes=sizes)
+
+
+def _loss(study: Study, splits: list[Split]) -> float:
+    """The mean over rows of the logarithm of their task's held-out error, in the user's units."""
+    member = Mixed.learn(study, splits).validated
+    rows = member.is_held_out
+    squares = (study.weight * ((study.y[:, None] - member.means) * study.units)[:, 0] ** 2)[rows]
+    mass = sums_by(study.task[rows], study.weight[rows])
+    errors = sums_by(study.task[rows], squares)[mass > 0] / mass[mass > 0]
+    return float(np.average(np.log(errors + 1e-300), weights=mass[mass > 0]) / 2)
