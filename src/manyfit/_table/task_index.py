@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from manyfit._checks import preview, warn
+from manyfit._checks import Message, Option, preview, warn
 from manyfit._model.records import storable
 from manyfit._table.cells import Coded, is_all_text, is_empty
 from manyfit._table.levels import Levels
@@ -164,9 +164,7 @@ def report_unseen(rule: str, columns: Sequence[Array | Coded], unseen: Array, ou
         return
     labels = TaskIndex.find([column[unseen] for column in columns])[0].labels
     message = f"{unseen.sum():,} row(s) have ids that were not seen in fit: {preview(labels)}."
+    remedy = Message(" Call ", Option("adapt"), " with rows of theirs, or set ")
     if rule == "error":
-        raise ValueError(f"{message} Call adapt with rows of theirs, or set unseen='warn'.")
-    warn(
-        f"{message} {outcome} Call adapt with rows of theirs, or set unseen='ignore'.",
-        UnseenWarning,
-    )
+        raise ValueError(Message(message, remedy, Option("unseen", "warn"), "."))
+    warn(Message(f"{message} {outcome}", remedy, Option("unseen", "ignore"), "."), UnseenWarning)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyfit._checks import preview, warn
+from manyfit._checks import Message, Option, preview, warn
 from manyfit._default.update import learn_rows
 from manyfit._estimators.default.screening import Screening
 from manyfit._estimators.default.target import Target
@@ -75,8 +75,8 @@ def _start_again(ids: Ids, source: Ints, is_present: Bools) -> Bools:
 def _warn_if_fewer(roles: Roles, old: Ints, new: Ints) -> None:
     fewer = np.flatnonzero((new > 0) & (new < old))
     if len(fewer):
-        warn(
+        replaced = (
             f"adapt replaces what was learned of {preview(roles.groupings[0].index.labels[fewer])} "
-            f"from {old[fewer].sum():,} rows with a fit on only {new[fewer].sum():,}. To add these "
-            "rows to the old ones, call update."
+            f"from {old[fewer].sum():,} rows with a fit on only {new[fewer].sum():,}. "
         )
+        warn(Message(replaced, "To add these rows to the old ones, call ", Option("update"), "."))
