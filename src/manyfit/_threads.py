@@ -5,6 +5,7 @@ the number of threads. Numba's own thread pool is not used: without OpenMP or TB
 process when two Python threads enter it.
 """
 
+import ctypes
 import threading
 import time
 from collections import deque
@@ -91,17 +92,42 @@ _limit = _BlasLimit()
 class _Pool(ThreadPoolExecutor):
     def __init__(self, count: int) -> None:
         super().__init__(count, "manyfit", _one_blas_thread)  # some BLAS have a setting a thread
-        self.count = count
+        self.count, self._lock, self._busy = count, threading.Lock(), set[int]()
 
     def start(self, function: Callable[[Item], Result], item: Item) -> Future[Result]:
         """Run in the caller's context, where solvers note their status."""
-        return self.submit(copy_context().run, function, item)
+        return self.submit(copy_context().run, self._run, function, item)
+
+    def _run(self, function: Callable[[Item], Result], item: Item) -> Result:
+        with self._lock:
+            if self.count == 0:
+                raise _Stop
+            self._busy.add(threading.get_ident())
+        try:
+            return function(item)
+        finally:
+            with self._lock:
+                self._busy.discard(threading.get_ident())
+
+    def close(self) -> None:
+        """Calls that still run, as after Ctrl-C, get an exception at their next line of Python."""
+        with self._lock:
+            self.count = 0
+            for thread in self._busy:
+                ctypes.pythonapi.PyThreadState_SetAsyncExc(
+                    ctypes.c_ulong(thread), ctypes.py_object(_Stop)
+                )
+        self.shutdown(cancel_futures=True)
+
+
+class _Stop(BaseException):
+    """Like KeyboardInterrupt, it passes every handler of errors."""
 
 
 @contextmanager
 def threads(n_jobs: int | None) -> Iterator[None]:
     """Let `parallel_map` use `n_jobs` threads; None means as many as BLAS was allowed."""
-    from joblib import effective_n_jobs
+    from joblib import cpu_count
 
     if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
         raise ValueError(f"n_jobs={n_jobs!r} is not valid; give a number of threads, -1 or None.")
@@ -109,7 +135,7 @@ def threads(n_jobs: int | None) -> Iterator[None]:
     with _limit as allowed, _one_blas_thread():
         if _blas_is_threaded():  # another thread of the user's holds it there
             allowed = 1
-        count = allowed if n_jobs is None else effective_n_jobs(n_jobs)
+        count = allowed if n_jobs is None else n_jobs if n_jobs > 0 else cpu_count() + 1 + n_jobs
         outer = getattr(_local, "pool", None)
         pool = _local.pool = _Pool(count) if count > 1 else None
         try:
@@ -117,7 +143,7 @@ def threads(n_jobs: int | None) -> Iterator[None]:
         finally:
             _local.pool = outer
             if pool is not None:
-                pool.shutdown(cancel_futures=True)
+                pool.close()
 
 
 def parallel_map(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

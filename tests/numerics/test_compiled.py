@@ -5,6 +5,8 @@ import sys
 import pytest
 from numba.core.caching import IndexDataCacheFile
 
+from manyfit._methods.numerics import compiled
+
 HEAD = "from manyfit._methods.numerics.compiled import jit\n"
 CALLER = """from callee import shift
 from constants import FACTOR
@@ -54,3 +56,10 @@ def test_a_full_disk_only_costs_time(install, monkeypatch, write):
     install().run(10)
     monkeypatch.setattr(IndexDataCacheFile, write, fail)
     assert [install("-").run(10), install("-").run(10)] == [17, 17]
+
+
+def test_a_numba_without_the_private_names_still_compiles_and_caches(install, monkeypatch):
+    monkeypatch.setattr(compiled, "_adjust", lambda dispatcher: dispatcher._renamed)
+    assert install().run(10) == 23
+    again = install()
+    assert again.run(10) == 23 and again.run.stats.cache_hits

@@ -9,16 +9,13 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core.caching import FunctionCache, IndexDataCacheFile
-from numba.core.registry import CPUDispatcher
-from numba.extending import intrinsic
+from numba.extending import intrinsic, is_jitted
 
 from manyfit._typing import Floats, Ints
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
-OPTIONS = {
-    "nopython": True,
+OPTIONS: dict[str, Any] = {
     "nogil": True,
     "fastmath": {"reassoc", "contract"},
     "error_model": "numpy",
@@ -32,21 +29,16 @@ def jit(function: Function) -> Function:
     Sums may be reordered so that they vectorise; NaN and infinity keep their meaning. Import what
     it calls or reads from other modules by name, so that the cache sees it.
     """
-    is_off = numba.config.DISABLE_JIT  # type: ignore[attr-defined]
-    return function if is_off else cast(Function, _Compiled(function))
-
-
-class _Compiled(CPUDispatcher):
-    def __init__(self, function: Any, *unpickled_options: object) -> None:
-        super().__init__(function, targetoptions=dict(OPTIONS))
-        self.stamp = ""
-        with suppress(OSError, RuntimeError):  # no source file, or no writable folder
-            self.stamp = _stamp(function)
-            self._cache = _Cache(function, self.stamp)
-
-    def get_call_template(self, args: Any, kws: Any) -> Any:
-        """Numba would compile a callee again for each constant that a caller passes."""
-        return super().get_call_template([numba.types.unliteral(arg) for arg in args], kws)
+    try:
+        # Numba's cache looks at one file, though compiled code holds a copy of all that it calls.
+        # Its files are named after the function, so a name with the stamp keeps old code out.
+        function.__qualname__ += "_" + _stamp(function)
+        compiled = numba.njit(cache=True, **OPTIONS)(function)
+    except (OSError, RuntimeError):  # no source file, or no writable folder
+        compiled = numba.njit(**OPTIONS)(function)
+    with suppress(AttributeError):
+        _adjust(compiled)
+    return cast(Function, compiled)
 
 
 def _stamp(function: Any) -> str:
@@ -54,22 +46,22 @@ def _stamp(function: Any) -> str:
     digest = hashlib.sha256(Path(__file__).read_bytes())
     digest.update(Path(function.__code__.co_filename).read_bytes())
     for value in function.__globals__.values():
-        if isinstance(value, _Compiled | int | float):
-            digest.update(repr(getattr(value, "stamp", value)).encode())
+        if is_jitted(value):
+            digest.update(value.py_func.__qualname__.encode())
+        elif isinstance(value, int | float):
+            digest.update(repr(value).encode())
     return digest.hexdigest()[:16]
 
 
-class _Cache(FunctionCache):
-    """Numba's own looks at one file, though compiled code holds a copy of all that it calls."""
-
-    def __init__(self, function: Any, stamp: str) -> None:
-        super().__init__(function)
-        # In the files' name, or an index whose data could not be written would point at old data.
-        name = f"{self._impl.filename_base}.{stamp}"
-        self._cache_file = IndexDataCacheFile(self.cache_path, name, stamp)
-
-    def _guard_against_spurious_io_errors(self) -> suppress:  # type: ignore[override]
-        return suppress(OSError)
+def _adjust(compiled: Any) -> None:
+    """Two comforts for which Numba has no public means. If its names change, they just lapse."""
+    resolve = compiled.get_call_template
+    # It would compile a callee again for each constant that a caller passes.
+    compiled.get_call_template = lambda types, *rest, **more: resolve(
+        [numba.types.unliteral(own) for own in types], *rest, **more
+    )
+    # A full disk would end the fit.
+    compiled._cache._guard_against_spurious_io_errors = lambda: suppress(OSError)  # noqa: SLF001
 
 
 @intrinsic
