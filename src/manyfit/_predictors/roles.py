@@ -1,5 +1,6 @@
 """What a model of a table with roles answers: predictions, intervals, effects and explanations."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from statistics import NormalDist
@@ -10,16 +11,18 @@ from manyfit._checks import Message, Option, check_share, preview
 from manyfit._model.likelihoods import Ordinal
 from manyfit._model.matrices import row_chunks
 from manyfit._model.model import Model
+from manyfit._model.predictive import Predictive
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.effects import Effects
+from manyfit._predictors import distribution
 from manyfit._predictors.base import Column, Predictor, Role
 from manyfit._predictors.summary import Summary
 from manyfit._table.levels import as_text
 from manyfit._table.roles import Key, Roles
 from manyfit._table.table import Table, as_table
 from manyfit._table.task_index import TaskIndex
-from manyfit._typing import Array, Floats, Ints, UserTable
+from manyfit._typing import Array, Floats, Ints, RandomState, UserTable
 
 
 @storable("role_predictor")
@@ -74,7 +77,9 @@ class RolePredictor(Predictor):
     @property
     def methods(self) -> frozenset[str]:
         own = (
-            ["predict_interval"] if self.labels is None else ["predict_proba", "decision_function"]
+            ["predict_interval", "predict_quantiles", "sample", "predict_total"]
+            if self.labels is None
+            else ["predict_proba", "decision_function"]
         )
         return frozenset([*own, "explain", "effects"])
 
@@ -89,7 +94,16 @@ class RolePredictor(Predictor):
         if self.labels is not None:
             return super().predict_interval(X)
         check_share("coverage", coverage)
-        return self.model.interval(self.read(as_table(X)), coverage)
+        return Predictive(self.model, self.read(as_table(X))).interval(coverage)
+
+    def predict_quantiles(self, X: UserTable, quantiles: Sequence[float]) -> Floats:
+        return distribution.predict_quantiles(self, X, quantiles)
+
+    def sample(self, X: UserTable, n: int = 1000, random_state: RandomState = None) -> Floats:
+        return distribution.sample(self, X, n, random_state)
+
+    def predict_total(self, X: UserTable, by: UserTable = None, coverage: float = 0.9) -> UserTable:
+        return distribution.predict_total(self, X, by, coverage)
 
     def predict_proba(self, X: UserTable) -> Floats:
         if self.labels is None:
