@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 Report = Callable[[str, float], None]
 """Takes what is being done, and the share of the work that is finished."""
+
+_instead: ContextVar[Report | None] = ContextVar("instead", default=None)
 
 
 def silent(description: str, done: float) -> None:
@@ -17,10 +20,23 @@ def part(report: Report, index: int, count: int) -> Report:
 
 
 @contextmanager
+def reported_to(report: Report) -> Iterator[None]:
+    """Inside, `report` takes the place of the bars."""
+    token = _instead.set(report)
+    try:
+        yield
+    finally:
+        _instead.reset(token)
+
+
+@contextmanager
 def progress(verbose: bool | int) -> Iterator[Report]:
     """Give a reporter that draws a bar if `verbose`."""
     if not verbose:
         yield silent
+        return
+    if (report := _instead.get()) is not None:
+        yield report
         return
     from rich import progress as bars
     from rich.console import Console

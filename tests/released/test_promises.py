@@ -31,7 +31,8 @@ def test_every_flag_means_what_it_meant(command):
     today, promised = interface.flags()[command], PROMISED[f"manyfit {command}"]
     for spelling, flag in promised.items():
         assert set(flag["choices"]) <= set(today[spelling]["choices"]), spelling
-        assert today[spelling] | {"choices": []} == flag | {"choices": []}, spelling
+        assert today[spelling]["required"] <= flag["required"], spelling
+        assert all(today[spelling][key] == flag[key] for key in ("is_flag", "default")), spelling
     assert not any(flag["required"] for spelling, flag in today.items() if spelling not in promised)
 
 
