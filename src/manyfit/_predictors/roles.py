@@ -15,8 +15,9 @@ from manyfit._model.predictive import Predictive
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.effects import Effects
-from manyfit._predictors import distribution
+from manyfit._predictors import distribution, forecast
 from manyfit._predictors.base import Column, Predictor, Role
+from manyfit._predictors.outlook import Outlook
 from manyfit._predictors.summary import Summary
 from manyfit._table.levels import as_text
 from manyfit._table.roles import Key, Roles
@@ -36,6 +37,7 @@ class RolePredictor(Predictor):
     covariance: Floats | None  # of the shared weights and the likelihood's parameters, if linear
     is_plain: bool
     summary: Summary
+    outlook: Outlook | None = None
 
     @property
     def columns(self) -> list[Column]:
@@ -81,6 +83,7 @@ class RolePredictor(Predictor):
             if self.labels is None
             else ["predict_proba", "decision_function"]
         )
+        own += [] if self.roles.time is None else ["forecast", "future_rows"]
         return frozenset([*own, "explain", "effects"])
 
     def read(self, table: Table) -> Inputs:
@@ -104,6 +107,12 @@ class RolePredictor(Predictor):
 
     def predict_total(self, X: UserTable, by: UserTable = None, coverage: float = 0.9) -> UserTable:
         return distribution.predict_total(self, X, by, coverage)
+
+    def forecast(self, horizon: int, future: UserTable = None, coverage: float = 0.9) -> UserTable:
+        return forecast.forecast(self, horizon, future, coverage)
+
+    def future_rows(self, horizon: int, future: UserTable = None) -> UserTable:
+        return forecast.future_rows(self, horizon, future)
 
     def predict_proba(self, X: UserTable) -> Floats:
         if self.labels is None:
