@@ -6,13 +6,15 @@ from typing import Self
 
 import numpy as np
 
-from manyfit._model.likelihoods.numeric import LogLink
+from manyfit._model.likelihoods.numeric import Amounts, NumericLikelihood
+from manyfit._model.likelihoods.tweedie import Deviance
 from manyfit._typing import Floats
 
 
 @dataclass(frozen=True)
-class Gamma(LogLink):
+class Gamma(Amounts):
     shape: float = 2.0
+    zeros: float = 0.0
     name = "gamma"
     positive = ("shape",)
 
@@ -21,11 +23,16 @@ class Gamma(LogLink):
         """The coefficient of variation."""
         return self.shape**-0.5
 
+    @property
+    def judge(self) -> NumericLikelihood:
+        """With zeros it is one that counts them, since they are a part of the mean."""
+        return Deviance(1 / self.shape, power=1.9) if self.zeros else self
+
     def value(self, y: Floats, fitted: Floats) -> Floats:
-        return self.curvature(y, fitted) + self.shape * (fitted - np.log(y) - 1)
+        return self.curvature(y, fitted) + self.shape * (y > 0) * (fitted - self._log(y) - 1)
 
     def gradient(self, y: Floats, fitted: Floats) -> Floats:
-        return self.shape - self.curvature(y, fitted)
+        return self.shape * (y > 0) - self.curvature(y, fitted)
 
     def curvature(self, y: Floats, fitted: Floats) -> Floats:
         return self.shape * y * self.from_link(-fitted)
@@ -34,7 +41,14 @@ class Gamma(LogLink):
         return -self.curvature(y, fitted)
 
     def normalizer(self, y: Floats) -> Floats:
-        return math.lgamma(self.shape) + self.shape * (1 - math.log(self.shape)) + np.log(y)
+        constant = math.lgamma(self.shape) + self.shape * (1 - math.log(self.shape))
+        return self._with_zeros(y, constant + self._log(y))
+
+    def start(self, y: Floats, weight: Floats, offset: Floats) -> tuple[Self, Floats]:
+        if not weight @ (y > 0):
+            return super().start(y, weight, offset)
+        zeros = float(np.average(y <= 0, weights=weight))
+        return replace(self, zeros=zeros), super().start(y, weight * (y > 0), offset)[1]
 
     def scaled(self, ratio: Floats) -> Self:
         return replace(self, shape=self.shape / ratio)  # type: ignore[arg-type]
@@ -42,4 +56,4 @@ class Gamma(LogLink):
     def cdf(self, y: Floats, fitted: Floats) -> Floats:
         from scipy.special import gammainc
 
-        return gammainc(self.shape, self.curvature(y, fitted))
+        return self._cdf_with_zeros(y, gammainc(self.shape, self.curvature(y.clip(min=0), fitted)))

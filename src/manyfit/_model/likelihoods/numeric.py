@@ -10,6 +10,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from manyfit._model.likelihoods.base import Likelihood, weighted_moments
+from manyfit._model.likelihoods.logistic import mean_sigmoid, sigmoid
 from manyfit._typing import Bools, Floats
 
 # An even grid, since Gauss-Hermite points are too far apart where the noise is small beside the
@@ -17,11 +18,17 @@ from manyfit._typing import Bools, Floats
 SPACING = 0.25
 GRID = SPACING * np.arange(-17, 17)
 LARGEST_LOG = 300.0  # links are cut here before `exp`, so that a wild trial step stays finite
+EDGE = 1e-9  # the nearest that a mean share comes to 0 or 1
 
 
 class NumericLikelihood(Likelihood):
     is_discrete: ClassVar[bool] = False
+    support: ClassVar[tuple[float, float]] = (-np.inf, np.inf)  # the ends of the range of y
     metric = "root mean squared error"
+
+    def nearest(self, y: Floats) -> Floats:
+        """The closest targets that can be fitted, which a count of 2.5 can though none is drawn."""
+        return y.clip(*self.support)
 
     @property
     def judge(self) -> "NumericLikelihood":
@@ -41,6 +48,10 @@ class NumericLikelihood(Likelihood):
 
     def scaled(self, ratio: Floats) -> Self:
         """The likelihood whose noise has `ratio` times the variance, row by row."""
+        return self
+
+    def of_trials(self, trials: Floats | None) -> Self:
+        """That of the successes in so many trials, if this is that of their share."""
         return self
 
     def cdf(self, y: Floats, fitted: Floats) -> Floats:
@@ -65,9 +76,13 @@ class NumericLikelihood(Likelihood):
         from scipy.special import ndtri
 
         level = self._mixed_cdf(y, fitted, variance)
-        if self.is_discrete:
-            level -= uniform * (level - self._mixed_cdf(y - 1, fitted, variance))
+        if (below := self.below(y)) is not y:
+            level -= uniform * (level - self._mixed_cdf(below, fitted, variance))
         return ndtri(level.clip(1e-12, 1 - 1e-12))
+
+    def below(self, y: Floats) -> Floats:
+        """Where `cdf` is P(Y < y): y itself, unless single values have a chance of their own."""
+        return y
 
     def quantile(self, score: Floats, fitted: Floats, variance: Floats) -> Floats:
         """The y at this score when the link is normal, by bisection along the link."""
@@ -77,20 +92,34 @@ class NumericLikelihood(Likelihood):
         low, high = np.full(fitted.shape, -16.0), np.full(fitted.shape, 16.0)
         for _ in range(22):
             middle = (low + high) / 2
-            y = self._at(middle, fitted, scale)
+            y = self._at(fitted + scale * np.sinh(middle))
             reached = self._mixed_cdf(y, fitted, variance) >= level
             low, high = np.where(reached, low, middle), np.where(reached, middle, high)
-        return self._at(high, fitted, scale)
+        return self._at(fitted + scale * np.sinh(high))
 
-    def _at(self, position: Floats, fitted: Floats, scale: Floats) -> Floats:
-        y = self.from_link(fitted + scale * np.sinh(position))
-        return np.floor(y) if self.is_discrete else y
+    def _at(self, link: Floats) -> Floats:
+        """A y that can be drawn. It runs through them all as the link rises."""
+        return self.from_link(link)
+
+    def _step(self, y: Floats) -> Floats:
+        """The link at which `cdf` falls fastest."""
+        return self.link_for(y)
+
+    def settled(self, y: Floats, weight: Floats, offset: Floats, intercept: Floats) -> Floats:
+        """A rough intercept, after a few steps of Newton's method."""
+        for _ in range(5):
+            link = offset + intercept
+            step = weight @ self.gradient(y, link) / (weight @ self.information(y, link))
+            intercept = self.towards(intercept, intercept - step)
+        return intercept
 
     def _mixed_cdf(self, y: Floats, fitted: Floats, variance: Floats) -> Floats:
+        if not np.any(variance):
+            return self.cdf(y, fitted + variance)
         # With little noise the integrand is a step at y's own link. Put that between two points.
-        own = np.log(np.maximum(y + self.is_discrete / 2, 1e-300)) if self.link == "log" else y
         spread = np.sqrt(variance)
-        points = np.add.outer(GRID, ((own - fitted) / (spread + 1e-12) + SPACING / 2) % SPACING)
+        step = (self._step(y) - fitted) / (spread + 1e-12)
+        points = np.add.outer(GRID, (step + SPACING / 2) % SPACING)
         mass = np.exp(-(points**2) / 2)
         return (mass * self.cdf(y, fitted + spread * points)).sum(axis=0) / mass.sum(axis=0)
 
@@ -105,10 +134,11 @@ class IdentityLink(NumericLikelihood):
 
 class LogLink(NumericLikelihood):
     link = "log"
-    requirement = "above 0"
+    support = (0.0, np.inf)
+    requirement = "0 or more"
 
     def admits(self, y: Floats) -> Bools:
-        return np.isfinite(y) & (y > 0)
+        return np.isfinite(y) & (y >= 0)
 
     def from_link(self, fitted: Floats) -> Floats:
         return np.exp(np.minimum(fitted, LARGEST_LOG))
@@ -130,3 +160,71 @@ class Counts(LogLink):
 
     def admits(self, y: Floats) -> Bools:
         return np.isfinite(y) & (y >= 0) & (y == np.floor(y))
+
+    def below(self, y: Floats) -> Floats:
+        return y - 1
+
+    def _at(self, link: Floats) -> Floats:
+        return np.floor(self.from_link(link))
+
+    def _step(self, y: Floats) -> Floats:
+        return self.link_for(y + 0.5)
+
+
+class Amounts(LogLink):
+    """A positive y, or else 0 by an accident that says nothing of the link: a closed shop, say."""
+
+    zeros: float  # the chance of that
+    requirement = "above 0"
+
+    def admits(self, y: Floats) -> Bools:
+        return super().admits(y) & ((y > 0) | (self.zeros > 0))
+
+    def mean(self, fitted: Floats, variance: Floats) -> Floats:
+        return (1 - self.zeros) * super().mean(fitted, variance)
+
+    def below(self, y: Floats) -> Floats:
+        return y - (y == 0) if self.zeros else y
+
+    def _with_zeros(self, y: Floats, normalizer: Floats) -> Floats:
+        return np.where(y > 0, normalizer - np.log1p(-self.zeros), -np.log(self.zeros or EDGE))
+
+    def _cdf_with_zeros(self, y: Floats, cdf: Floats) -> Floats:
+        return self.zeros * (y >= 0) + (1 - self.zeros) * cdf * (y > 0)
+
+    @staticmethod
+    def _log(y: Floats) -> Floats:
+        """0 where y has no logarithm."""
+        return np.log(np.where(y > 0, y, 1.0))
+
+
+class LogitLink(NumericLikelihood):
+    link = "logit"
+    support = (0.0, 1.0)
+
+    def from_link(self, fitted: Floats) -> Floats:
+        return sigmoid(fitted)
+
+    def mean(self, fitted: Floats, variance: Floats) -> Floats:
+        return mean_sigmoid(fitted, variance)
+
+    def link_of_mean(self, mean: Floats) -> Floats:
+        mean = mean.clip(EDGE, 1 - EDGE)
+        return np.log(mean / (1 - mean))
+
+    def averaged(self, fitted: Floats, variance: Floats) -> tuple[Floats, Floats]:
+        return self.link_for(mean_sigmoid(fitted, variance)), np.zeros(variance.shape)
+
+    def link_around(self, mean: Floats, variance: Floats) -> Floats:
+        wanted, stretch = self.link_for(mean), np.sqrt(1 + np.pi / 8 * variance)
+        link = wanted
+        for _ in range(6):
+            link = link + stretch**0.5 * (wanted - self.averaged(link, variance)[0])
+        return link
+
+    def link_noise(self, y: Floats, fitted: Floats) -> float:
+        return float(1 / self.information(y, fitted).mean())
+
+    def start(self, y: Floats, weight: Floats, offset: Floats) -> tuple[Self, Floats]:
+        mean = np.array([weighted_moments(y, weight)[0]])
+        return self, self.link_for(mean.clip(1e-6, 1 - 1e-6)) - np.average(offset, weights=weight)
