@@ -3,11 +3,14 @@
 import csv
 import io
 import json
+import logging
 import sys
 import zipfile
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from uuid import UUID
 
+import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -155,12 +158,13 @@ def test_a_jobs_leftovers_are_not_data(tmp_path, ending):
 
 
 def test_parquet_with_an_offset_zone_and_wide_decimals(path):
-    days = TABLE["day"].dt.tz_localize("UTC").dt.tz_convert("+05:30")
+    days = TABLE["day"].dt.tz_localize("+05:30")
     wide = pa.array([Decimal(str(y)) for y in VALUES["y"]], pa.decimal256(76, 38))
     table = pa.table(TABLE.assign(day=days).drop(columns="y")).append_column("y", wide)
     pq.write_table(table.append_column("id", pa.array([10**45 + 1] * 5, pa.decimal256(50))), path)
     assert values_of(read(path)) == VALUES
     assert read_ids(read(path), "id")[0] == str(10**45 + 1)
+    assert read_column(read(path, in_utc=True), "day")[0] == datetime(2020, 1, 20, 4, 30)
 
 
 @pytest.mark.parametrize("form", ["sav", "dta", "xport", "por"])
@@ -253,3 +257,78 @@ def test_a_workbook_loses_no_digit_and_no_text(tmp_path):
     with pytest.raises(ValueError, match=r"out.xlsx: row 2 of the column 'x' has 40,000 char"):
         write_table(pl.DataFrame({"x": ["a" * 40_000]}), str(path), [])
     assert read(path).names == ["id", "x"]
+
+
+def test_codes_with_one_label_stay_apart_and_an_encoding_is_pythons(path):
+    labels = {"school": {1: "Lincoln", 2: "Lincoln", 3: "Grant", 4: "Adams", 5: "Adams"}}
+    table = pd.DataFrame({"school": [1, 2, 3, 4]})
+    pyreadstat.write_sav(table, str(path), variable_value_labels=labels)
+    for encoding in (None, "latin-1", "latin_1", "mac_roman", "shift_jis", "utf-8-sig"):
+        ids = read_ids(read(path, encoding=encoding), "school")
+        assert ids.to_list() == ["Lincoln (1)", "Lincoln (2)", "Grant", "Adams (4)"]
+    with pytest.raises(ValueError, match="--encoding 'klingon' is not known"):
+        read(path, encoding="klingon")
+
+
+def test_a_bad_byte_is_named_by_its_line_and_nothing_is_logged(path, capsys, monkeypatch):
+    monkeypatch.setattr(logging.root, "handlers", [])
+    with pytest.raises(ValueError, match=r"Line 3 of .* is not valid utf-8"):
+        read(path, "id,x\nZürich,1\n".encode("utf-8-sig") + b"K\xf6ln,2\n")
+    with pytest.raises(ValueError, match="--encoding"):
+        read(path, b"id,x\n\x81\x8d\xf6,2\n")
+    assert not capsys.readouterr().err
+
+
+def test_parquet_with_old_times_a_range_index_uuids_bands_and_bytes(path):
+    never = pa.table({"t": pa.array([datetime(9999, 12, 31)], pa.timestamp("us"))})
+    pq.write_table(never, path, use_deprecated_int96_timestamps=True, store_schema=False)
+    assert read_column(read(path), "t")[0] == datetime(9999, 12, 31)
+    bands = pd.DataFrame({"band": pd.interval_range(0, 2), "word": [b"a", b"b"]})
+    bands.set_axis(pd.RangeIndex(2020, 2030, 5, name="year")).to_parquet(path)
+    assert read(path).cells.rows() == [("(0, 1]", "a", 2020), ("(1, 2]", "b", 2025)]
+    assert read(path, bands.to_parquet()).names == ["band", "word"]
+    pq.write_table(pa.table({"id": pa.array([UUID(int=7).bytes], pa.uuid())}), path)
+    assert read_ids(read(path), "id").to_list() == [str(UUID(int=7))]
+
+
+@pytest.mark.parametrize("log", ["_delta_log/0.json", ".hoodie/0", "metadata/v1.metadata.json"])
+def test_a_table_that_keeps_its_superseded_files_is_refused(tmp_path, log):
+    for name in (log, "k=1/a.parquet"):
+        (tmp_path / name).parent.mkdir()
+        pl.DataFrame({"x": [1]}).write_parquet(tmp_path / name)
+    for folder in (tmp_path, tmp_path / "k=1"):
+        with pytest.raises(ValueError, match="changed or deleted"):
+            read(folder)
+
+
+@pytest.mark.parametrize(
+    ("form", "shown_as", "hour"),
+    [("sav", "TIME8", 3600), ("xport", "TIME8", 3600), ("dta", "%tcHH:MM", 3.6e6)],
+)
+def test_durations_of_statistical_files_are_days(path, form, shown_as, hour):
+    table = pd.DataFrame({"spent": np.array([6.0, 30, -6]) * hour})
+    getattr(pyreadstat, f"write_{form}")(table, str(path), variable_format={"spent": shown_as})
+    assert read_column(read(path), "spent").to_list() == [0.25, 1.25, -0.25]
+
+
+def test_times_of_day_in_parquet_are_days(path):
+    pl.DataFrame({"at": [time(6), time(18)]}).write_parquet(path)
+    assert read_column(read(path), "at").to_list() == [0.25, 0.75]
+
+
+@pytest.mark.parametrize("since_1904", [False, True])
+def test_a_workbooks_clock_keeps_its_days_and_its_sign(path, since_1904):
+    columns = {"long": [1.25, 2, 70.5], "signed": [-0.25, 0.5, -1.25]}
+    with xlsxwriter.Workbook(path, {"date_1904": since_1904}) as book:
+        sheet = book.add_worksheet()
+        for place, (name, days) in enumerate(columns.items()):
+            sheet.write_column(0, place, [name, *days], book.add_format({"num_format": "h:mm"}))
+        years = [datetime(year, 3, 1) for year in (1904, 1905, 2020)]
+        sheet.write_column(0, 2, ["day", *years], book.add_format({"num_format": "yyyy-mm-dd"}))
+    for name, values in (columns | {"day": years}).items():
+        assert read_column(read(path), name).to_list() == values
+
+
+@pytest.mark.parametrize("cells", [["inf", "inf", "sup"], ["nan", "lampang"], ["Inf", "none"]])
+def test_inf_and_nan_among_words_are_words(path, cells):
+    assert column(path, cells) == cells

@@ -4,9 +4,10 @@ from typing import Literal
 
 import polars as pl
 
-from manyfit._app.files.dates import clock_in_days, first_days, from_serial, read_dates
+from manyfit._app.files.dates import clock_in_days, from_serial, read_dates
 from manyfit._app.files.missing import missing_codes, read_categories, without_missing
 from manyfit._app.files.numbers import holds_choices, plain_numbers, read_numbers
+from manyfit._app.files.periods import read_periods
 from manyfit._app.files.sheet import Sheet
 from manyfit._table.spelling import YES_NO
 
@@ -34,7 +35,7 @@ def read_column(sheet: Sheet, name: str, kind: Kind | None = None, remedy: str =
     column = sheet.cells[name]
     if kind == "category" or (kind is None and column.dtype in (pl.Categorical, pl.Enum)):
         return read_categories(sheet, name)
-    values = _typed(column, sheet.numbers(name))
+    values = _typed(column, sheet.numbers(name), sheet.options.in_utc)
     if values is None or kind not in (None, kind_of(values)):
         values = _from_text(sheet, name, kind, remedy)
     if values.dtype.is_float() and (codes := missing_codes(sheet.options.missing)):
@@ -59,20 +60,33 @@ def read_ids(sheet: Sheet, name: str, may_be_empty: bool = False) -> pl.Series:
     return as_integers(text) if stored.dtype.is_numeric() and not stored.has_nulls() else text
 
 
+def read_task_ids(sheet: Sheet, names: list[str]) -> list[pl.Series]:
+    """As `read_ids`. A part of an id may be empty, as a region's town is, if another is not."""
+    texts = [sheet.text(name) for name in names]
+    if (
+        len(names) < 2
+        or pl.DataFrame(texts).select(pl.all_horizontal(pl.all().is_null()).any()).item()
+    ):
+        return [read_ids(sheet, name) for name in names]
+    return [t.fill_null("") if t.has_nulls() else read_ids(sheet, t.name) for t in texts]
+
+
 def as_integers(ids: pl.Series) -> pl.Series:
     """Integers, which sort as people expect, if each would be written back exactly as it was."""
     integers = ids.cast(pl.Int64, strict=False)
     return integers if integers.cast(ids.dtype).equals(ids) else ids
 
 
-def _typed(column: pl.Series, numbers: pl.Series) -> pl.Series | None:
+def _typed(column: pl.Series, numbers: pl.Series, in_utc: bool) -> pl.Series | None:
     """The values of a column whose type the file gives."""
     if column.dtype == pl.Boolean:
         return column
     if column.dtype.is_numeric() or numbers.count() == column.count() > 0:
         return numbers
-    if column.dtype == pl.Duration:
-        return column.dt.total_microseconds() / 86_400e6
+    if column.dtype in (pl.Duration, pl.Time):
+        return column.cast(pl.Duration("us")).dt.total_microseconds() / 86_400e6
+    if column.dtype == pl.Datetime and not in_utc:
+        column = column.dt.replace_time_zone(None)
     if column.dtype in (pl.Date, pl.Datetime):
         return column.cast(pl.Datetime("us"))
     return None
@@ -93,6 +107,8 @@ def _from_text(sheet: Sheet, name: str, kind: Kind | None, remedy: str) -> pl.Se
         values = _read_dates_or_serials(sheet, name, text)
     else:
         values = read_numbers(sheet, name, text)
+    if kind is None and values.count() and not values.is_finite().any():  # "inf" among words
+        return read_categories(sheet, name)
     if kind == "number" and values.null_count() > text.null_count():
         values = values.fill_null(clock_in_days(text))
     if values.null_count() == text.null_count():
@@ -145,9 +161,9 @@ def _read_answers(text: pl.Series) -> pl.Series:
 
 
 def _read_dates_or_serials(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
-    dates = read_dates(sheet, name, first_days(text))
+    dates = read_periods(sheet, name, text)
     serials = from_serial(text.str.replace(",", ".").cast(pl.Float64, strict=False))
-    if serials.count():
+    if serials.count() and sheet.options.dates != "serial":
         sheet.options.note(f"Read the numbers in {name!r} as a spreadsheet's serial dates.")
     return dates.fill_null(serials)
 

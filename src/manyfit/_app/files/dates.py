@@ -1,20 +1,42 @@
 """Dates and times as people and spreadsheets write them."""
 
+import functools
+import re
+from contextlib import suppress
 from datetime import date
 
 import polars as pl
 
-from manyfit._app.files.sheet import Sheet
+from manyfit._app.files.sheet import Sheet, name_key
 
 _ZONE = r"(?<zone> ?(?:Z|UTC|[-+][\d:]+))?"
 _DAY_AND_TIME = rf"^(?<day>.*?\d)(?:,?[ T:](?<time>\d\d?[:.]\d\d.*?){_ZONE})?$"
-_YEAR = r"(\d{4}|\d\d)$"
-_EITHER_ORDER = r"^\d\d?[-/]\d\d?[-/]" + _YEAR
-_DAYS = {  # each shape, and its format once its parts have single spaces between them
-    r"^\d{4}[-/.]\d\d?[-/.]\d\d?$": "%Y %m %d",
-    r"^\d\d?\. ?\d\d?\. ?\d{4}$|^\d\d\.\d\d\.\d\d$": "%d %m %Y",  # but not a version such as 1.2.10
-    r"^\d\d?\.?[- ]?[A-Za-z]{3,9}\.?,?[- ]?" + _YEAR: "%d %B %Y",
-    r"^[A-Za-z]{3,9}\.? \d\d?,? \d{4}$": "%B %d %Y",
+_YEAR = r"(\d{4}|\d\d)"
+_ROUGHLY_A_DAY = "^[^0-9]{0,12}[0-9]{1,4}([^0-9]{1,14}[0-9]{1,4}){1,2}$"
+_ORDERS = ("day-first", "month-first")
+_DAYS = [  # each shape, and the order of its parts if the day comes first, and if the month does
+    (re.compile(shape, re.ASCII), orders)
+    for shape, orders in {
+        r"\d{4}[-/.]\d\d?[-/.]\d\d?": ("ymd", "ymd"),
+        r"\d\d?[-/]\d\d?[-/]" + _YEAR: ("dmy", "mdy"),
+        r"\d\d?\. ?\d\d?\. ?\d{4}|\d\d\.\d\d\.\d\d": ("dmy", "dmy"),  # but not a version, 1.2.10
+        r"\d\d?\.?[- ]?[A-Za-z]{3},?[- ]?" + _YEAR: ("dmy", "dmy"),
+        r"[A-Za-z]{3} \d\d?,? \d{4}": ("mdy", "mdy"),
+    }.items()
+]
+MONTHS = {  # in English, German, French and Spanish
+    "Jan": "jan(?:uary?|v|vier)?|jän(?:ner)?|ene(?:ro)?",
+    "Feb": "feb(?:ruary?|rero)?|f[eé]v(?:r|rier)?",
+    "Mar": "mar(?:ch|s|zo)?|märz?|mrz",
+    "Apr": "apr(?:il)?|a[vb]r(?:il)?",
+    "May": "mayo?|mai",
+    "Jun": "jun(?:e|io?)?|juin",
+    "Jul": "jul(?:y|io?)?|juil(?:l|let)?",
+    "Aug": "aug(?:ust)?|ao[uû]t|ago(?:sto)?",
+    "Sep": "sep(?:t|tember|ti?embre)?",
+    "Oct": "o[ck]t(?:ober|[ou]bre)?",
+    "Nov": "nov(?:ember|i?embre)?",
+    "Dec": "d[eé][cz](?:ember|embre)?|dic(?:iembre)?",
 }
 _TIMES = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S%.f%p", "%I:%M%p", "%I.%M.%S%.f%p")
 _LAST_YEAR = 2068  # of those that two digits stand for, by the convention of POSIX
@@ -23,33 +45,62 @@ _SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899
 
 
 def read_dates(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
-    """Times in UTC for `text`, a column without its missing values, and null for other words."""
+    """Times for `text`, a column without its missing values, and null for other words."""
     day, time, zone = text.str.extract_groups(_DAY_AND_TIME).struct.unnest()
-    last_year = sheet.options.last_year or _LAST_YEAR
-    day_first, month_first = (_days(day, order, last_year) for order in ("%d %m %Y", "%m %d %Y"))
-    order = sheet.options.dates
-    if order is None and day_first.count() == month_first.count():
-        unlike = (day_first != month_first).fill_null(False)
-        if unlike.any() and 2 * day_first.count() >= text.count():
-            raise ValueError(
-                f"{sheet.first(name, unlike)}, where the day or the month could come first; say "
-                "which with --dates day-first or --dates month-first."
-            )
-    is_american = order == "month-first" or (not order and month_first.count() > day_first.count())
-    days = month_first if is_american else day_first
-    if sheet.options.last_year is None and 2 * days.count() >= text.count():
-        _check_century(
-            sheet, name, days.dt.year().set(day.str.contains(r"\d{4}").fill_null(True), None)
+    readings = _days(day, sheet)
+    days = readings[_order(sheet, name, text, readings)]
+    if 2 * days.count() >= text.count():
+        check_century(sheet, name, days.dt.year(), day)
+    times = days.cast(pl.Datetime("us")) + _since_midnight(time)
+    return (times - _offset(zone) if sheet.options.in_utc else times).alias(name)
+
+
+def _order(sheet: Sheet, name: str, text: pl.Series, readings: dict[str, pl.Series]) -> str:
+    """By the flag, by the column's own dates, or else as an earlier file had it."""
+    day_first, month_first = readings.values()
+    unlike, topic = day_first.ne_missing(month_first), f"order of {name_key(name)}"
+    if sheet.options.dates in readings:
+        order = str(sheet.options.dates)
+    elif not unlike.any() or 2 * max(day_first.count(), month_first.count()) < text.count():
+        return max(readings, key=lambda order: readings[order].count())
+    elif day_first.count() != month_first.count():
+        order = max(readings, key=lambda order: readings[order].count())
+    elif sheet.options.usual.get(topic) in readings:
+        order = sheet.options.usual[topic]
+    elif monthly := [order for order, days in readings.items() if _starts_months(days)]:
+        order = monthly[0]
+        sheet.options.note(
+            f"Read {name!r} as {order}, which makes each date the first of a month; --dates "
+            "changes that."
         )
-    return (days.cast(pl.Datetime("us")) + _since_midnight(time) - _offset(zone)).alias(name)
+    else:
+        raise ValueError(
+            f"{sheet.first(name, unlike)}, where the day or the month could come first; say "
+            "which with --dates day-first or --dates month-first."
+        )
+    sheet.spellings[topic] = order
+    return order
 
 
-def first_days(text: pl.Series) -> pl.Series:
-    """With each month or quarter, such as 2024-03, Mar 2024 or 2024 Q1, as its first day."""
-    for quarter in range(4):
-        text = text.str.replace(rf"^(\d{{4}})[- ]?[Qq]{quarter + 1}$", f"$1-{3 * quarter + 1}-1")
-    text = text.str.replace(r"^(\d{4})[-/M](\d\d?)$", "$1-$2-1")
-    return text.str.replace(r"^(\pL{3,9})[- ](\d{4})$|^(\d{4})[- ](\pL{3,9})$", "1 $1$4 $2$3")
+def _starts_months(days: pl.Series) -> bool:
+    """The other reading of over a year of these is the first twelve days of each January."""
+    return days.drop_nulls().n_unique() > 12 and bool((days.dt.day() == 1).all())
+
+
+def in_english(text: str) -> str:
+    """With a month's name as its three English letters."""
+    return re.sub(r"([^\W\d_]{3,})\.?", lambda word: _month(word[1]) or word[0], text)
+
+
+@functools.lru_cache(1000)
+def _month(word: str) -> str | None:
+    return next((name for name, known in MONTHS.items() if re.fullmatch(known, word.lower())), None)
+
+
+def whole_year(digits: str, sheet: Sheet) -> int:
+    """Of a year that is written with two digits or with four."""
+    last = sheet.options.last_year or _LAST_YEAR
+    return int(digits) if len(digits) > 2 else last - (last - int(digits)) % 100
 
 
 def from_serial(days: pl.Series) -> pl.Series:
@@ -66,23 +117,27 @@ def clock_in_days(text: pl.Series) -> pl.Series:
     return (3600 * hours + 60 * minutes + seconds.fill_null(0)) / 86_400
 
 
-def _days(day: pl.Series, order: str, last_year: int) -> pl.Series:
-    words = day.drop_nulls().unique().alias("word")
-    word = pl.col("word")
-    short = word.str.extract(r"\D(\d\d)$").cast(pl.Int32)
-    year = last_year - (last_year - short) % 100
-    whole = (
-        pl.when(word.str.contains(r"\d{4}"))
-        .then(word)
-        .otherwise(word.str.head(-2) + year.cast(pl.String))
-    )
-    parts = whole.str.replace("(?i)sept\\b", "sep").str.extract_all(r"\d+|\pL+").list.join(" ")
-    readings = [
-        pl.when(word.str.contains(shape)).then(parts.str.to_date(form, strict=False))
-        for shape, form in (_DAYS | {_EITHER_ORDER: order}).items()
-    ]
-    table = words.to_frame().with_columns(day=pl.coalesce(readings))
-    return day.to_frame("word").join(table, on="word", how="left", maintain_order="left")["day"]
+def _days(day: pl.Series, sheet: Sheet) -> dict[str, pl.Series]:
+    """For each order of the day and the month."""
+    words = day.filter(day.str.contains(_ROUGHLY_A_DAY)).unique()
+    days = [_day(in_english(word), sheet) for word in words]
+    return {
+        order: day.replace_strict(
+            words, pl.Series([both[k] for both in days], dtype=pl.Date), default=None
+        ).cast(pl.Date)
+        for k, order in enumerate(_ORDERS)
+    }
+
+
+def _day(word: str, sheet: Sheet) -> list[date | None]:
+    orders = next((orders for shape, orders in _DAYS if shape.fullmatch(word)), None)
+    days: list[date | None] = [None, None]
+    for place, order in enumerate(orders or ()):
+        part = dict(zip(order, re.findall(r"\d+|[A-Za-z]+", word), strict=True))
+        with suppress(ValueError):  # no such day
+            month = list(MONTHS).index(part["m"]) + 1 if part["m"].isalpha() else int(part["m"])
+            days[place] = date(whole_year(part["y"], sheet), month, int(part["d"]))
+    return days
 
 
 def _since_midnight(time: pl.Series) -> pl.Series:
@@ -97,8 +152,11 @@ def _offset(zone: pl.Series) -> pl.Series:
     return (60_000_000 * total.fill_null(0)).cast(pl.Duration("us"))
 
 
-def _check_century(sheet: Sheet, name: str, years: pl.Series) -> None:
-    """`years` are those that were written with two digits."""
+def check_century(sheet: Sheet, name: str, years: pl.Series, written: pl.Series) -> None:
+    """Of the `years` that were `written` with two digits."""
+    if sheet.options.last_year is not None:
+        return
+    years = years.set(written.str.contains(r"\d{4}").fill_null(True), None)
     today = date.today().year
     if (far := (years > today + _YEARS_AHEAD).fill_null(False)).any():
         year = years.filter(far)[0]

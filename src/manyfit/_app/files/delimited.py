@@ -2,13 +2,14 @@
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 
 import polars as pl
-from bs4.dammit import UnicodeDammit
+from bs4.dammit import EncodingDetector, UnicodeDammit
 
 from manyfit._app.files import limits
 from manyfit._app.files.grid import SAMPLE_ROWS, count_expected, find_table
@@ -19,6 +20,8 @@ _SEPARATORS = "\t;|,"  # a tie goes to the first, as commas also occur in number
 _SAMPLE_CHARACTERS = 2**21
 _QUOTED = r'"(?:[^"]|"")*"'
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1a]")
+
+logging.getLogger("bs4.dammit").addHandler(logging.NullHandler())  # what it logs is an error here
 
 
 def read_delimited(data: bytes, source: str, options: ReadOptions) -> Sheet:
@@ -46,27 +49,23 @@ def read_delimited(data: bytes, source: str, options: ReadOptions) -> Sheet:
 
 
 def _decode(data: bytes, source: str, options: ReadOptions) -> str:
-    if options.encoding is None:
-        # Guessing among more encodings than these, and those with a mark, garbles small files.
-        decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
-        known = (decoded.detector.sniffed_encoding or "utf-8", "cp1252")
-        if decoded.original_encoding not in known or decoded.contains_replacement_characters:
-            raise _not_text(source)
-        if decoded.original_encoding == "cp1252":
-            options.note(f"Read {source} as cp1252, as it is not UTF-8; --encoding changes that.")
-        return decoded.unicode_markup or ""
-    try:
-        return data.decode(options.encoding)
-    except LookupError:
-        raise ValueError(
-            f"--encoding {options.encoding!r} is not known; try cp1252 or utf-16."
-        ) from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise ValueError(
-            f"Line {line} of {source} is not valid {options.encoding}; name the file's encoding "
-            "with --encoding."
-        ) from None
+    if encoding := options.encoding or EncodingDetector.strip_byte_order_mark(data)[1]:
+        try:
+            return data.decode(encoding)
+        except UnicodeDecodeError as error:
+            line = data.count(b"\n", 0, error.start) + 1
+            raise ValueError(
+                f"Line {line} of {source} is not valid {encoding}; correct it, or name the file's "
+                "encoding with --encoding."
+            ) from None
+    # Guessing among more encodings than these garbles small files.
+    known = ["utf-8", options.usual.get("encoding", "cp1252")]
+    decoded = UnicodeDammit(data, known)
+    if decoded.original_encoding not in known or decoded.contains_replacement_characters:
+        raise _not_text(source)
+    if decoded.original_encoding != "utf-8":
+        options.note(f"Read {source} as {known[1]}, as it is not UTF-8; --encoding changes that.")
+    return decoded.unicode_markup or ""
 
 
 def _not_text(source: str) -> ValueError:

@@ -89,7 +89,7 @@ def without_remarks(body: Sheet, width: int, is_bare: pl.Series) -> Sheet:
 def without_total(table: Sheet) -> Sheet:
     """Drop a last row that is labelled as a total and adds up: "Total" may be an id too."""
     last = table.cells.row(-1, named=True)
-    labels = [name for name, cell in last.items() if cell and _TOTAL.fullmatch(cell)]
+    labels = [name for name, cell in last.items() if cell and is_total(cell)]
     if not labels or len(table.rows) < 3 or (table.cells[labels[0]] == last[labels[0]]).sum() > 1:
         return table
     others = [name for name, cell in last.items() if cell and name != labels[0]]
@@ -97,6 +97,10 @@ def without_total(table: Sheet) -> Sheet:
         return table
     table.options.note(f"Skipped row {table.rows[-1]}, which holds totals.")
     return table.keep(table.rows != table.rows[-1])
+
+
+def is_total(label: str) -> bool:
+    return bool(_TOTAL.fullmatch(label))
 
 
 def _adds_up(text: pl.Series) -> bool:

@@ -12,8 +12,8 @@ _ERRORS = [
     *("#SPILL!", "#CALC!", "#FIELD!", "#BLOCKED!", "#CONNECT!", "#BUSY!", "#UNKNOWN!", "#ERROR!"),
     *("#GETTING_DATA", "#EXTERNAL!", "#PYTHON!", "#TIMEOUT!"),
 ]
-# Among words, "Na", "none" or "-" may well be meant. Among numbers they are not.
-_AMONG_WORDS = ["NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "<NA>", "\\N", "?", *_ERRORS]
+# Among words, "Na", "nan", "none" or "-" may well be meant. Among numbers they are not.
+_AMONG_WORDS = ["NA", "N/A", "n/a", "NaN", "NULL", "null", "<NA>", "\\N", "?", *_ERRORS]
 _AMONG_VALUES = {
     *(word.lower() for word in _AMONG_WORDS),
     *("none", "nil", "missing", "n.a.", "nat", "-nan", ".", "..", "-", "--", "\u2013", "\u2014"),

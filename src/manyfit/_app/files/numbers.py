@@ -5,13 +5,14 @@ import re
 
 import polars as pl
 
-from manyfit._app.files.sheet import Sheet
+from manyfit._app.files.sheet import Sheet, name_key
 
 _CURRENCY = r"\p{Sc}"
 _EITHER = r"^[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}%?$"  # 1.234 may be about one, or over a thousand
 _ONLY_DECIMAL = re.compile(r"\.(\d{1,2}$|\d{4})|^-?0\.")
 _CHOICES = r"^\d\d?(([,;|] ?| )\d\d?)*$"
-_SAMPLE_ROWS = 2000
+_SAMPLE_ROWS, _SAMPLE_COLUMNS = 2000, 200
+_FILES_MARK = "decimal mark"
 
 
 def _pattern(decimal: str) -> str:
@@ -118,14 +119,18 @@ def _find_decimal(sheet: Sheet, name: str, text: pl.Series) -> str:
     point, comma = _votes(text.head(_SAMPLE_ROWS))
     if not point and not comma:
         point, comma = _votes(text)
+    topic = f"decimal mark of {name_key(name)}"
     if point or comma:
-        return "." if point >= comma else ","
+        sheet.spellings[topic] = "." if point >= comma else ","
+        return sheet.spellings[topic]
     either = _bare(text).str.contains(_EITHER).fill_null(False)
     if not either.any() or 2 * parse_numbers(text, ".").count() < text.count():
         return "."
     marks = _marks_elsewhere(sheet)
     if len(marks) == 1:
         return marks.pop()
+    if usual := sheet.options.usual.get(topic) or sheet.options.usual.get(_FILES_MARK):
+        return usual
     if not marks and sheet.separator != ";" and not text.str.contains(",", literal=True).any():
         return "."
     raise ValueError(
@@ -134,12 +139,18 @@ def _find_decimal(sheet: Sheet, name: str, text: pl.Series) -> str:
     )
 
 
+def decimal_spelling(sheet: Sheet) -> dict[str, str]:
+    """The file's one decimal mark, if it has shown one, as an entry of its spellings."""
+    marks = {sheet.options.decimal} if sheet.options.decimal else _marks_elsewhere(sheet)
+    return {_FILES_MARK: marks.pop()} if len(marks) == 1 else {}
+
+
 def _marks_elsewhere(sheet: Sheet) -> set[str]:
     """The decimal marks that the file's columns of numbers give away."""
     if "marks" not in sheet.found:
         marks = sheet.found["marks"] = set()
-        for column in sheet.cells.head(_SAMPLE_ROWS):
-            if column.dtype == pl.String and column.str.contains("[.,]").any():
+        for column in sheet.cells[:_SAMPLE_ROWS, :_SAMPLE_COLUMNS]:
+            if len(marks) < 2 and column.dtype == pl.String and column.str.contains("[.,]").any():
                 if sheet.stored is not None:
                     column = column.filter(sheet.stored[column.name].head(_SAMPLE_ROWS).is_null())
                 point, comma = _votes(column)

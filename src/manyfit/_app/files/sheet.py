@@ -1,9 +1,10 @@
 """A table as a file holds it, before its columns have types."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Literal
 
 import polars as pl
 
@@ -21,11 +22,22 @@ class ReadOptions:
     encoding: str | None = None
     header_row: int | None = None  # counted from 1; 0 if there is no header
     decimal: str | None = None
-    dates: str | None = None  # "day-first" or "month-first"
+    dates: str | None = None  # "day-first", "month-first" or "serial"
     last_year: int | None = None  # the latest that a year of two digits can mean
     missing: Sequence[str] = ()
     expected: Sequence[str] = ()  # names of columns, which give the header away
+    usual: Mapping[str, str] = field(default_factory=dict)  # an earlier file's `spellings`
+    in_utc: bool = False  # whether times with a zone go by UTC, and not by their local clock
     note: Callable[[str], None] = lambda sentence: None  # is told what was done to the data
+
+
+@dataclass(frozen=True)
+class Wide:
+    """How a panel's columns become two."""
+
+    across: Literal["times", "seasons", "tasks"]  # what the file has a column for
+    header: str  # the new column of their names
+    value: str  # and that of their cells
 
 
 @dataclass(frozen=True)
@@ -40,6 +52,8 @@ class Sheet:
     stored: pl.DataFrame | None = None  # the number behind each cell, where the file has one
     unnamed: frozenset[str] = field(default_factory=frozenset)  # had no name in the header
     found: dict[str, set[str]] = field(default_factory=dict)  # facts of the whole file, cached
+    spellings: dict[str, str] = field(default_factory=dict)  # how doubts were settled, by topic
+    wide: Wide | None = None  # if the file had many columns for what is now one
 
     @cached_property
     def names(self) -> list[str]:
@@ -108,6 +122,10 @@ class Sheet:
         places = marked.arg_true()
         value = self.text(name)[places[0]]
         holds = "is empty" if value is None else f"has {value[:60]!r}"
+        if self.wide and name == self.wide.header:
+            return f"In {self.source}, a column is named {value!r}"
+        if self.wide and name == self.wide.value:
+            name = self.cells[self.wide.header][places[0]]
         others = f" (the first of {len(places):,} such cells)" if len(places) > 1 else ""
         return (
             f"In {self.source}, row {self.rows[places[0]]} of the column {name!r} {holds}{others}"

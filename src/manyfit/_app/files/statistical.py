@@ -2,11 +2,13 @@
 
 import io
 import re
+from collections import Counter
 from pathlib import Path
 
 import polars as pl
 
 from manyfit._app.files import limits
+from manyfit._app.files.epochs import from_statistical
 from manyfit._app.files.sheet import ReadOptions, Sheet, as_text, trimmed
 from manyfit._table.spelling import YES_NO
 
@@ -17,6 +19,7 @@ _SIGNATURES = {
     "sas7bdat": rb"\0{12}\xc2\xea\x81\x60",
     "xport": rb"HEADER RECORD\*{7}LIB",
 }
+_ICONV = {"mac-roman": "macintosh"}
 
 Labels = dict[float | str, str]
 
@@ -35,15 +38,20 @@ def read_statistical(data: bytes, form: str, source: str, options: ReadOptions) 
             f"{source} is an SPSS, Stata or SAS file, which needs the extra: "
             "pip install 'manyfit[stats]'."
         ) from None
-    encoding = {"encoding": options.encoding} if options.encoding and form != "por" else {}
+    name = _ICONV.get(options.encoding or "", options.encoding)
+    encoding = {"encoding": name} if name and form != "por" else {}
     read = getattr(pyreadstat, f"read_{form}")
     try:
-        values, about = read(io.BytesIO(data), output_format="polars", **encoding)
+        values, about = read(
+            io.BytesIO(data), output_format="polars", disable_datetime_conversion=True, **encoding
+        )
         label_sets = about.value_labels
         if form == "sas7bdat" and (catalog := _catalog(Path(source))):
             label_sets = pyreadstat.read_sas7bcat(catalog, output_format="dict")[1].value_labels
             options.note(f"Took the labels of values from {catalog}.")
     except (pyreadstat.ReadstatError, pyreadstat.PyreadstatError, UnicodeError) as error:
+        if encoding:
+            raise ValueError(f"{source} cannot be read with --encoding {name} ({error}).") from None
         raise ValueError(
             f"{source} is damaged, or its text needs --encoding ({error}); export it again."
         ) from None
@@ -53,6 +61,9 @@ def read_statistical(data: bytes, form: str, source: str, options: ReadOptions) 
     cells, stored = [], []
     for column in values.fill_nan(None):
         labels = label_sets.get(about.variable_to_label.get(column.name), {})
+        if column.dtype.is_numeric() and not labels:
+            shown_as = about.original_variable_types.get(column.name) or ""
+            column = from_statistical(column, form, shown_as)
         cells.append(_labelled(column, labels, options) if labels else column)
         is_answer = bool(labels) and set(map(str.lower, labels.values())) <= YES_NO.keys()
         is_number = column.dtype.is_numeric() and not is_answer
@@ -73,13 +84,15 @@ def _labelled(column: pl.Series, labels: Labels, options: ReadOptions) -> pl.Ser
     used = {code: labels[code].strip() for code in codes if labels.get(code, "").strip()}
     if not used:
         return column
+    is_answer = set(map(str.lower, used.values())) <= YES_NO.keys()
+    # All of the labels count, not just those in use, so that each file names a code alike.
+    n_codes = Counter(label.strip() for label in labels.values())
+    for code, written in zip(codes, as_text(codes), strict=True):
+        if code in used and n_codes[used[code]] > 1 and not is_answer:
+            used[code] += f" ({written})"
     text = column.replace_strict(used, default=as_text(column), return_dtype=pl.String)
     if len(used) == len(codes):
-        return (
-            text
-            if set(map(str.lower, used.values())) <= YES_NO.keys()
-            else text.cast(pl.Categorical)
-        )
+        return text if is_answer else text.cast(pl.Categorical)
     if column.dtype.is_numeric():
         code, label = used.popitem()
         options.note(

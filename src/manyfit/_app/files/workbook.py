@@ -1,4 +1,4 @@
-"""Excel workbooks."""
+"""The workbooks of Excel and of LibreOffice."""
 
 import io
 import re
@@ -9,7 +9,7 @@ from datetime import date, datetime, time, timedelta
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
-from manyfit._app.files import limits
+from manyfit._app.files import limits, opendocument
 from manyfit._app.files.grid import SAMPLE_ROWS, count_expected, find_table
 from manyfit._app.files.sheet import ReadOptions, Sheet, as_text, name_key, trimmed
 from manyfit._checks import preview
@@ -26,7 +26,7 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Sheet:
             _check_size(data, source)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         name = _choose_sheet(book, source, options)
-        rows = _rows(book, name)
+        rows = _rows(data, book, name)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise ValueError(
             f"{source} is damaged, has a password, or is not an Excel workbook "
@@ -40,34 +40,56 @@ def read_workbook(data: bytes, source: str, options: ReadOptions) -> Sheet:
     return find_table(Sheet(source, trimmed(text), numbers, options, stored=stored))
 
 
-def _rows(book: CalamineWorkbook, name: str) -> list[list[Cell]]:
+def _rows(data: bytes, book: CalamineWorkbook, name: str) -> list[list[Cell]]:
     """A cell that is merged over several rows gives its value to each of them."""
     sheet = book.get_sheet_by_name(name)
     rows: list[list[Cell]] = sheet.to_python(skip_empty_area=False)
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+    merged = sheet.merged_cell_ranges or []
+    if opendocument.is_spreadsheet(data):
+        merged = opendocument.merged_ranges(data, name)
+        rows = [[opendocument.with_duration(cell) for cell in row] for row in rows]
+    else:
+        _restore_durations(rows, data, name)
+    for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             if left < len(row) and any(cell != "" for cell in row):
                 row[left] = rows[top][left]
     return rows
 
 
+def _restore_durations(rows: list[list[Cell]], data: bytes, name: str) -> None:
+    """A cell shown as h:mm comes as a time with no sign or, past 24 hours, as an early date."""
+    places = []
+    for place, cells in enumerate(zip(*rows, strict=True)):
+        years = {cell.year for cell in cells if isinstance(cell, date)}
+        if any(isinstance(cell, time) for cell in cells) or years in ({1900}, {1904}):
+            places.append(place)
+    numbers = _unformatted(data, name) if places and data.startswith(b"PK") else rows
+    for place in places:
+        for row, plain in zip(rows, numbers, strict=True):
+            days = plain[place]
+            if isinstance(days, date):
+                days = (datetime.fromisoformat(days.isoformat()) - _DAY_ZERO) / timedelta(days=1)
+            if isinstance(row[place], date | time) and isinstance(days, float) and days < 367:
+                row[place] = timedelta(milliseconds=round(days * 86_400_000))
+
+
+def _unformatted(data: bytes, name: str) -> list[list[Cell]]:
+    """The sheet's cells, with the numbers behind its dates and times."""
+    with zipfile.ZipFile(io.BytesIO(data)) as old, zipfile.ZipFile(out := io.BytesIO(), "w") as new:
+        for entry in (entry for entry in old.namelist() if not entry.startswith("xl/styles.")):
+            new.writestr(entry, old.read(entry))
+    book = CalamineWorkbook.from_filelike(io.BytesIO(out.getvalue()))
+    return book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+
+
 def _column(name: str, cells: Sequence[Cell]) -> tuple[pl.Series, pl.Series]:
     """The cells as text, and the numbers among them. A time or a duration is a number of days."""
-    if any(isinstance(cell, time) for cell in cells):
-        cells = [_as_duration(cell) for cell in cells]
+    cells = [datetime.combine(_DAY_ZERO, c) - _DAY_ZERO if type(c) is time else c for c in cells]
     plain = pl.Series(name, [c if type(c) in (float, int) else None for c in cells], pl.Float64)
     days = [c / timedelta(days=1) if isinstance(c, timedelta) else None for c in cells]
     text = pl.Series(name, [_text(cell) for cell in cells], pl.String)
     return text.fill_null(as_text(plain)), plain.fill_null(pl.Series(days, dtype=pl.Float64))
-
-
-def _as_duration(cell: Cell) -> Cell:
-    """Past 24 hours, a cell that is shown as a time comes as a date early in 1900."""
-    if isinstance(cell, time):
-        return datetime.combine(_DAY_ZERO, cell) - _DAY_ZERO
-    if isinstance(cell, date) and cell.year == 1900:
-        return datetime.fromisoformat(cell.isoformat()) - _DAY_ZERO
-    return cell
 
 
 def _text(cell: Cell) -> str | None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import polars as pl
 
+from manyfit._app.files import WRITING
 from manyfit._app.files.printable import CONTROL, printable
 from manyfit._app.files.sheet import as_text
 from manyfit._model.atomic import atomic_write
@@ -46,7 +47,8 @@ def write_bytes(data: bytes, path: str) -> None:
 def writing_to(name: str) -> Iterator[None]:
     """Names the file in an error, where the system names none or a temporary one."""
     try:
-        yield
+        with WRITING:
+            yield
     except OSError as error:
         if isinstance(error, BrokenPipeError) or not error.strerror:
             raise
