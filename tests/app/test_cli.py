@@ -1,11 +1,13 @@
 import io
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import click
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,7 +16,9 @@ from click.testing import CliRunner
 
 import manyfit
 from manyfit import MultiTaskRegressor, sharing
-from manyfit._app.cli import estimators, main, training
+from manyfit._app.cli import estimators, main, running, training
+from manyfit._app.cli.flags import in_flags
+from manyfit._checks import Message, Option
 
 STORES = ["001", "1", "NA", "1e3"]
 STRENGTHS = {"shared_alpha": 1e-3, "intercept_alpha": 1e-3}
@@ -241,7 +245,7 @@ def test_certify_gives_the_librarys_bound():
     fresh.write_csv("fresh.csv")
     bound = manyfit.bounds.certify(manyfit.load("m"), fresh, fresh["sales"], y_range=(-20, 30))
     assert json.loads(run("certify m fresh.csv --range -20 30 --json").stdout) == bound.to_dict()
-    assert "--range LOW HIGH" in refusal("certify m fresh.csv")
+    assert "without --range" in refusal("certify m fresh.csv")
 
 
 def test_a_sum_takes_a_strength_for_each_part_and_names_its_outliers():
@@ -301,7 +305,12 @@ def test_flags_reach_every_method(monkeypatch, flags, expected):
         ("fit sales.csv --task store --target sales --sharing graph -o m", "--edges"),
         ("fit nowhere.csv --target sales -o m", "does not exist"),
         (f"{FIT} --set alpah=1 -o m", "did you mean 'alpha'?"),
-        (f"{FIT} --set tol=fast -o m", "tol='fast'"),
+        (f"{FIT} --set tol=fast -o m", "--set tol=fast is not valid"),
+        (f"{FIT} --alpha 2 -o m", "--alpha is given 2 times"),
+        (f"{FIT} --classify --regress -o m", "--classify/--regress is given 2 times"),
+        (f"{FIT} --set alpha=2 -o m", "'alpha' is given twice"),
+        ("auto sales.csv --task store -o m", "--target COLUMN"),
+        ("compare sales.csv --task store --target sales --folds 99", "--folds 99 is more than"),
         (f"{FIT} --workers 2 -o m", "folder of Parquet"),
         (f"{FIT} -o nowhere/m", "does not exist"),
         (f"{FIT} -o ./sales.csv", "also an input"),
@@ -354,6 +363,52 @@ def test_an_interrupt_leaves_the_old_file_and_no_other(monkeypatch, number):
         signal.signal(signal.SIGINT, before)
     assert sorted(path.name for path in Path().iterdir()) == ["m", "out.csv", "sales.csv"]
     assert Path("out.csv").read_text() == "old"
+
+
+def test_an_interrupt_does_not_wait_for_compiled_code():
+    code = (
+        "import hashlib, os, signal, threading; from manyfit._app.cli import commands, main\n"
+        "def fit(*given):\n"
+        "    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
+        "    hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)  # half an hour in C\n"
+        "commands._run = fit; main(['demo'])"
+    )
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
+    assert (ended.returncode, ended.stderr) == (130, b"Interrupted.\n")
+
+
+def test_a_long_fit_logs_its_progress_unless_it_is_quiet(monkeypatch):
+    line = "fit sales.csv --task store --target sales --sharing mean -o m"
+    assert "%" not in run(line).stderr
+    monkeypatch.setattr(running, "LOG_SECONDS", 0)
+    assert re.search(r"^ *\d+% \w", run(line).stderr, re.MULTILINE)
+    assert not run(f"{line} --quiet").stderr
+
+
+def test_windows_does_not_expand_a_star(monkeypatch):
+    given = {}
+    monkeypatch.setattr(click.Group, "main", lambda self, **settings: given.update(settings))
+    main()
+    assert given == {"windows_expand_args": False}
+
+
+@pytest.mark.parametrize(
+    ("command", "option", "spelled"),
+    [
+        ("predict", Option("unseen", "warn"), "--unseen warn"),
+        ("predict", Option("adapt"), "manyfit adapt"),
+        ("inspect", Option("shared", "linear"), "manyfit auto --shared linear"),
+        ("auto", Option("factors", ["a b", ("c", "d")]), "--factor 'a b' --factor c:d"),
+        ("fit", Option("missing", "impute"), "--set missing=impute"),
+        ("certify", Option("y_range", (0, 1)), "--range 0 1"),
+        ("certify", Option("groups", range(9)), "--independent-rows"),
+        ("predict", Option("label", 3), "label=3"),
+    ],
+)
+def test_a_messages_options_are_spelled_as_flags(command, option, spelled):
+    with click.Context(main) as context:
+        context.invoked_subcommand = command
+        assert in_flags(Message("set x=1 ", Message(option))) == f"set x=1 {spelled}"
 
 
 def test_users_text_never_comes_alive():

@@ -11,6 +11,7 @@ import polars as pl
 from scipy import stats
 
 from manyfit._app.cli.training import Training, is_id_name, looks_like_ids
+from manyfit._app.files.periods import holds_periods
 from manyfit._predictors import Predictor
 from manyfit._typing import Floats
 
@@ -48,6 +49,8 @@ def unnamed_roles(rows: Training, has_log_link: bool) -> Iterator[str]:
         if column.dtype == pl.Datetime:
             if rows.time is None:
                 yield f"{name!r} holds dates; to forecast later ones, add --time {flag}."
+        elif rows.time is None and holds_periods(rows.sheet, name):
+            yield f"{name!r} holds periods; to forecast later ones, add --time {flag}."
         elif is_id and 2 * n_levels > len(column):
             yield f"{name!r} looks like an id of the rows; to leave it out, add --drop {flag}."
         elif is_id or (column.dtype == pl.String and _MANY_LEVELS < n_levels <= len(column) / 2):

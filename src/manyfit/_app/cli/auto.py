@@ -5,14 +5,13 @@ from dataclasses import replace
 import polars as pl
 
 from manyfit import ManyfitClassifier, ManyfitRegressor
-from manyfit._app.cli import advice, console, estimators, results, tables
-from manyfit._app.cli.options import Auto, Reading, Roles
+from manyfit._app.cli import advice, console, estimators, panels, results
+from manyfit._app.cli.flags import in_flags
+from manyfit._app.cli.options import Auto, Reading, Roles, is_for_classes
 from manyfit._app.cli.training import Training, prepare
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator, set_origin
 from manyfit._predictors import predictor_of
-
-_CLASS_LOSSES = ("logistic", "ordinal")
 
 
 def run(
@@ -31,8 +30,8 @@ def fit(estimator: SavedEstimator, rows: Training) -> None:
     estimator.fit(rows.X, rows.y, sample_weight=rows.weights)
     for sentence in estimator.summary().notes:
         is_known = "have empty cells" in sentence  # they were counted as the file was read
-        if not is_known and not any(console.in_flags(sentence) in s for s in console.notes()):
-            console.note(console.in_flags(sentence))
+        if not is_known and not any(in_flags(sentence) in said for said in console.notes()):
+            console.note(sentence)
     for sentence in advice.unnamed_roles(rows, predictor_of(estimator).has_log_link):
         console.note(sentence)
     set_origin(estimator, rows.origin())
@@ -44,8 +43,8 @@ def configure(
     """The unfitted estimator that the flags ask for, and its rows."""
     loss = "ordinal" if auto.order and auto.loss is None else auto.loss
     if roles.classify is None and (loss not in (None, "auto") or roles.exposure):
-        roles = replace(roles, classify=loss in _CLASS_LOSSES)
-    sheet = tables.read(file, reading, [*roles.task, *roles.target])
+        roles = replace(roles, classify=bool(is_for_classes(loss)))
+    sheet, roles = panels.read(file, reading, roles, weight)
     if len(sheet.columns(roles.target, "--target")) > 1:
         raise ValueError("manyfit auto takes one --target; manyfit fit takes several at once.")
     rows = prepare(sheet, roles, weight, for_auto=True)

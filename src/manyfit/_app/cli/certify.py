@@ -26,4 +26,4 @@ def run(
     if as_json:
         console.say_json(certificate.to_dict())
     else:
-        console.say(console.in_flags(str(certificate)))
+        console.say(str(certificate))

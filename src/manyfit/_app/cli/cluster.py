@@ -2,7 +2,7 @@
 
 import logging
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -11,16 +11,16 @@ import polars as pl
 
 from manyfit._app.cli import console, estimators
 from manyfit._app.cli.options import Method, Reading, Roles
-from manyfit._app.cli.targets import read_targets
-from manyfit._app.cli.training import read_new_ids
-from manyfit._app.files.columns import read_column
-from manyfit._app.files.missing import missing_codes
+from manyfit._app.cli.training import prepare
+from manyfit._app.files.columns import Kind, as_integers, kind_of, read_column, read_task_ids
 from manyfit._app.files.parquet import parquet_files, partition_keys, read_parquet
-from manyfit._app.files.sheet import ReadOptions, Sheet, count
+from manyfit._app.files.reading import spellings
+from manyfit._app.files.sheet import ReadOptions, count
 from manyfit._estimators.base import SavedEstimator, set_origin
 from manyfit._typing import UserTable
 
 CONNECT_SECONDS = 10
+_SAMPLE_FILES, _SAMPLE_ROWS = 20, 10_000
 
 
 def fit_on_cluster(
@@ -29,61 +29,60 @@ def fit_on_cluster(
 ) -> SavedEstimator:  # fmt: skip
     """Use the scheduler at an address, whose workers must see `folder`, or start local workers.
 
-    The columns' names and the target's kind are taken from a sample of the rows.
+    What each column holds is found from a sample of the rows.
     """
     if not all(map(find_spec, ("distributed", "pandas"))):
         raise ValueError("--scheduler and --workers need the extra: pip install 'manyfit[dask]'.")
-    sample = read_parquet(folder, str(folder), ReadOptions(**asdict(reading)), sample=True)
-    tasks = sample.columns(roles.task, "--task")
-    target, *others = sample.columns(roles.target, "--target")
+    import dask.dataframe as dd
+
+    options, paths = ReadOptions(**asdict(reading)), parquet_files(folder.resolve())
+    some = paths[:: 1 + len(paths) // _SAMPLE_FILES]
+    sample = read_parquet(folder.resolve(), str(folder), options, some, _SAMPLE_ROWS)
+    rows = prepare(sample, roles, None, is_sample=True)
+    target, *others = rows.targets
     if others:
         raise click.UsageError("With --scheduler or --workers, give one --target.")
-    _, classify = read_targets(sample, [target], roles.classify)
-    dropped = sample.columns(roles.drop, "--drop")
-    estimator = estimators.build(
-        "linear", method, classify, tasks[0] if len(tasks) == 1 else tasks or None
-    )
+    typed = rows.X.with_columns(pl.Series(target, rows.y.tolist()))
+    keys = pl.DataFrame([partition_keys(path, folder.resolve()) for path in paths])
+    # Text is read as whole numbers only where all of it has been seen.
+    dtypes = {name: pl.String for name in rows.tasks if not sample.cells[name].dtype.is_numeric()}
+    dtypes |= {key.name: as_integers(key).dtype for key in keys if key.name in rows.tasks}
+    dtypes |= {column.name: pl.Float64 for column in rows.X if column.dtype == pl.Boolean}
+    typed = typed.cast(dtypes)
+    reader = _PartReader(
+        folder.resolve(), replace(options, usual=spellings(sample)), rows.tasks, target,
+        {c.name: kind_of(c) for c in typed if c.name not in rows.tasks} | rows.kinds, typed.schema,
+    )  # fmt: skip
+    estimator = estimators.build("linear", method, rows.classify, rows.task)
     with ExitStack() as stack:
         _connect(stack, scheduler, workers)
-        frame = _read(folder.resolve(), sample, tasks, dropped)
-        if empty := int(frame[target].isna().sum().compute()):
-            console.note(f"Dropped {count(empty, 'row')} with no {target!r}.")
-            frame = frame.dropna(subset=[target])
+        frame = dd.from_map(reader.read, paths, meta=typed.clear().to_pandas())
+        n_rows = len(frame)
         estimator.fit(frame.drop(columns=[target]), frame[target])
-    origin = {"file": folder.name, "targets": [target], "missing": list(reading.missing)}
-    set_origin(estimator, origin | {"notes": console.notes()})
+    console.note(f"Read {count(n_rows, 'row')} that have a target.")
+    set_origin(estimator, rows.origin() | {"n_rows": n_rows})
     return estimator
 
 
-def _read(folder: Path, sample: Sheet, tasks: list[str], dropped: list[str]) -> UserTable:
-    """The folder as a Dask frame, whose partition keys have the types that they have locally."""
-    import dask.dataframe as dd
+@dataclass(frozen=True)
+class _PartReader:
+    """Reads one file on a worker as the command reads it on one machine."""
 
-    paths = parquet_files(folder)
-    cells = pl.DataFrame([partition_keys(path, folder) for path in paths], infer_schema_length=None)
-    keys = replace(sample, cells=cells, rows=pl.int_range(1, len(paths) + 1, eager=True))
-    typed = [
-        read_new_ids(keys, name) if name in tasks else read_column(keys, name)
-        for name in keys.names
-        if name not in dropped
-    ]
-    names = [name for name in sample.names if name not in (*keys.names, *dropped)]
-    values = pl.DataFrame(typed).to_pandas()
-    missing = [*sample.options.missing, *missing_codes(sample.options.missing)]
-    parts = [(path, values.iloc[place : place + 1]) for place, path in enumerate(paths)]
-    return dd.from_map(_read_part, parts, names=names, tasks=tasks, missing=missing)
+    folder: Path
+    options: ReadOptions
+    tasks: list[str]
+    target: str
+    kinds: dict[str, Kind]
+    schema: pl.Schema
 
-
-def _read_part(
-    part: tuple[Path, UserTable], names: list[str], tasks: list[str], missing: list[str | float]
-) -> UserTable:
-    import pandas as pd
-
-    path, keys = part
-    frame = pd.read_parquet(path, columns=names, partitioning=None).reset_index(drop=True)
-    for name in (name for name in names if missing and name not in tasks):
-        frame[name] = frame[name].mask(frame[name].isin(missing))
-    return frame.assign(**{name: keys[name].repeat(len(frame)).array for name in keys})
+    def read(self, path: Path) -> UserTable:
+        sheet = read_parquet(self.folder, str(path), self.options, [path])
+        if absent := [name for name in self.schema if name not in sheet.names]:
+            raise ValueError(f"{path} lacks the column {absent[0]!r}, which other files have.")
+        sheet = sheet.keep(read_column(sheet, self.target, self.kinds[self.target]).is_not_null())
+        columns = [read_column(sheet, name, kind) for name, kind in self.kinds.items()]
+        table = pl.DataFrame([*read_task_ids(sheet, self.tasks), *columns])
+        return table.select(self.schema.names()).cast(self.schema).to_pandas()
 
 
 def _connect(stack: ExitStack, scheduler: str | None, workers: int | None) -> None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import polars as pl
 
 from manyfit import model_selection
-from manyfit._app.cli import auto, console, estimators, saved, tables
+from manyfit._app.cli import auto, console, estimators, panels, saved, tables
 from manyfit._app.cli.options import Auto, Method, Reading, Roles
 from manyfit._app.cli.training import prepare
 from manyfit._loading import load
@@ -16,7 +16,7 @@ def run(
     *, file: str, roles: Roles, model: str | None, folds: int, metric: str | None, per_task: bool,
     output: str | None, method: Method, reading: Reading, as_json: bool,
 ) -> None:  # fmt: skip
-    is_auto = model == "auto" or (model is None and bool(roles.factor or roles.time))
+    is_auto = model == "auto" or (model is None and bool(roles.factor or roles.time or roles.wide))
     tables.check_table_output(output, as_json, [file, method.edges, None if is_auto else model])
     if is_auto:
         flags = Auto(method.loss, weights=method.weights, seed=method.seed, jobs=method.jobs)
@@ -33,7 +33,7 @@ def run(
         if roles.classify is None:
             classify = not roles.exposure and estimators.needs_classes("linear", method)
             roles = replace(roles, classify=classify)
-        rows = prepare(tables.read(file, reading, [*roles.task, *roles.target]), roles, None)
+        rows = prepare(*panels.read(file, reading, roles), None)
         estimator = estimators.build("linear", method, rows.classify, rows.task, rows.exposure)
         X, y = rows.X, rows.y
     is_named = hasattr(estimator, "sharing") and (model or method.sharing or method.edges)

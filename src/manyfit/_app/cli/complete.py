@@ -9,8 +9,8 @@ import manyfit
 from manyfit._app.cli import estimators, tables
 from manyfit._app.cli.console import note, shows_progress
 from manyfit._app.cli.options import Method, Reading
-from manyfit._app.cli.training import is_id_name, looks_like_ids, read_new_ids
-from manyfit._app.files.columns import kind_of, read_column
+from manyfit._app.cli.training import as_new_ids, is_id_name, looks_like_ids
+from manyfit._app.files.columns import kind_of, read_column, read_task_ids
 from manyfit._app.files.sheet import Sheet, as_text, count
 from manyfit._checks import preview
 
@@ -106,7 +106,7 @@ def _complete_long(
     if len(ids) < 2 or target in ids or (top and len(ids) > 2):
         wanted = "two" if top else "two or more"
         raise ValueError(f"This needs {wanted} --id columns besides the --target, not {len(ids)}.")
-    X = pl.DataFrame([read_new_ids(sheet, name) for name in ids])
+    X = pl.DataFrame([as_new_ids(part) for part in read_task_ids(sheet, ids)])
     values = read_column(sheet, target, "number")
     known = values.is_not_null()
     if not known.any():

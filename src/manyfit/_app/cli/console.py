@@ -2,35 +2,14 @@
 
 import json
 import math
-import re
 import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import click
 
+from manyfit._app.cli.flags import in_flags
 from manyfit._app.files.printable import printable
-
-# How the library's advice reads to someone who has flags and no Python.
-_ADVICE = {
-    r"Call adapt with rows of theirs, or set unseen='\w+'": "Give them rows with manyfit adapt",
-    r"with shared='linear', or read it with explain": "with --shared linear, or predict --explain",
-    r"Use held-out rows, or bounds.fit_certified": "Give it rows that the fit did not see",
-    r"\bn_splits=": "--folds ",
-    r"\bn_splits\b": "--folds",
-    r"\bcall update\b": "use manyfit update",
-    r"(?<!-)\bset (\w+)='?(\w+)'?": r"use --set \1=\2",
-    r"\bRaise max_iter or tol\b": "Use --set to raise max_iter or tol",
-    r"\by_range=\(low\w*, high\w*\)": "--range LOW HIGH",
-    r"(?<!')\by_range\b": "--range",
-    r"groups=range\(len\(X\)\)": "--independent-rows",
-}
-
-
-def in_flags(sentence: str) -> str:
-    for pattern, flags in _ADVICE.items():
-        sentence = re.sub(pattern, flags, sentence)
-    return sentence
 
 
 def _shared() -> dict[str, Any]:
@@ -44,6 +23,7 @@ def notes(label: str = "") -> list[str]:
 
 def note(sentence: str, label: str = "Note") -> None:
     """Say what was done to the data, once, and remember it for the report and the model file."""
+    sentence = in_flags(sentence)
     if sentence not in notes():
         notes().append(sentence)
         notes(label).append(sentence)
@@ -57,7 +37,7 @@ def status(sentence: str) -> None:
 
 
 def shows_progress() -> bool:
-    return sys.stderr.isatty() and not _shared().get("manyfit.quiet")
+    return not _shared().get("manyfit.quiet")
 
 
 def say(text: str) -> None:

@@ -5,7 +5,7 @@ from importlib.resources import as_file, files
 from manyfit._app.cli import auto, console, results, summary, tables
 from manyfit._app.cli.options import Auto, Reading, Roles
 
-_ROLES = Roles(task=("country",), target=("lifeExp",), factor=("continent",), time="year")
+_ROLES = Roles(task=("country",), target=("lifeExp",), factor=("continent",), time=("year",))
 _FLAGS = "--task country --target lifeExp --factor continent --time year"
 _CREDIT = "Data: the Gapminder Foundation (gapminder.org, CC BY), in Jennifer Bryan's excerpt."
 

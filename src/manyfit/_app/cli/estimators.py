@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 import manyfit
 from manyfit._app.cli.console import note, shows_progress
-from manyfit._app.cli.options import Method
+from manyfit._app.cli.options import Method, is_for_classes
 from manyfit._app.files.columns import as_integers, read_column, read_ids
 from manyfit._app.files.reading import read_sheet
 from manyfit._app.files.sheet import ReadOptions, name_key
@@ -26,15 +26,15 @@ _CLASSES = {  # for regression, and for classification
     "matrix": ("MatrixCompletion", None),
     "tensor": ("TensorCompletion", None),
 }
-_LOSSES = dict.fromkeys(["squared", "huber", "absolute", "poisson"], False)
-_LOSSES |= dict.fromkeys(["logistic", "hinge"], True)
 _WORDS = {"none": None, "true": True, "false": False, "inf": float("inf")}
 
 
 def needs_classes(model: str, method: Method) -> bool | None:
     """Whether the model or the loss is for classes only, for numbers only, or for either."""
     regressor, classifier = _CLASSES[model]
-    return _LOSSES.get(method.loss or "") if regressor and classifier else regressor is None
+    if not (regressor and classifier):
+        return regressor is None
+    return is_for_classes(method.loss)
 
 
 def build(
@@ -81,6 +81,8 @@ def settings(method: Method) -> dict[str, object]:
         if not equals:
             raise ValueError(f"--set {setting!r} has no value; write NAME=VALUE, such as tol=1e-6.")
         name = name.strip().replace("-", "_").replace("__", ".")
+        if name in found:
+            raise ValueError(f"The setting {name!r} is given twice; give it once.")
         found[name] = _ids(text) if name.endswith("order") else _value(text.strip())
     return found
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from manyfit._app.cli import advice, console, estimators, results, tables
+from manyfit._app.cli import advice, console, estimators, panels, results
 from manyfit._app.cli.options import Method, Reading, Roles
 from manyfit._app.cli.training import prepare
 from manyfit._app.files.parquet import parquet_files
@@ -26,19 +26,15 @@ def run(
             roles, classify=not roles.exposure and estimators.needs_classes(model, method)
         )
     if scheduler is not None or workers is not None:
-        local = {"--report": report, "--weight": weight, "--categorical": roles.categorical}
-        _check_cluster(
-            file,
-            scheduler,
-            workers,
-            local | {"--exposure": roles.exposure, "--model": model != "linear"},
-        )
+        local = {"--report": report, "--weight": weight, "--exposure": roles.exposure}
+        _check_cluster(file, scheduler, workers, local | {"--model": model != "linear"})
         from manyfit._app.cli.cluster import fit_on_cluster
 
         estimator = fit_on_cluster(Path(file), roles, method, reading, scheduler, workers)
     else:
-        sheet = tables.read(file, reading, [*roles.task, *roles.target])
-        rows = prepare(sheet, roles, weight, ids_only=model in ("matrix", "tensor"))
+        rows = prepare(
+            *panels.read(file, reading, roles), weight, ids_only=model in ("matrix", "tensor")
+        )
         estimator = estimators.build(model, method, rows.classify, rows.task, rows.exposure)
         weights = {} if rows.weights is None else {"sample_weight": rows.weights}
         estimator.fit(rows.X, rows.y, **weights)

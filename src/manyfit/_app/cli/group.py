@@ -2,20 +2,20 @@
 
 import errno
 import os
-import signal
-import threading
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import click
 
 from manyfit import __version__
 from manyfit._app.cli import commands
-from manyfit._app.cli.console import in_flags, note, printable
+from manyfit._app.cli.console import note, printable
+from manyfit._app.cli.flags import in_flags
 from manyfit._app.cli.reproduce import reproduce
-
-_INTERRUPTED = 130
+from manyfit._app.cli.running import INTERRUPTED, interruptible, progress_in_logs
 
 reproduce.epilog = "\b\nExample:\n  manyfit reproduce half-spaces -o figures"
 
@@ -24,15 +24,27 @@ class _Group(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
 
+    def main(self, *args: Any, **settings: Any) -> Any:
+        # On Windows click would expand a word such as the * of --missing into file names.
+        return super().main(*args, **{"windows_expand_args": False} | settings)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command is not None and not ctx.resilient_parsing:
+            _refuse_repeats(click.Context(command, ctx, name, resilient_parsing=True), rest)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> object:
         try:
-            with _warnings_as_notes(ctx), _termination_as_interrupt():
+            with _warnings_as_notes(ctx), interruptible(), progress_in_logs(ctx):
                 return super().invoke(ctx)
         except (click.ClickException, click.exceptions.Exit, click.Abort):
             raise
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
-            ctx.exit(_INTERRUPTED)
+            ctx.exit(INTERRUPTED)
         except Exception as error:
             # click ends quietly when the reader of a pipe, such as head, has had enough.
             if os.environ.get("MANYFIT_DEBUG") or getattr(error, "errno", None) == errno.EPIPE:
@@ -40,11 +52,27 @@ class _Group(click.Group):
             raise click.ClickException(printable(_sentence(error))) from None
 
 
+def _refuse_repeats(ctx: click.Context, args: list[str]) -> None:
+    """Of a flag that takes one value, click would keep the last in silence."""
+    given = ctx.command.make_parser(ctx).parse_args(list(args))[2]
+    for flag, times in Counter(given).items():
+        is_switch = getattr(flag, "is_flag", False) and not flag.secondary_opts
+        if times > 1 and not flag.multiple and not is_switch:
+            names = "/".join([*flag.opts, *flag.secondary_opts])
+            raise click.UsageError(f"{names} is given {times} times; give it once.", ctx)
+
+
+def _text(problem: BaseException | str) -> str:
+    """A message of the library's knows its options, which `str` would forget."""
+    first = next(iter(getattr(problem, "args", ())), None)
+    return first if isinstance(first, str) and first == str(problem) else str(problem)
+
+
 def _sentence(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}: {error.filename}." if error.filename else f"{error.strerror}."
     if isinstance(error, ValueError | ImportError | OSError):
-        return in_flags(str(error))
+        return in_flags(_text(error))
     if isinstance(error, MemoryError):
         return "There is not enough memory; use fewer rows or columns, or a simpler --sharing."
     return (
@@ -57,25 +85,12 @@ def _sentence(error: Exception) -> str:
 def _warnings_as_notes(ctx: click.Context) -> Iterator[None]:
     def show(message: Warning | str, *where: object, **more: object) -> None:
         with ctx.scope(cleanup=False):  # other threads warn too, and have no context of their own
-            note(in_flags(str(message)), label="Warning")
+            note(_text(message), label="Warning")
 
     with warnings.catch_warnings():
         warnings.simplefilter("always", UserWarning)
         warnings.showwarning = show
         yield
-
-
-@contextmanager
-def _termination_as_interrupt() -> Iterator[None]:
-    """So that `kill`, like Ctrl-C, removes a half-written file."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 @click.group(

@@ -8,7 +8,7 @@ from manyfit._app.cli import console, saved, summary, tables
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator
 from manyfit._loading import load
-from manyfit._predictors import LinearPredictor, predictor_of
+from manyfit._predictors import predictor_of
 from manyfit._typing import UserTable
 
 _SHOWN_FEATURES = 30
@@ -36,7 +36,7 @@ def run(
         summary.say_line("settings", summary.listed(summary.plain_settings(estimator)))
         for sentence in predictor.origin.get("notes", []):
             console.say(f"  note        {sentence}")
-        if isinstance(predictor, LinearPredictor) and estimator.kernel is None:
+        if hasattr(estimator, "coef_table") and getattr(estimator, "kernel", None) is None:
             _say_spread(estimator)
 
 

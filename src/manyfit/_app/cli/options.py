@@ -15,10 +15,6 @@ SHARINGS = (
     "random-effects", "dictionary", "multilinear", "sparse", "outlier-tasks", "ordered",
 )  # fmt: skip
 MODELS = ("linear", "network", "subcategories", "matrix", "tensor")
-LOSSES = (
-    "auto", "squared", "student_t", "poisson", "negative_binomial", "gamma", "lognormal",
-    "logistic", "ordinal",
-)  # fmt: skip
 
 TABLE = click.Path(exists=True, allow_dash=True)
 MODEL = click.Path(exists=True, dir_okay=False)
@@ -45,8 +41,11 @@ class Roles:
     categorical: tuple[str, ...] = ()
     classify: bool | None = None
     factor: tuple[str, ...] = ()
-    time: str | None = None
+    time: tuple[str, ...] = ()
     exposure: str | None = None
+    trials: str | None = None
+    text: tuple[str, ...] = ()
+    wide: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,10 +79,29 @@ class _Name(click.Choice[str]):
 
     def convert(self, value: str, param: click.Parameter | None, ctx: click.Context | None) -> str:
         known = {re.sub("[-_]", "", name): name for name in self.choices}
-        known |= {"separate": "independent", "trace": "trace-norm"}
         names = [known.get(re.sub("[-_ ]", "", name.lower()), name) for name in value.split("+")]
         check = super().convert
         return "+".join(check(name, param, ctx) for name in names)
+
+
+class _Loss(_Name):
+    """The losses of auto. The library's list is imported only when it is needed."""
+
+    def __init__(self) -> None:
+        self.case_sensitive = True
+
+    @functools.cached_property
+    def choices(self) -> tuple[str, ...]:  # type: ignore[override]
+        from manyfit._model.likelihoods import CLASS_LOSSES, NUMBER_LOSSES
+
+        return ("auto", *NUMBER_LOSSES, *CLASS_LOSSES)
+
+
+def is_for_classes(loss: str | None) -> bool | None:
+    """None if the name settles nothing."""
+    from manyfit._model.likelihoods import LOSSES
+
+    return loss in ("logistic", "hinge", "ordinal") if loss in LOSSES else None
 
 
 def with_flags(command: Command, options: Sequence[Command]) -> Command:
@@ -136,7 +154,9 @@ reading = _gathered(
     click.option("--separator", metavar="MARK", callback=_separator, help="Such as ';' or tab."),
     click.option("--decimal", metavar="point|comma", callback=_decimal, help="The decimal mark."),
     click.option(
-        "--dates", type=click.Choice(["day-first", "month-first"]), help="How to read 01/02/2024."
+        "--dates",
+        type=click.Choice(["day-first", "month-first", "serial"]),
+        help="How to read 01/02/2024, or serial for a spreadsheet's day numbers.",
     ),
     click.option(
         "--last-year",
@@ -154,13 +174,9 @@ reading = _gathered(
     click.option("--missing", metavar="WORD", multiple=True, help="A word that means no value."),
 )
 
+_TASK = columns("--task", help="The column that says whose row it is. Repeat it for several.")
+_TARGET = "What to predict. Repeat it for several, each of which is then a task."
 _ROLES = (
-    columns("--task", help="The column that says whose row it is. Repeat it for several."),
-    columns(
-        "--target",
-        required=True,
-        help="What to predict. For fit, several with no --task are tasks.",
-    ),
     columns("--drop", help="A column to leave out. All others are features."),
     columns("--categorical", help="A column to read as categories, though it holds numbers."),
     click.option(
@@ -171,13 +187,22 @@ _ROLES = (
 _EXPOSURE = click.option(
     "--exposure", metavar="COLUMN", help="What a count is proportional to, such as years at risk."
 )
-roles = _gathered("roles", Roles, *_ROLES, _EXPOSURE)
+roles = _gathered(
+    "roles", Roles, _TASK, columns("--target", required=True, help=_TARGET), *_ROLES, _EXPOSURE
+)
 every_role = _gathered(
     "roles",
     Roles,
+    _TASK,
+    columns("--target", help=_TARGET),
     *_ROLES,
     columns("--factor", help="A further column of ids. A:B is each combination of two."),
-    click.option("--time", metavar="COLUMN", help="The dates or numbers along which to forecast."),
+    columns("--time", help="The dates or numbers to forecast along. Repeat it for year and week."),
+    click.option(
+        "--wide",
+        is_flag=True,
+        help="The other columns are the times of each --task, or the tasks at each --time.",
+    ),
     _EXPOSURE,
 )
 
@@ -194,12 +219,7 @@ _WEIGHTS = click.option(
 auto = _gathered(
     "auto",
     Auto,
-    click.option(
-        "--loss",
-        type=_Name(LOSSES),
-        metavar="NAME",
-        help=f"{', '.join(LOSSES)}.",
-    ),
+    click.option("--loss", type=_Loss(), help="The target's distribution."),
     click.option("--order", metavar="A,B,C", help="The classes from lowest to highest."),
     click.option(
         "--shared", type=click.Choice(["auto", "linear", "trees"]), help="What all tasks share."

@@ -11,7 +11,6 @@ from manyfit._app.files.columns import read_column
 from manyfit._app.files.sheet import Sheet
 from manyfit._loading import open_predictor
 from manyfit._predictors import Predictor
-from manyfit._predictors.roles import RolePredictor
 from manyfit._typing import Array, Floats
 
 
@@ -32,7 +31,7 @@ def run(
     columns = saved.read_columns(predictor, sheet, spare=[])
     X = saved.as_X(predictor, columns)
     added = _predictions(predictor, X, interval)
-    if explain and isinstance(predictor, RolePredictor):
+    if explain:
         added += [part.alias(f"part_{part.name}") for part in predictor.explain(X)]
     table = tables.beside(tables.echo(sheet, [*columns, *_true_values(predictor, sheet)]), added)
     labels = [column.name for column in (*columns, *added) if column.dtype == pl.String]

@@ -8,9 +8,10 @@ from manyfit._app.cli import tables
 from manyfit._app.cli.options import Reading
 from manyfit._app.cli.targets import for_estimator, read_known_targets, with_target
 from manyfit._app.cli.training import note_empty_cells, read_exposure, read_time
-from manyfit._app.files.columns import as_integers, read_column, read_ids
+from manyfit._app.files import wide
+from manyfit._app.files.columns import as_integers, read_column, read_ids, read_task_ids
 from manyfit._app.files.missing import read_categories
-from manyfit._app.files.sheet import Sheet
+from manyfit._app.files.sheet import Sheet, Wide
 from manyfit._checks import preview
 from manyfit._predictors import Column, Predictor
 from manyfit._table.levels import as_text
@@ -29,17 +30,33 @@ def target_names(model: Predictor) -> list[str]:
 
 
 def read_for(model: Predictor, path: str, reading: Reading) -> Sheet:
-    """With the words for no value, and the century, that the model's own file had."""
+    """With the spellings, the words for no value and the layout that the model's own file had."""
     missing = (*model.origin.get("missing", ()), *reading.missing)
     last_year = reading.last_year or model.origin.get("last_year")
     names = [column.name for column in model.columns[:100] if model.has_names]
-    return tables.read(path, replace(reading, missing=missing, last_year=last_year), names)
+    sheet = tables.read(
+        path, replace(reading, missing=missing, last_year=last_year), names,
+        usual=model.origin.get("spellings", {}),
+        in_utc=bool(model.origin) and "spellings" not in model.origin,  # as it was fitted
+    )  # fmt: skip
+    if not (layout := model.origin.get("wide")) or sheet.find(layout["header"]):
+        return sheet
+    taken = [sheet.find(column.name) for column in model.columns]
+    headers = wide.HEADERS[layout["across"]](sheet, [n for n in sheet.names if n not in taken])
+    return wide.lengthen(sheet, headers, Wide(**layout)) if headers else sheet
 
 
 def read_columns(model: Predictor, sheet: Sheet, spare: list[str]) -> list[pl.Series]:
     """Each column of X, under its name in the file. `spare` ones are known to be none."""
     pairs = list(zip(model.columns, _names(model, sheet, spare), strict=True))
-    columns = [_read(model, column, sheet, name) for column, name in pairs]
+    ids = read_task_ids(sheet, [name for column, name in pairs if column.role == "task"])
+    tasks = {part.name: part for part in ids}
+    columns = [
+        _as_known_ids(model, column, tasks[name])
+        if name in tasks
+        else _read(model, column, sheet, name)
+        for column, name in pairs
+    ]
     note_empty_cells(columns, imputes="explain" not in model.methods)
     return columns
 
@@ -91,10 +108,19 @@ def _names(model: Predictor, sheet: Sheet, spare: list[str]) -> list[str]:
     return list(filter(None, found.values()))
 
 
+def _as_known_ids(model: Predictor, column: Column, ids: pl.Series) -> pl.Series:
+    if column.levels is None or column.levels.labels.dtype.kind != "i":
+        return ids
+    # A reader in Python has already turned 007 into 7; the command never does.
+    numbers = ids.cast(pl.Int64, strict=False)
+    return as_integers(ids) if model.origin or numbers.count() < ids.count() else numbers
+
+
 def _read(model: Predictor, column: Column, sheet: Sheet, name: str) -> pl.Series:
     kind = model.origin.get("kinds", {}).get(column.name)
     if column.role == "time":
-        return read_time(sheet, name, kind)
+        is_part = sum(other.role == "time" for other in model.columns) > 1
+        return read_time(sheet, name, kind, is_part)
     if column.role == "exposure":
         return read_exposure(sheet, name)
     if column.levels is None:
@@ -103,12 +129,7 @@ def _read(model: Predictor, column: Column, sheet: Sheet, name: str) -> pl.Serie
     elif column.role == "category":
         values = read_categories(sheet, name, [as_text(label) for label in column.levels.labels])
     else:
-        values = read_ids(sheet, name, may_be_empty=column.role == "factor")
-        if column.levels.labels.dtype.kind != "i":
-            return values
-        # A reader in Python has already turned 007 into 7; the command never does.
-        numbers = values.cast(pl.Int64, strict=False)
-        return as_integers(values) if model.origin or numbers.count() < values.count() else numbers
+        return _as_known_ids(model, column, read_ids(sheet, name, may_be_empty=True))
     if values.has_nulls() and not column.may_be_empty:
         raise ValueError(
             f"{sheet.first(name, values.is_null())}, and this model does not impute; fill it in, "

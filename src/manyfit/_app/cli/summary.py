@@ -13,7 +13,6 @@ from manyfit._app.cli.estimators import part_name
 from manyfit._app.files.sheet import count
 from manyfit._checks import preview
 from manyfit._predictors import Predictor, predictor_of
-from manyfit._predictors.roles import RolePredictor
 from manyfit._predictors.summary import Summary
 
 
@@ -21,7 +20,7 @@ def summarize(estimator: BaseEstimator) -> dict[str, object]:
     """The keys are those of --json."""
     model = predictor_of(estimator)
     features = _features(model)
-    record = asdict(model.summary) if isinstance(model, RolePredictor) else {}
+    record = asdict(estimator.summary()) if hasattr(estimator, "summary") else {}
     return record | {
         "estimator": model.estimator,
         "problem": _problem(model),
@@ -50,8 +49,8 @@ def say_summary(estimator: BaseEstimator) -> None:
     say(f"{_problem(model).capitalize()}{target}, by {model.estimator}")
     for label, text in lines(estimator):
         say_line(label, text)
-    if isinstance(model, RolePredictor):
-        _say_errors(model.summary)
+    if hasattr(estimator, "summary"):
+        _say_errors(estimator.summary())
 
 
 def say_line(label: str, text: str) -> None:
@@ -63,8 +62,8 @@ def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
     model = predictor_of(estimator)
     if model.classes is not None:
         yield "classes", preview(model.classes, 10)
-    if isinstance(model, RolePredictor):
-        yield from _findings(model.summary)
+    if hasattr(estimator, "summary"):
+        yield from _findings(estimator.summary())
         return
     by = f", by {preview(ids)}" if (ids := saved.id_names(model)) else ""
     yield "tasks", f"{len(model.tasks):,}{by}"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import click
 import polars as pl
@@ -18,8 +19,9 @@ from manyfit._app.files.reading import read_sheet
 from manyfit._app.files.sheet import ReadOptions, Sheet, as_text, count
 
 
-def read(path: str, reading: Reading, expected: Sequence[str]) -> Sheet:
-    return read_sheet(path, ReadOptions(**asdict(reading), expected=expected, note=console.note))
+def read(path: str, reading: Reading, expected: Sequence[str], **more: Any) -> Sheet:
+    options = ReadOptions(**asdict(reading), expected=expected, note=console.note, **more)
+    return read_sheet(path, options)
 
 
 def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None]) -> None:

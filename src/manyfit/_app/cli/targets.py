@@ -55,7 +55,7 @@ def read_known_targets(sheet: Sheet, names: list[str], classes: Array | None) ->
     return pl.DataFrame([_known_labels(sheet, name, classes) for name in names])
 
 
-def with_target(sheet: Sheet, y: pl.DataFrame) -> tuple[Sheet, pl.DataFrame]:
+def with_target(sheet: Sheet, y: pl.DataFrame, quietly: bool = False) -> tuple[Sheet, pl.DataFrame]:
     """Without the rows that have no target."""
     measured = y.select(pl.any_horizontal(pl.all().is_not_null())).to_series()
     if not measured.any():
@@ -65,7 +65,9 @@ def with_target(sheet: Sheet, y: pl.DataFrame) -> tuple[Sheet, pl.DataFrame]:
     if measured.all():
         return sheet, y
     lost = sheet.rows.filter(~measured)
-    note(f"Dropped {count(len(lost), 'row')} with no target, first row {lost[0]}.")
+    if not quietly:
+        what = "empty cell" if sheet.wide else "row"
+        note(f"Dropped {count(len(lost), what)} with no target, first row {lost[0]}.")
     return sheet.keep(measured), y.filter(measured)
 
 

@@ -2,7 +2,8 @@
 
 import re
 import warnings
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +12,24 @@ import polars as pl
 from manyfit._app.cli.console import note, notes
 from manyfit._app.cli.options import Roles
 from manyfit._app.cli.targets import for_estimator, read_targets, with_target
-from manyfit._app.files.columns import Kind, as_integers, kind_of, read_column, read_ids
+from manyfit._app.files.columns import (
+    Kind,
+    as_integers,
+    kind_of,
+    read_column,
+    read_ids,
+    read_task_ids,
+)
+from manyfit._app.files.dates import from_serial
+from manyfit._app.files.periods import holds_periods
+from manyfit._app.files.reading import spellings
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview
 from manyfit._table.schema import MAX_LEVELS
 from manyfit._typing import Floats, UserTable
 
 _ID_NAME = re.compile(r"(?i:^(index|row|unnamed: 0)$|(^|[\W_])(id|uuid|key)$)|[a-z]I[dD]$")
+_DATE_NAME = re.compile(r"(?i:date|datum|fecha|(^|[\W_])(day|week|month|time)($|[\W_]))")
 _ENOUGH_ROWS = 20  # for distinct values to be a sign of ids
 
 
@@ -32,7 +44,7 @@ class Training:
     sheet: Sheet
     features: list[str]
     factors: list[str | tuple[str, ...]] = field(default_factory=list)
-    time: str | None = None
+    times: list[str] = field(default_factory=list)
     exposure: str | None = None
 
     @property
@@ -40,15 +52,25 @@ class Training:
         """As the estimators take it."""
         return self.tasks[0] if len(self.tasks) == 1 else self.tasks or None
 
+    @property
+    def time(self) -> str | list[str] | None:
+        return self.times[0] if len(self.times) == 1 else self.times or None
+
+    @property
+    def kinds(self) -> dict[str, Kind]:
+        return {c.name: kind_of(c) for c in self.X if c.name not in self.tasks}
+
     def origin(self) -> dict[str, object]:
         """What a model file remembers of its table."""
         return {
             "file": Path(self.sheet.source).name,
             "missing": list(self.sheet.options.missing),
             "last_year": self.sheet.options.last_year,
+            "spellings": spellings(self.sheet),
+            "wide": self.sheet.wide and asdict(self.sheet.wide),
             "n_rows": self.X.height,
             "targets": self.targets,
-            "kinds": {c.name: kind_of(c) for c in self.X if c.name not in self.tasks},
+            "kinds": self.kinds,
             "notes": list(notes()),
         }
 
@@ -60,14 +82,17 @@ def prepare(
     *,
     ids_only: bool = False,
     for_auto: bool = False,
+    is_sample: bool = False,
 ) -> Training:
+    """Of a sample, the empty cells are not counted."""
     tasks, targets = sheet.columns(roles.task, "--task"), sheet.columns(roles.target, "--target")
-    factors = [factor for text in roles.factor for factor in _factors(sheet, text)]
+    factors = read_factors(sheet, roles.factor)
     ids = [name for factor in factors for name in factor if name not in tasks]
-    singles = {"--weight": weight, "--time": roles.time, "--exposure": roles.exposure}
+    times = sheet.columns(roles.time, "--time")
+    singles = {"--weight": weight, "--exposure": roles.exposure}
     single = {flag: sheet.column(name, flag) for flag, name in singles.items() if name is not None}
     taken = _check_roles(
-        {"--task": tasks, "--target": targets, "--factor": ids}
+        {"--task": tasks, "--target": targets, "--factor": ids, "--time": times}
         | {"--drop": sheet.columns(roles.drop, "--drop")}
         | {flag: [name] for flag, name in single.items()}
     )
@@ -77,18 +102,18 @@ def prepare(
             "target at a time, or drop --task to use that column as a feature."
         )
     y, classify = read_targets(sheet, targets, roles.classify)
-    sheet, y = with_target(sheet, y)
-    columns = {name: read_new_ids(sheet, name) for name in tasks}
-    columns |= {name: read_new_ids(sheet, name, may_be_empty=True) for name in ids}
-    time, exposure = single.get("--time"), single.get("--exposure")
-    if time is not None:
-        columns[time] = read_time(sheet, time)
-    if exposure is not None:
+    sheet, y = with_target(sheet, y, is_sample)
+    columns = {part.name: as_new_ids(part) for part in read_task_ids(sheet, tasks)}
+    columns |= {name: as_new_ids(read_ids(sheet, name, may_be_empty=True)) for name in ids}
+    columns |= {name: read_time(sheet, name, is_part=len(times) > 1) for name in times}
+    if (exposure := single.get("--exposure")) is not None:
         columns[exposure] = read_exposure(sheet, exposure)
     others = [name for name in sheet.names if name not in taken and not ids_only]
     features = _read_features(
         sheet, others, sheet.columns(roles.categorical, "--categorical"), for_auto
     )
+    if not is_sample:
+        note_empty_cells(list(features.values()), imputes=not for_auto)
     columns |= features
     if not columns:
         raise ValueError(f"{sheet.source} has no column left to predict the target from.")
@@ -97,27 +122,47 @@ def prepare(
     X = pl.DataFrame([columns[name] for name in sheet.names if name in columns])
     return Training(
         X, for_estimator(y), read_weights(sheet, weight), tasks, targets, classify, sheet,
-        list(features), [f if len(f) > 1 else f[0] for f in factors], time, exposure,
+        list(features), [f if len(f) > 1 else f[0] for f in factors], times, exposure,
     )  # fmt: skip
 
 
-def read_new_ids(sheet: Sheet, name: str, may_be_empty: bool = False) -> pl.Series:
-    ids = as_integers(read_ids(sheet, name, may_be_empty))
+def as_new_ids(written: pl.Series) -> pl.Series:
+    ids = as_integers(written)
     if ids.dtype == pl.String:
         _note_lookalikes(ids)
     return ids
 
 
-def read_time(sheet: Sheet, name: str, kind: Kind | None = None) -> pl.Series:
+def read_time(
+    sheet: Sheet, name: str, kind: Kind | None = None, is_part: bool = False
+) -> pl.Series:
+    """Dates or numbers. One part of a time, such as its month, may be words too."""
+    if kind is None and not is_part and holds_periods(sheet, name):
+        kind = "date"
     times = read_column(sheet, name, kind)
-    if kind_of(times) not in ("number", "date"):
+    if kind_of(times) not in ("number", "date") and not is_part:
         times = read_column(sheet, name, "date")
+    if kind is None:
+        times = _with_serials(sheet, times)
     if times.has_nulls():
         raise ValueError(
             f"{sheet.first(name, times.is_null())}, but every row needs a time; fill it in or "
             "delete the row."
         )
     return times
+
+
+def _with_serials(sheet: Sheet, column: pl.Series) -> pl.Series:
+    """Numbers that could be a spreadsheet's days are dates only if the user says so."""
+    if not column.dtype.is_float() or (days := from_serial(column)).count() < column.count():
+        return column
+    if sheet.options.dates == "serial":
+        return days
+    note(
+        f"The numbers in {column.name!r} look like a spreadsheet's days, from "
+        f"{days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}; --dates serial reads them as dates."
+    )
+    return column
 
 
 def read_exposure(sheet: Sheet, name: str) -> pl.Series:
@@ -169,11 +214,13 @@ def looks_like_ids(numbers: pl.Series) -> bool:
     return is_id_name(numbers.name) or (is_count and numbers.n_unique() == len(values))
 
 
-def _factors(sheet: Sheet, text: str) -> list[tuple[str, ...]]:
+def read_factors(
+    sheet: Sheet, texts: Sequence[str], flag: str = "--factor"
+) -> list[tuple[str, ...]]:
     """Commas part factors, and a colon joins the columns of one, as in school:class."""
-    parts = [text] if sheet.find(text) else text.split(",")
+    parts = [part for text in texts for part in ([text] if sheet.find(text) else text.split(","))]
     return [
-        tuple(sheet.columns([part] if sheet.find(part) else part.split(":"), "--factor"))
+        tuple(sheet.columns([part] if sheet.find(part) else part.split(":"), flag))
         for part in parts
     ]
 
@@ -201,10 +248,9 @@ def _read_features(
         if not column.count():
             empty.append(name)
         elif column.dtype != pl.String or _check_categories(column, name in categorical):
-            features[name] = column
+            features[name] = _with_serials(sheet, column) if _DATE_NAME.search(name) else column
     if empty:
         note(f"Left out {preview(empty)}, with no value in any row.")
-    note_empty_cells(list(features.values()), imputes=not for_auto)
     if for_auto:  # which goes on to say what each column is
         return features
     by_kind: dict[str, list[str]] = {}
