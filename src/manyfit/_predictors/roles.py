@@ -2,24 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import pairwise
-from statistics import NormalDist
 
 import numpy as np
 
-from manyfit._checks import Message, Option, check_share, preview
-from manyfit._model.likelihoods import Ordinal
+from manyfit._checks import check_share, preview
 from manyfit._model.matrices import row_chunks
 from manyfit._model.model import Model
 from manyfit._model.predictive import Predictive
+from manyfit._model.products import monomials
 from manyfit._model.records import storable
+from manyfit._model.sampling import Sampling
 from manyfit._model.terms.base import Inputs
-from manyfit._model.terms.effects import Effects
-from manyfit._predictors import distribution, forecast
+from manyfit._predictors import contrasts, distribution, effects, forecast
 from manyfit._predictors.base import Column, Predictor, Role
 from manyfit._predictors.outlook import Outlook
+from manyfit._predictors.results import frame
 from manyfit._predictors.summary import Summary
-from manyfit._table.levels import as_text
+from manyfit._predictors.weights import shared_columns
 from manyfit._table.roles import Key, Roles
 from manyfit._table.table import Table, as_table
 from manyfit._table.task_index import TaskIndex
@@ -38,6 +37,7 @@ class RolePredictor(Predictor):
     is_plain: bool
     summary: Summary
     outlook: Outlook | None = None
+    sampling: Sampling | None = None  # of a plain model that has tests
 
     @property
     def columns(self) -> list[Column]:
@@ -84,7 +84,7 @@ class RolePredictor(Predictor):
             else ["predict_proba", "decision_function"]
         )
         own += [] if self.roles.time is None else ["forecast", "future_rows"]
-        return frozenset([*own, "explain", "effects"])
+        return frozenset([*own, "explain", "effects", "contrast", "test"])
 
     def read(self, table: Table) -> Inputs:
         return self.roles.read(table, self.roles.schema.align(table, self.estimator), self.unseen)
@@ -130,7 +130,7 @@ class RolePredictor(Predictor):
         chunks = row_chunks(len(inputs), width // 8)
         parts = np.vstack([self._parts(inputs.take(rows), label) for rows in chunks])
         names = ["baseline", *map(schema.name, range(schema.n_columns))]
-        return table.beside(_frame(names, list(parts.T), table.own_library))
+        return table.beside(frame(zip(names, parts.T, strict=True), table.own_library))
 
     def _parts(self, inputs: Inputs, label: object) -> Floats:
         """The baseline, then a part for each column of X."""
@@ -141,7 +141,10 @@ class RolePredictor(Predictor):
         out = np.zeros((roles.schema.n_columns + 1, len(inputs)))
         out[0] = parts.baseline[rows, output] + parts.design[rows, output, 0]
         np.add.at(out, [f.column + 1 for f in roles.features], parts.values[rows, output].T)
-        np.add.at(out, roles.term_columns() + 1, parts.design[rows, output, 1:].T)
+        # A product's part is split evenly between its features.
+        terms, columns = monomials(roles.design), np.append(0, roles.term_columns() + 1)
+        for term, part in zip(terms[1:], parts.design[rows, output, 1:].T, strict=True):
+            np.add.at(out, columns[list(term)], part / len(term))
         for ids, part in zip(roles.groupings, parts.levels[rows, output].T, strict=True):
             out[ids.columns[-1] + 1] += part
         if roles.time is not None:
@@ -164,124 +167,20 @@ class RolePredictor(Predictor):
         return known.index(label)
 
     def effects(
-        self, of: Key | None = None, coverage: float = 0.9, centered: bool = False,
+        self, of: Key | None = None, coverage: float = 0.9, centered: bool = True,
         at: UserTable | None = None,
     ) -> UserTable:  # fmt: skip
         """With rows `at`, a level has one effect, its intercept at the mean of its own rows."""
-        g = self._grouping(of)
-        term = self.model.effects(g, self.roles.design.width)
-        names, matrix = self._in_users_units(term, centered or at is not None)
-        common = 0.0 if self.is_plain else ((_common_error(term) @ matrix) * matrix).sum(axis=2)
-        if at is not None:
-            inputs, sums = self.read(as_table(at)), np.zeros((len(term.mean) + 1, len(term.basis)))
-            np.add.at(sums, inputs.levels[:, g], term.columns(inputs))
-            counts = np.bincount(inputs.levels[:, g] + 1, minlength=len(sums))[1:, None]
-            matrix = (sums[:-1] / counts.clip(min=1))[:, None, :, None]
-        estimate = (term.mean[:, :, None] @ matrix)[:, :, 0]
-        variance = ((term.covariance @ matrix) * matrix).sum(axis=2) + common
-        variance = variance[..., : estimate.shape[2]]
-        level, output, place = np.indices(estimate.shape).reshape(3, -1)
-        columns = {"level": self.roles.level_labels(g)[level], "term": np.array(names)[place]}
-        columns |= self._class_column(output) | _estimates(estimate, variance, coverage)
-        columns["n_rows"] = self.sizes[g][level]
-        return _frame(list(columns), list(columns.values()), self.roles.schema.library)
-
-    def shared_effects(self, coverage: float = 0.9) -> UserTable:
-        if self.covariance is None:
-            raise ValueError(
-                Message(
-                    "The shared part of this model may hold trees, which have no weights to list; "
-                    "fit with ", Option("shared", "linear"), ", or read it with ",
-                    Option("explain"), ".",
-                )
-            )  # fmt: skip
-        model, likelihood, width = self.model, self.model.likelihood, self.roles.design.width
-        coef = sum(np.asarray(term.shared_weights()) for term in model.anchor_terms)
-        # A column that only follows the time has no weight of its own beside a drift.
-        order = self._term_order(np.arange(width))
-        if model.last_time is not None:
-            order = order[self.covariance[0, order, order] > 0]
-        names, matrix = (
-            np.array(self.roles.term_names())[order].tolist(),
-            self.roles.design.to_user()[:, order],
-        )
-        estimate = coef @ matrix
-        matrix = np.pad(matrix, [(0, self.covariance.shape[1] - width), (0, 0)])
-        if isinstance(likelihood, Ordinal):  # its thresholds take the intercept's place
-            assert self.labels is not None
-            labels, count = list(map(as_text, self.labels)), len(likelihood.thresholds)
-            steps = np.triu(np.ones((count, count)))[1:] * np.array(likelihood.gaps)[:, None]
-            thresholds = np.vstack([np.zeros((width, count)), steps]) - matrix[:, :1]
-            names = [f"{a}|{b}" for a, b in pairwise(labels)] + names[1:]
-            estimate = np.hstack([likelihood.thresholds - estimate[:, :1], estimate[:, 1:]])
-            matrix = np.hstack([thresholds, matrix[:, 1:]])
-        variance = ((self.covariance @ matrix) * matrix).sum(axis=1)
-        output, place = np.indices(estimate.shape).reshape(2, -1)
-        columns = {"term": np.array(names)[place]} | self._class_column(output)
-        columns |= _estimates(estimate, variance, coverage)
-        return _frame(list(columns), list(columns.values()), self.roles.schema.library)
+        return effects.effects(self, of, coverage, centered, at)
 
     def variances(self) -> dict[Key, Floats]:
-        found = {}
-        for g, ids in enumerate(self.roles.groupings):
-            term = self.model.effects(g, self.roles.design.width)
-            matrix = self._in_users_units(term, False)[1]
-            covariance = matrix.T @ term.prior @ matrix
-            found[self.roles.key(ids.columns)] = (
-                covariance[0] if len(covariance) == 1 else covariance
-            )
-        return found
+        return effects.variances(self)
 
-    def _grouping(self, of: Key | None) -> int:
-        keys = [self.roles.key(ids.columns) for ids in self.roles.groupings]
-        names = [self.roles.name(ids.columns) for ids in self.roles.groupings]
-        key = tuple(of) if isinstance(of, list) else of
-        if keys and (key is None or key in keys or key in names):
-            return 0 if key is None else (keys if key in keys else names).index(key)  # type: ignore[arg-type]
-        offer = f"give one of {preview(keys, 10)}" if keys else "fit it with task= or factors="
-        raise ValueError(
-            f"This model has no effects of {'a task' if of is None else repr(of)}; {offer}."
-        )
+    def shared_effects(self, coverage: float = 0.9) -> UserTable:
+        return frame(shared_columns(self, coverage).items(), self.roles.schema.library)
 
-    def _in_users_units(self, term: Effects, centered: bool) -> tuple[list[str], Floats]:
-        """The terms that vary by level, and the matrix that takes the effects to them."""
-        used = term.basis.any(axis=0) | (np.arange(term.basis.shape[1]) == 0)
-        places = np.flatnonzero(used)
-        # The user's own list of slopes keeps its order.
-        places = np.abs(term.basis).argmax(axis=1) if self.is_plain else self._term_order(places)
-        names = self.roles.term_names()
-        return [names[j] for j in places], term.basis @ self.roles.design.to_user(centered)[
-            :, places
-        ]
+    def contrast(self, column: Key, by: UserTable = None, coverage: float = 0.9) -> UserTable:
+        return frame(contrasts.contrast(self, column, by, coverage), self.roles.schema.library)
 
-    def _term_order(self, places: Ints) -> Ints:
-        """These columns of the design, in the order of the columns of X."""
-        return places[np.argsort(np.append(-1, self.roles.term_columns())[places], kind="stable")]
-
-    def _class_column(self, output: Ints) -> dict[str, Array]:
-        return {"class": self.labels[output]} if self.labels is not None and output.any() else {}
-
-
-def _common_error(term: Effects) -> Floats:
-    """What all levels have in common is known only as well as their mean."""
-    values, vectors = np.linalg.eigh(term.prior)
-    root = vectors * np.sqrt(values.clip(min=0))[:, None]
-    inverse = np.linalg.pinv(root, 1e-7)
-    left, ways = np.linalg.eigh(inverse @ term.covariance @ inverse.mT)
-    # More than the prior is left, in some ways, of slopes that turn about a level's own mean.
-    learned = (1 - left).clip(min=0)
-    half = root @ ways * learned[:, :, None]
-    return half @ half.mT / max(learned.mean(axis=(1, 2)).sum(), 1.0)
-
-
-def _estimates(estimate: Floats, variance: Floats, coverage: float) -> dict[str, Array]:
-    check_share("coverage", coverage)
-    estimate, se = estimate.ravel(), np.sqrt(variance.ravel().clip(min=0))
-    half = NormalDist().inv_cdf((1 + coverage) / 2) * se
-    return {"estimate": estimate, "se": se, "lower": estimate - half, "upper": estimate + half}
-
-
-def _frame(names: list[str], columns: list[Array], library: str) -> UserTable:
-    from manyfit._table.frames import make_frame  # only a table of results needs narwhals
-
-    return make_frame(names, columns, library)
+    def test(self) -> UserTable:
+        return frame(contrasts.joint_tests(self).items(), self.roles.schema.library)

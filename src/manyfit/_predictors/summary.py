@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from manyfit._model.records import storable
 
 LISTED = 12  # names in one line
+TEXT_COLUMNS = ("term", "class", "of", "correlation")
 
 
 @storable("summary")
@@ -26,6 +27,8 @@ class Summary:
     new_task_error: float | None  # with whole tasks held out
     notes: list[str]  # what was done to the data, and what looked wrong in it
     new_level_errors: dict[str, float] = field(default_factory=dict)  # with a factor's held out
+    fit: dict[str, str] = field(default_factory=dict)  # of the plain model: link, likelihood
+    tables: dict[str, list[list[str]]] = field(default_factory=dict)  # each begins with its header
 
     @property
     def gain_of_trees(self) -> float | None:
@@ -48,7 +51,9 @@ class Summary:
         ahead = ", forecasting" if self.roles.get("time") else ""
         sections = {
             "Model": model,
-            "Blend": _percents(self.blend),
+            "Fit": self.fit,
+            **{title: _aligned(rows) for title, rows in self.tables.items()},
+            "Blend": {} if self.fit else _percents(self.blend),
             "Blend for a new task": _percents(self.new_task_blend)
             if self.new_task_blend != self.blend
             else {},
@@ -66,17 +71,30 @@ class Summary:
         return "\n".join("".join(map(_visible, line)) for line in lines)
 
     def _repr_html_(self) -> str:
-        cell = '<{0} style="text-align: left"{1}>{2}</{0}>'.format
-        lines = []
-        for title, rows in self.sections().items():
-            lines.append(cell("th", ' colspan="2"', html.escape(title)))
-            lines += ["".join(cell("td", "", html.escape(t)) for t in row) for row in rows.items()]
-        return "<table>" + "".join(f"<tr>{line}</tr>" for line in lines) + "</table>"
+        cell, blocks = '<{0} style="text-align: left">{1}</{0}>'.format, []
+        for title, section in self.sections().items():
+            rows = self.tables.get(title) or section.items()
+            lines = ("".join(cell("td", html.escape(text)) for text in row) for row in rows)
+            body = "".join(f"<tr>{line}</tr>" for line in lines)
+            blocks.append(f"<h4>{html.escape(title)}</h4><table>{body}</table>")
+        return "".join(blocks)
 
 
 def _listed(names: list[str], n_levels: dict[str, int]) -> str:
     shown = [f"{n} ({n_levels[n]:,} levels)" if n in n_levels else n for n in names[:LISTED]]
     return ", ".join(shown) + (f" and {len(names) - LISTED:,} more" if len(names) > LISTED else "")
+
+
+def _aligned(rows: list[list[str]]) -> dict[str, str]:
+    """A table as a section. Trailing spaces keep apart the first cells that are alike."""
+    widths, lines = [max(map(len, column)) for column in zip(*rows, strict=True)], {}
+    sides = [str.ljust if name in TEXT_COLUMNS else str.rjust for name in rows[0]]
+    for row in rows:
+        first, *cells = (side(*cell) for side, *cell in zip(sides, row, widths, strict=True))
+        while first in lines:
+            first += " "
+        lines[first] = "  ".join(cells).rstrip()
+    return lines
 
 
 def _percents(shares: dict[str, float]) -> dict[str, str]:

@@ -1,19 +1,24 @@
 """From the arguments that name columns to the columns' positions, refusing a clash of roles."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from manyfit._checks import Message, Option, invalid, preview
+from manyfit._table.levels import Levels
 from manyfit._table.table import Table
 from manyfit._typing import UserTable
 
-COMPATIBLE = [
-    {"time", "slopes"},
-    {"categorical", "slopes"},
-    {"task", "categorical"},
-    {"factors", "categorical"},
-]
+FEATURE_ROLES = {"time", "categorical", "slopes", "interactions"}  # a column may have several
+COMPATIBLE = [{"task", "categorical"}, {"factors", "categorical"}]
+
+
+@dataclass(frozen=True)
+class NamedSlopes:
+    terms: list[list[int]]  # a feature, or several that interact
+    is_correlated: bool
 
 
 @dataclass(frozen=True)
@@ -23,7 +28,11 @@ class Assignment:
     exposure: int | None
     time: int | None
     categorical: list[int]
-    slopes: list[int] | None  # None to find them
+    varying: dict[int, NamedSlopes] | None  # by grouping, the task first; None to find them
+    interactions: list[list[int]]
+    ids: frozenset[int]  # the columns of the task and the factors that are not features too
+    has_precisions: bool  # a row's weight is one over its known variance
+    is_plain: bool  # nothing is to be chosen or blended
 
     @classmethod
     def of(cls, table: Table, arguments: dict[str, UserTable]) -> Self:
@@ -31,26 +40,34 @@ class Assignment:
             key = arguments.get(role)
             return None if key is None else table.locate(key, role)
 
-        def each(role: str) -> list[int]:
-            return [table.locate(key, role) for key in _listed(arguments[role])]
-
-        finds_slopes = isinstance(arguments["slopes"], str) and arguments["slopes"] == "auto"
+        task, named = table.locate_all(arguments["task"]), _listed(arguments["factors"])
+        factors = [_id_columns(table, keys, "factors") for keys in named]
+        ids = set(task)
+        for keys, columns in zip(named, factors, strict=True):
+            ids |= set(columns) - (set() if np.isscalar(keys) else _recurring(table, columns))
+        has_precisions = arguments["weights"] == "precision"
+        varying = _slopes(table, [task] * bool(task) + factors, arguments)
+        is_plain = arguments["shared"] == "linear" and varying is not None
         assignment = cls(
-            table.locate_all(arguments["task"]),
-            [table.locate_all(keys, "factors") for keys in _listed(arguments["factors"])],
-            one("exposure"), one("time"), each("categorical"),
-            None if finds_slopes else each("slopes"),
+            task, factors, one("exposure"), one("time"),
+            [table.locate(key, "categorical") for key in _listed(arguments["categorical"])],
+            varying or ({} if has_precisions else varying),
+            _interactions(table, arguments.get("interactions")), frozenset(ids), has_precisions,
+            has_precisions or (is_plain and arguments["time"] is None),
         )  # fmt: skip
         assignment._check(table)
         return assignment
 
+    @property
+    def slopes(self) -> list[int] | None:
+        named = None if self.varying is None else self.varying.get(0, NamedSlopes([], True))
+        return named and [term[0] for term in named.terms]
+
     def feature_columns(self, n_columns: int) -> list[int]:
-        taken = {*self.task, *(j for columns in self.factors for j in columns), self.exposure}
+        taken = {*self.ids, self.exposure}
         return [j for j in range(n_columns) if j not in taken]
 
     def _check(self, table: Table) -> None:
-        if self.slopes and not self.task:
-            raise ValueError("slopes are effects that vary by task, so they need task= as well.")
         # An id may stand alone and also in combinations, as a school does in its classes.
         groupings = [("task", self.task), *(("factors", columns) for columns in self.factors)]
         seen: dict[frozenset[int], str] = {}
@@ -58,17 +75,23 @@ class Assignment:
             if (key := frozenset(columns)) in seen:
                 raise _clash(table, columns[0], seen[key], role)
             seen[key] = role
-        ids = {j: role for role, columns in reversed(groupings) for j in columns}
-        claims = {j: [role] for j, role in ids.items()}
-        others = {"exposure": [self.exposure], "time": [self.time]}
-        for role, named in (
-            others | {"categorical": self.categorical, "slopes": self.slopes}
-        ).items():
-            for j in named or []:
+        claims = {
+            j: [role] for role, columns in reversed(groupings) for j in columns if j in self.ids
+        }
+        slopes = [term for named in (self.varying or {}).values() for term in named.terms]
+        others = {
+            "exposure": [self.exposure], "time": [self.time], "categorical": self.categorical,
+            "slopes": {j for term in slopes for j in term},
+            "interactions": {j for term in self.interactions for j in term},
+        }  # fmt: skip
+        for role, named in others.items():
+            for j in named:
+                for earlier in [] if j is None else claims.setdefault(j, []):
+                    pair = {earlier, role}
+                    is_shared = pair < FEATURE_ROLES and pair != {"time", "categorical"}
+                    if len(pair) == 1 or not (is_shared or pair in COMPATIBLE):
+                        raise _clash(table, j, earlier, role)
                 if j is not None:
-                    for earlier in claims.setdefault(j, []):
-                        if {earlier, role} not in COMPATIBLE:
-                            raise _clash(table, j, earlier, role)
                     claims[j].append(role)
 
 
@@ -76,6 +99,75 @@ def _listed(keys: UserTable) -> list[UserTable]:
     if keys is None:
         return []
     return [keys] if np.isscalar(keys) else list(keys)
+
+
+def _id_columns(table: Table, keys: UserTable, role: str) -> list[int]:
+    """One column, a tuple of them, or R's "school/class"."""
+    names = table.names or ()
+    if isinstance(keys, str) and keys not in names and set(keys.split("/")) <= set(names):
+        keys = keys.split("/")
+    return table.locate_all(keys, role)
+
+
+def _recurring(table: Table, columns: list[int]) -> set[int]:
+    """The columns that alone do not tell a combination's levels apart, as a treatment does not."""
+    if len(columns) < 2 or not table.n_rows:
+        return set()
+    codes = [Levels.find(table.labels(j))[1] for j in columns]
+    filled, level = np.min(codes, axis=0) >= 0, np.zeros(table.n_rows, int)
+    for own in codes:
+        level = np.unique(level * (own.max() + 2) + own, return_inverse=True)[1]
+    counts = [len(np.unique(own[filled])) for own in (level, *codes)]
+    return {j for j, count in zip(columns, counts[1:], strict=True) if count < counts[0]}
+
+
+def _interactions(table: Table, given: UserTable) -> list[list[int]]:
+    terms = _listed(given)
+    if any(np.isscalar(term) or len(term) < 2 for term in terms):
+        raise invalid("interactions", given, "give a list of tuples, each of two or more features")
+    return [[table.locate(key, "interactions") for key in term] for term in terms]
+
+
+def _slopes(
+    table: Table, groupings: list[list[int]], arguments: dict[str, UserTable]
+) -> dict[int, NamedSlopes] | None:
+    def grouping(keys: UserTable, role: str) -> int:
+        columns = _id_columns(table, keys, role)
+        if set(columns) not in (known := list(map(set, groupings))):
+            raise ValueError(
+                Message(
+                    Option(role), f" names {preview([keys])}, which is neither the task nor a "
+                    "factor; add it to ", Option("factors"), ".",
+                )
+            )  # fmt: skip
+        return known.index(set(columns))
+
+    given, chosen = arguments["slopes"], arguments.get("correlated", True)
+    correlated = (
+        range(len(groupings) * bool(chosen))
+        if isinstance(chosen, bool | np.bool_)
+        else [grouping(keys, "correlated") for keys in _listed(chosen)]
+    )
+    if isinstance(given, str) and given == "auto":
+        return None
+    if isinstance(given, Mapping):
+        lists = {grouping(keys, "slopes"): _listed(features) for keys, features in given.items()}
+    elif (lists := {0: _listed(given)})[0] and arguments["task"] is None:
+        raise ValueError(
+            Message(
+                "A list of ", Option("slopes"), " holds effects that vary by task, so it needs ",
+                Option("task"), " as well; or give the factor whose levels they vary by.",
+            )
+        )  # fmt: skip
+    found = {}
+    for g, features in lists.items():
+        terms = [[table.locate(key, "slopes") for key in _listed(term)] for term in features]
+        for term in terms:
+            if terms.count(term) > 1:
+                raise _clash(table, term[0], "slopes", "slopes")
+        if terms:
+            found[g] = NamedSlopes(terms, g in correlated)
+    return found
 
 
 def _clash(table: Table, position: int, first: str, second: str) -> ValueError:

@@ -11,10 +11,11 @@ import numpy as np
 from manyfit._methods.mixed import convert
 from manyfit._methods.mixed.design import Design, Gram
 from manyfit._methods.mixed.fit import EXACT, MAX_ITER, MODE_TOL, PLAIN, TOL, finish_plain
-from manyfit._methods.mixed.identification import curvature_of_weights, unidentified
+from manyfit._methods.mixed.identification import unidentified
 from manyfit._methods.mixed.laplace import Laplace, Method
 from manyfit._methods.mixed.problem import MixedFit, MixedProblem
 from manyfit._methods.mixed.reml import Products, Reml
+from manyfit._methods.mixed.sampling import sampling_of
 from manyfit._methods.mixed.search import Solution, Terms, descend
 from manyfit._methods.mixed.units import Rows, Squares, Units
 from manyfit._methods.mixed.variances import Moments
@@ -34,24 +35,29 @@ def fit_blocks(data: TaskData, pilot: MixedProblem, start: MixedFit) -> MixedFit
     design = Design([np.zeros(0, np.int64)], [len(counts)], [np.zeros((0, units.roots[0].q))])
     entries, parameters = convert.first_point(units, False, start)
     if units.likelihood.is_quadratic:
-        reml = Reml(design, _joined(rows.gather(rows.map(Products.of, units))), units, False, EXACT)
+        products = _joined(rows.gather(rows.map(Products.of, units)))
+        reml = Reml(design, products, units, False, EXACT)
         point, status = descend(reml, reml.at(entries), TOL / 100, MAX_ITER)
         solution, curvature = point.terms.solution, None
         covariance = convert.conditional_covariance(reml, point)
+        sampling = sampling_of(units, design, products, reml, point)
     else:
         coef = start.coef[0] - units.intercept * np.eye(len(units.basis))[0]
         x = np.concatenate([entries, np.linalg.lstsq(units.basis, coef)[0], parameters])
         laplace = _SummedLaplace(rows, units.rows(pilot), units)
         point, covariance, status = finish_plain(laplace, x, None, MODE_TOL)
         solution = laplace.at(point.x).terms.solution
-        curvature = rows.total(curvature_of_weights, laplace.modes)
+        products = _joined(rows.gather(rows.map(Products.at_mode, laplace.modes)))
+        curvature = products.XX[:-1, :-1]
         effects, variances = zip(*rows.gather(rows.map(_posterior, laplace.modes)), strict=True)
         solution = replace(
             solution, effects=[np.concatenate(effects)], variances=[np.concatenate(variances)]
         )
+        point = replace(point, terms=replace(point.terms, solution=solution))
+        sampling = sampling_of(units, design, products, laplace, point)
     grouping = replace(pilot.groupings[0], codes=design.codes[0], n_levels=len(counts), Z=None)
     empty = replace(pilot, X=pilot.X[:0], offset=pilot.offset[:0], groupings=[grouping])
-    fit = convert.in_users_units(empty, units, solution, covariance, status)
+    fit = convert.in_users_units(empty, units, solution, covariance, status, sampling)
     return replace(fit, unidentified=unidentified(units, design, [counts], curvature, solution))
 
 

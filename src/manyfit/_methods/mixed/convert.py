@@ -1,5 +1,7 @@
 """Between a `MixedFit`, which is in the user's units, and the points of a search."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from manyfit._methods.mixed.kernels import block_diagonal, times
@@ -7,6 +9,7 @@ from manyfit._methods.mixed.problem import MixedFit, MixedProblem, Posterior, li
 from manyfit._methods.mixed.search import Objective, Point, Solution
 from manyfit._methods.mixed.units import Units
 from manyfit._methods.numerics.status import Status
+from manyfit._model.sampling import Sampling
 from manyfit._typing import Floats
 
 LEAST_START = 0.03  # of a root's eigenvalues: the search would not leave 0
@@ -16,6 +19,8 @@ def first_point(units: Units, shrink: bool, start: MixedFit | None) -> tuple[Flo
     """The roots' entries and, unless the noise is profiled out, the likelihood's parameters."""
     likelihood = units.likelihood
     priors = [np.eye(root.q) / (2 * root.q) for root in units.roots]
+    if units.known_noise is not None:  # the search's covariances are relative to it
+        priors = [prior / min(units.known_noise, 1.0) for prior in priors]
     deviation, scale = 1 / np.sqrt(len(units.basis)), 1.0
     if start:
         likelihood = start.likelihood
@@ -46,8 +51,8 @@ def priors_of(units: Units, fit: MixedFit) -> list[Floats]:
 
 def conditional_covariance(objective: Objective, point: Point) -> Floats:
     """Of the weights and the likelihood's parameters, each given all else."""
-    is_profiled = objective.profiled_rows < np.inf
-    information = [[2 * objective.profiled_rows]] if is_profiled else point.terms.information
+    is_quadratic = point.terms.solution.likelihood.is_quadratic
+    information = [[2 * objective.profiled_rows]] if is_quadratic else point.terms.information
     return block_diagonal(point.terms.solution.covariance, np.linalg.inv(information).astype(float))
 
 
@@ -59,8 +64,9 @@ def learned_ridge(units: Units, objective: Objective, point: Point) -> Floats:
 
 
 def in_users_units(
-    problem: MixedProblem, units: Units, solution: Solution, covariance: Floats, status: Status
-) -> MixedFit:
+    problem: MixedProblem, units: Units, solution: Solution, covariance: Floats, status: Status,
+    sampling: Sampling | None = None,
+) -> MixedFit:  # fmt: skip
     """`covariance` is that of the weights and the likelihood's parameters."""
     coef = units.basis @ solution.coef
     coef[0] += units.intercept
@@ -88,4 +94,5 @@ def in_users_units(
         links_of(problem, coef[None], posteriors),
         float(objective),
         status,
+        sampling=sampling and replace(sampling, objective=float(objective)),
     )

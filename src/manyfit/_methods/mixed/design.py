@@ -62,6 +62,18 @@ class Design:
         }
         return Gram(own, cross)
 
+    def times(self, gram: Gram, k: int, columns: Floats) -> list[Floats]:
+        """Z' W Z times columns that lie in grouping k, in the shape that `gather` gives."""
+        parts, flat = [], columns.reshape(-1, columns.shape[2])
+        for j, size in enumerate(self.n_levels):
+            if j == k:
+                parts.append(times(gram.own[k], columns))
+                continue
+            pair = min(j, k), max(j, k)
+            matrix = self.crossings[pair].matrix(gram.cross[pair])
+            parts.append(((matrix if j < k else matrix.T) @ flat).reshape(size, -1, flat.shape[1]))
+        return parts
+
     def gather(self, weight: Floats, columns: Floats) -> list[Floats]:
         """Z' W columns: (n_levels, q, n_columns) for each grouping."""
         return [

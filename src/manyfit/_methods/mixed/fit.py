@@ -8,12 +8,13 @@ import numpy as np
 
 from manyfit._methods.mixed import convert
 from manyfit._methods.mixed.classes import fit_classes
-from manyfit._methods.mixed.identification import curvature_of_weights, unidentified
+from manyfit._methods.mixed.identification import unidentified
 from manyfit._methods.mixed.kernels import block_diagonal
 from manyfit._methods.mixed.laplace import FLAT, Laplace, Method
 from manyfit._methods.mixed.mode import ModeSearch
 from manyfit._methods.mixed.problem import MixedFit, MixedProblem
 from manyfit._methods.mixed.reml import Products, Reml
+from manyfit._methods.mixed.sampling import sampling_of
 from manyfit._methods.mixed.schur import Effort
 from manyfit._methods.mixed.search import (
     Objective,
@@ -53,17 +54,24 @@ def fit_mixed(
     is_plain = not (rough or problem.shrink or units.likelihood.is_quadratic)
     effort, tol = (ROUGH, ROUGH_MODE_TOL) if rough or is_plain else (CLOSE, MODE_TOL)
     objective: Objective
-    if units.likelihood.is_quadratic:
-        objective = Reml(rows.design, Products.of(rows, units), units, shrink, effort)
+    products = Products.of(rows, units) if units.likelihood.is_quadratic else None
+    if products:
+        objective = Reml(rows.design, products, units, shrink, effort)
     else:
         objective = Laplace(rows, units, shrink, effort, Method(tol, integrates=True, convex=True))
-    point, curvature = approach(objective, _first(objective, units, shrink, start)), None
+    point, curvature, sampling = (
+        approach(objective, _first(objective, units, shrink, start)),
+        None,
+        None,
+    )
     if is_plain:
         x, nearby = _with_weights(rows, objective, point)
-        curvature = curvature_of_weights(rows, nearby)
-        plain = Laplace(rows, units, False, CLOSE if units.likelihood.is_convex else EXACT, PLAIN)
-        point, covariance, status = finish_plain(plain, x, nearby, TOL)
-        point = _made_exact(plain, point)
+        effort = CLOSE if units.likelihood.is_convex else EXACT
+        objective = Laplace(rows, units, False, effort, PLAIN)
+        point, covariance, status = finish_plain(objective, x, nearby, TOL)
+        point = _made_exact(objective, point)
+        products = Products.at_mode(rows, point.terms.solution)
+        curvature = products.XX[:-1, :-1]
     elif rough:
         point, status = descend(objective, point, ROUGH_TOL * (len(point.x) + 1), ROUGH_MAX_ITER)
     else:
@@ -71,12 +79,14 @@ def fit_mixed(
         point = _made_exact(objective, point)
     if not is_plain:
         covariance = convert.conditional_covariance(objective, point)
-    fit = convert.in_users_units(problem, units, point.terms.solution, covariance, status)
+    if products and not (rough or problem.shrink):
+        sampling = sampling_of(units, rows.design, products, objective, point)
+    solution = point.terms.solution
+    fit = convert.in_users_units(problem, units, solution, covariance, status, sampling)
     if shrink:
         return replace(fit, ridge=convert.learned_ridge(units, objective, point))
     counts = rows.counts()[: len(problem.groupings)]
-    found = unidentified(units, rows.design, counts, curvature, point.terms.solution)
-    return replace(fit, unidentified=found)
+    return replace(fit, unidentified=unidentified(units, rows.design, counts, curvature, solution))
 
 
 def fit_at(problem: MixedProblem, fit: MixedFit) -> MixedFit:

@@ -7,6 +7,7 @@ import numpy as np
 
 from manyfit._methods.numerics.status import Status
 from manyfit._model.likelihoods import Likelihood
+from manyfit._model.sampling import Sampling
 from manyfit._typing import Floats, Ints
 
 
@@ -31,6 +32,7 @@ class MixedProblem:
     weight: Floats  # (n,): how many rows each stands for; may be 0
     offset: Floats  # (n, n_outputs)
     shrink: bool = False  # whether coef[1:] have a normal prior, whose variance is learned too
+    is_noise_known: bool = False  # a quadratic likelihood's own, which is then not learned
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class MixedFit:
     objective: float  # the negative log marginal likelihood; restricted if the loss is quadratic
     status: Status
     unidentified: Unidentified = Unidentified()
+    sampling: Sampling | None = None  # of a full fit of one output, if nothing is shrunk
 
 
 def links_of(problem: MixedProblem, coef: Floats, posteriors: list[Posterior]) -> Floats:

@@ -1,6 +1,6 @@
 """Restricted maximum likelihood for a quadratic loss, from cross-products alone.
 
-The covariances are relative to the noise variance, which is profiled out.
+The covariances are relative to the noise variance, which is profiled out unless it is known.
 """
 
 from dataclasses import dataclass
@@ -33,8 +33,20 @@ class Products:
     def of(cls, rows: Rows, units: Units) -> "Products":
         likelihood = units.likelihood
         curvature = likelihood.curvature(rows.y, rows.offset)
-        X, target = rows.X, (-likelihood.gradient(rows.y, rows.offset) / curvature)[:, None]
-        weight, normalizer = rows.weight * curvature, rows.weight @ likelihood.normalizer(rows.y)
+        target = -likelihood.gradient(rows.y, rows.offset) / curvature
+        normalizer = rows.weight @ likelihood.normalizer(rows.y)
+        return cls._weighted(rows, rows.weight * curvature, target[:, None], normalizer)
+
+    @classmethod
+    def at_mode(cls, rows: Rows, mode: Solution) -> "Products":
+        """Of the linear model that stands for another loss there, with a target of 0."""
+        assert mode.links is not None
+        weight = rows.weight * mode.likelihood.information(rows.y, mode.links)
+        return cls._weighted(rows, weight, np.zeros((len(weight), 1)), 0.0)
+
+    @classmethod
+    def _weighted(cls, rows: Rows, weight: Floats, target: Floats, normalizer: float) -> "Products":
+        X = rows.X
         pulled = weight[:, None] * target
         XX = np.block(
             [[cross_products(X, weight), X.T @ pulled], [pulled.T @ X, pulled.T @ target]]
@@ -56,7 +68,8 @@ class Reml(Objective):
         self.is_rounded = False
         self.n_flat = 1 if shrink else units.basis.shape[1]
         self.freedom = max(units.n - self.n_flat, 1.0)
-        self.profiled_rows = 1.02 * max(units.n, 1.0)  # a little more keeps the Hessian regular
+        if units.known_noise is None:
+            self.profiled_rows = 1.02 * max(units.n, 1.0)  # a little more keeps the Hessian regular
 
     def terms(self, factors: list[Floats], others: Floats, nearby: Solution | None) -> Terms:
         products, ridge = self.products, np.zeros(len(self.products.XX) - 1)
@@ -70,7 +83,8 @@ class Reml(Objective):
         coef = border.covariance @ left[:-1, -1]
         effects = precision.effects(solved @ np.append(-coef, 1.0)[:, None])
         floor = LEAST_NOISE * max(products.XX[-1, -1], LEAST_NOISE * self.units.n)
-        noise = (max(left[-1, -1] - coef @ left[:-1, -1], 0.0) + floor) / self.freedom
+        squares = max(left[-1, -1] - coef @ left[:-1, -1], 0.0) + floor
+        noise = self.units.known_noise or squares / self.freedom
         variances = precision.covariance(across=False).own
         moments = [
             root.moments(own, added, part[:, :, 0].T @ part[:, :, 0] / noise)
@@ -85,7 +99,8 @@ class Reml(Objective):
         def value() -> float:
             priors = np.log(ridge[self.n_flat :]).sum() + self.n_flat * np.log(2 * np.pi)
             determinants = precision.log_determinant() + border.log_determinant() - priors
-            return products.normalizer + (determinants + self.freedom * (np.log(noise) + 1)) / 2
+            misfit = self.freedom * np.log(noise) + squares / noise
+            return products.normalizer + (determinants + misfit) / 2
 
         rough = self.units.likelihood
         solution = Solution(
@@ -97,6 +112,6 @@ class Reml(Objective):
             variances,
             value,
         )
-        self.is_rounded |= noise * self.freedom < ROUNDED_NOISE * products.XX[-1, -1]
+        self.is_rounded |= squares < ROUNDED_NOISE * products.XX[-1, -1]
         known = value() if precision.is_exact and not self.is_rounded else None
         return Terms(known, moments, np.zeros(0), np.zeros((0, 0)), solution)

@@ -55,11 +55,13 @@ class Units:
     likelihood: Likelihood  # with rough parameters
     intercept: float  # rough too; it joins the offset
     basis: Floats  # (p, rank): coef = basis @ weights
-    aliased: Bools  # (p,): the columns that others can stand in for
+    aliased: Floats  # (p, p - rank): the directions of coef that change no link
     order: list[int]  # of the groupings: the one with the most effects comes first
     bases: list[Floats]  # (q, q) for each, in that order: its effects are this times the fit's
     roots: list[Root]
     n: float  # the sum of the rows' weights
+    has_groupings: bool
+    known_noise: float | None  # its variance over that of `likelihood`, if it is not learned
 
     @classmethod
     def of(cls, problem: MixedProblem, squares: Squares | None = None) -> "Units":
@@ -69,7 +71,7 @@ class Units:
         likelihood, (intercept,) = problem.likelihood.start(
             problem.y[kept], problem.weight[kept], problem.offset[kept, 0]
         )
-        basis, aliased = np.eye(problem.X.shape[1]), np.zeros(problem.X.shape[1], bool)
+        basis, aliased = np.eye(problem.X.shape[1]), np.zeros((problem.X.shape[1], 0))
         if not problem.shrink:
             basis, aliased = _whitening(squares.X / n)
         sizes = [part.n_levels * len(Z) for part, Z in zip(groupings, squares.Z, strict=True)]
@@ -83,7 +85,11 @@ class Units:
             # A level that holds every row is no different from the shared part.
             bases.append(likelihood.link_scale * own * (codes.min() < codes.max()))
         basis = likelihood.link_scale * basis
-        return cls(likelihood, float(intercept), basis, aliased, order, bases, roots, n)
+        ratio = (problem.likelihood.link_scale / likelihood.link_scale) ** 2
+        return cls(
+            likelihood, float(intercept), basis, aliased, order, bases, roots, n,
+            bool(problem.groupings), ratio if problem.is_noise_known else None,
+        )  # fmt: skip
 
     def rows(self, problem: MixedProblem) -> Rows:
         kept, groupings = _kept(problem), [groupings_of(problem)[k] for k in self.order]
@@ -122,10 +128,10 @@ def _scales(gram: Floats) -> Floats:
     return np.where(gram.diagonal() > 0, gram.diagonal(), np.inf) ** -0.5
 
 
-def _whitening(gram: Floats) -> tuple[Floats, Bools]:
-    """B with B' gram B = I, and which columns take part in the directions that it leaves out."""
+def _whitening(gram: Floats) -> tuple[Floats, Floats]:
+    """B with B' gram B = I, and the directions that it leaves out."""
     scales = _scales(gram)
     values, vectors = np.linalg.eigh(gram * scales * scales[:, None])
     kept = values > COLLINEAR * values[-1]
-    aliased = (vectors[:, ~kept] ** 2).sum(axis=1) > 1e-8
+    aliased = np.where(scales > 0, scales, 1.0)[:, None] * vectors[:, ~kept]
     return scales[:, None] * vectors[:, kept] * values[kept] ** -0.5, aliased

@@ -48,6 +48,23 @@ class Root:
         matrix[self._places] = matrix.T[self._places] = entries
         return matrix
 
+    @property
+    def moves(self) -> Floats:
+        """The root's derivative in each entry."""
+        return np.array([self.matrix(unit) for unit in np.eye(self.size)])
+
+    def jacobians(self, factor: Floats) -> Floats:
+        """That of the standardised effects' covariance in each entry, at this root."""
+        half = np.linalg.inv(factor) @ self.moves
+        return half + half.mT
+
+    def curving(self, factor: Floats, slope: Floats) -> Floats:
+        """The Hessian that holds a variance at 0, from the gradient in the covariance of u."""
+        inverse, moves = np.linalg.inv(factor), self.moves
+        slope = self.matrix((inverse @ slope @ inverse)[self._places])
+        rising = spectral(lambda values: np.maximum(values, 0.0), slope)
+        return 2 * np.tensordot(rising @ moves, moves, ((1, 2), (1, 2)))
+
     def factor(self, entries: Floats) -> Floats:
         """A positive definite root of the same covariance."""
         if not self.is_full:
@@ -77,7 +94,7 @@ class Root:
         q, inverse = self.q, np.linalg.inv(self.factor(entries))
         slope = (moments.learned - moments.squares) / 2
         if self.is_full:
-            moves = np.array([self.matrix(unit) for unit in np.eye(self.size)])
+            moves = self.moves
             half = inverse @ moves @ self.matrix(entries) @ inverse
             jacobian = (half + half.mT).reshape(self.size, -1)
             fisher = moments.products.reshape(q, q, q, q).swapaxes(1, 2).reshape(q * q, -1)

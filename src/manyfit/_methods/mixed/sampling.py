@@ -1,0 +1,133 @@
+"""What the error in the variances does to the weights' covariance, for Satterthwaite's rule.
+
+A change in a root's entry changes the covariance of the standardised effects u by J. With M the
+identity less their posterior covariance, the expected information is tr(J M J' M) / 2, and the
+observed one is u' J M J' u less that. Both come from one solve with a few columns. A loss that is
+not quadratic has the linear model at its mode, and the expected information.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyfit._methods.mixed.design import Design
+from manyfit._methods.mixed.identification import open_directions
+from manyfit._methods.mixed.kernels import block_diagonal, times
+from manyfit._methods.mixed.laplace import FLAT
+from manyfit._methods.mixed.precision import ROUNDING, Border, Precision
+from manyfit._methods.mixed.reml import Products
+from manyfit._methods.mixed.schur import Effort
+from manyfit._methods.mixed.search import Objective, Point
+from manyfit._methods.mixed.units import Units
+from manyfit._model.sampling import Sampling
+from manyfit._typing import Floats
+
+EFFORT = Effort(dense=400, probes=0, singles=0, rtol=1e-4)
+# A trace is exact if each effect has a probe. Else probes times effects make about PROBED signs,
+# or PROBE_CELLS numbers over all groupings if those are more.
+PROBED, PROBE_CELLS = 2**10, 2**16
+LEAST_INFORMATION = 1e-9  # as a share of what there would be if the weights were known
+
+
+def sampling_of(
+    units: Units, design: Design, products: Products, objective: Objective, point: Point
+) -> Sampling:
+    """At the optimum of a plain model. The fit sets the objective, which depends on its units."""
+    is_restricted, roots, p = units.likelihood.is_quadratic, units.roots, units.basis.shape[1]
+    factors = [root.factor(x) for root, x in zip(roots, objective.split(point.x)[0], strict=True)]
+    model = _Linearised.of(design, products, factors, 0.0 if is_restricted else FLAT)
+    jacobians = [root.jacobians(factor) for root, factor in zip(roots, factors, strict=True)]
+    information, doubled = model.informations(jacobians, point.terms.solution.effects)
+    if is_restricted:
+        information = doubled - information
+    curvings, scores, traces, moves = [], [], [], []
+    for root, factor, J, moments, shifts in zip(
+        roots, factors, jacobians, point.terms.moments, model.shifts, strict=True
+    ):
+        taken = 0.0 if is_restricted else np.tensordot(shifts, shifts, ((0, 2), (0, 2)))
+        slope = (moments.learned - taken - moments.squares) / 2  # of the restricted objective
+        curvings.append(root.curving(factor, slope))
+        scores.append(-np.tensordot(J, slope))
+        traces.append(np.tensordot(J, moments.learned - taken) / 2)
+        moves += [shifts.reshape(-1, p).T @ _turned(one, shifts).reshape(-1, p) for one in J]
+    information, score = information + block_diagonal(*curvings), np.concatenate(scores)
+    has_scale = getattr(units.likelihood, "noise", None) is not None and units.known_noise is None
+    if has_scale:  # the log of a factor of all variances
+        edge = np.append(np.concatenate(traces), max(units.n - p, 0.0) / 2)
+        information = block_diagonal(information, np.zeros((1, 1)))
+        information[-1] = information[:, -1] = edge
+        moves, score = [*moves, np.eye(p)], np.append(score, p / 2)
+
+    sizes = np.abs(information.diagonal()) + [np.vdot(move, move) / 2 for move in moves]
+    scales = np.where(sizes > 0, sizes, np.inf) ** -0.5
+    values, vectors = np.linalg.eigh(information * scales * scales[:, None])
+    axes = scales[:, None] * vectors * np.maximum(values, LEAST_INFORMATION) ** -0.5
+    turn = units.basis @ model.border.root
+    errors = turn @ np.tensordot(axes.T, moves, 1) @ turn.T
+    step = np.zeros(len(axes)) if is_restricted else score @ axes * (values > LEAST_INFORMATION)
+    n_variances = sum(root.size for root in roots) * units.has_groupings
+    return Sampling(
+        turn @ turn.T, errors, np.tensordot(step, errors, 1),
+        open_directions(units, None if is_restricted else products.XX[:p, :p]), np.nan,
+        p + n_variances + len(units.likelihood.parameters) * (units.known_noise is None),
+    )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class _Linearised:
+    design: Design
+    products: Products
+    factors: list[Floats]
+    precision: Precision
+    border: Border
+    shifts: list[Floats]  # of the effects, along the root of the weights' covariance
+
+    @classmethod
+    def of(
+        cls, design: Design, products: Products, factors: list[Floats], ridge: float
+    ) -> "_Linearised":
+        precision = Precision(design, products.ZZ, factors, EFFORT)
+        solved, explained = precision.solve([part[..., :-1] for part in products.ZX])
+        whole = products.XX[:-1, :-1]
+        border = Border.of(solved, whole - explained + np.diag(ROUNDING * whole.diagonal() + ridge))
+        return cls(design, products, factors, precision, border, border.shifts(precision)[0])
+
+    def learned(self, k: int, columns: Floats) -> list[Floats]:
+        """M times columns that lie in one grouping, in a form that is exact at a variance of 0."""
+        sides = self.design.times(self.products.ZZ, k, _turned(self.factors[k], columns))
+        given = self.precision.effects(self.precision.solve(sides)[0])
+        along = np.tensordot(self.shifts[k], columns, ((0, 1), (0, 1)))
+        return [a - times(b, along) for a, b in zip(given, self.shifts, strict=True)]
+
+    def informations(self, jacobians: list[Floats], effects: list[Floats]) -> tuple[Floats, Floats]:
+        """The expected information, and its sum with the observed one."""
+        total, traces, forms = sum(part.size for part in effects), [], []
+        for k, (J, u) in enumerate(zip(jacobians, effects, strict=True)):
+            probes = _probes(u.size, max(-(-PROBED // u.size), PROBE_CELLS // total))
+            columns = np.concatenate([probes.reshape(*u.shape[:2], -1), u], axis=2)
+            plain = self.learned(k, columns[..., :-1])
+            for one in J:
+                turned = self.learned(k, _turned(one, columns))
+                parts = list(zip(jacobians, turned, plain, effects, strict=True))
+                traces.append([x for K, a, b, _ in parts for x in _forms(K, a[..., :-1], b)])
+                forms.append([x for K, a, _, v in parts for x in _forms(K, a[..., -1:], v)])
+        # Later groupings are smaller, so their probes are the more exact.
+        expected, both = (np.tril(part) + np.tril(part, -1).T for part in (traces, forms))
+        return expected / 2, both
+
+
+def _probes(size: int, count: int) -> Floats:
+    """Z with E[Z Z'] = I."""
+    if count >= size:
+        return np.eye(size)
+    return (2.0 * np.random.default_rng(0).integers(2, size=(size, count)) - 1) / np.sqrt(count)
+
+
+def _turned(matrix: Floats, columns: Floats) -> Floats:
+    """One small matrix times each level's columns."""
+    return matrix * columns if len(matrix) == 1 else matrix @ columns
+
+
+def _forms(matrices: Floats, left: Floats, right: Floats) -> Floats:
+    """For each matrix, the sum of left' matrix right over the levels and the columns."""
+    return np.tensordot(matrices, np.tensordot(left, right, ((0, 2), (0, 2))))
