@@ -35,6 +35,7 @@ class Member:
     baseline: str | None = None  # its key among the plain models that a blend must not lose to
     has_trees: bool = False
     has_posterior: bool = False  # of each grouping's effects, so that it can speak for the model
+    borrows: bool = False  # it has learned from the table's other targets too
     knows_tasks: bool = False  # it holds something about tasks that `update` cannot change
     only_forecasts: bool = False  # it has nothing to say of times that the fit has seen
     prior: float = 1.0  # its claim to a share before validation, relative to the others'

@@ -1,5 +1,6 @@
 """The default: propose members, validate them on common folds, blend them, and calibrate."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -13,7 +14,7 @@ from manyfit._default.calibrate import (
     units_for,
     with_noise,
 )
-from manyfit._default.contest import Contest
+from manyfit._default.contest import Contest, Proposer
 from manyfit._default.dependence import find_surprises
 from manyfit._default.folds import with_level_splits
 from manyfit._default.limits import find_ceiling, find_range
@@ -32,17 +33,20 @@ HEAD_START = 0.1  # is added to each share for known levels, to give its prior f
 RESCALED = "Tasks differ in size, so each was fitted, and has its effects, in units of its own."
 
 
-def fit_default(study: Study, splits: list[Split], shared: str, noise: str) -> Outcome:
+def fit_default(
+    study: Study, splits: list[Split], shared: str, noise: str,
+    proposers: Sequence[Proposer] = PROPOSERS,
+) -> Outcome:  # fmt: skip
     if not splits:  # a single row
         splits = [Split(np.ones(len(study), bool), np.arange(len(study)))]
     study = rescaled(study, splits)
     splits, level_splits = with_level_splits(study, splits)
     contest = Contest(study, splits, shared, noise)
-    for turn, propose in enumerate(PROPOSERS):
-        contest.report = part(study.report, turn, len(PROPOSERS) + 1)
+    for turn, propose in enumerate(proposers):
+        contest.report = part(study.report, turn, len(proposers) + 1)
         for member in propose(contest):  # one by one, so that the proposer sees how they fare
             contest.members.append(member)
-    study.report("Blending", len(PROPOSERS) / (len(PROPOSERS) + 1))
+    study.report("Blending", len(proposers) / (len(proposers) + 1))
     return _assemble(contest, level_splits)
 
 
@@ -71,6 +75,8 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
     compared = {m.baseline: m.means for m in contest.members if m.baseline}
     if contest.may_grow_trees:
         compared["linear"] = among([m for m in contest.members if not m.has_trees]).means()
+    if (alone := [m for m in contest.members if not m.borrows]) != contest.members:
+        compared["alone"] = among(alone).means()
 
     used = [m for m in known.members if m is anchor or any(case.share(m.name) for case in cases)]
     fitted = [member.finish(weight) for member in used]

@@ -23,6 +23,9 @@ Json: TypeAlias = Any
 FOR_FITTING = {"for_fitting": True}
 """The metadata of a dataclass's field that no prediction reads."""
 
+HAS_COMMON_PARTS = {"has_common_parts": True}
+"""That of a field whose items hold the very same arrays and records, which are stored once."""
+
 _classes: dict[str, type] = {}
 _tags: dict[type, str] = {}
 
@@ -63,10 +66,23 @@ class Encoder:
     """Something storable in place of another library's object, or that object if there is none."""
 
     arrays: list[Array] = dataclasses.field(default_factory=list)
+    seen: dict[int, tuple[int, Json, object]] | None = None
+    """Inside a field with common parts: by their ids, the objects so far, with number and JSON."""
 
     def encode(self, value: object, name: str = "the model") -> Json:
         """Return JSON for `value`, appending its arrays to `arrays`."""
+        if self.seen is None:
+            return self._encode(value, name)
+        if id(value) in self.seen:
+            number, node, _ = self.seen[id(value)]
+            node["number"] = number
+            return {"type": "same", "as": number}
+        node = self._encode(value, name)
+        if isinstance(node, dict) and node["type"] in ("array", "objects", "csr", "record"):
+            self.seen[id(value)] = len(self.seen), node, value
+        return node
 
+    def _encode(self, value: object, name: str) -> Json:
         def each(items: Any) -> list[Json]:
             return [self.encode(item, name) for item in items]
 
@@ -110,7 +126,12 @@ class Encoder:
     def _record(self, value: object) -> Json:
         cls = type(value)
         names = inspect.signature(cls).parameters
-        fields = {name: self.encode(getattr(value, name), name) for name in names}
+        parts = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+        common = [part.name for part in parts if part.metadata == HAS_COMMON_PARTS]
+        encoders = {name: dataclasses.replace(self, seen={}) for name in common}
+        fields = {
+            name: encoders.get(name, self).encode(getattr(value, name), name) for name in names
+        }
         record = {"type": "record", "tag": _tags[cls], "fields": fields}
         if dataclasses.is_dataclass(cls):
             return record
@@ -129,13 +150,23 @@ class Decoder:
     A namespace of its arguments and attributes stands for each, and `FOR_FITTING` fields are None.
     """
 
+    common: dict[int, Any] = dataclasses.field(default_factory=dict)
+
     def decode(self, node: Json) -> Any:
         """The inverse of `Encoder.encode`."""
+        value = self._decode(node)
+        if isinstance(node, dict) and "number" in node:
+            self.common[node["number"]] = value
+        return value
+
+    def _decode(self, node: Json) -> Any:
         if isinstance(node, list):
             return [self.decode(item) for item in node]
         if not isinstance(node, dict):
             return node
         match node["type"]:
+            case "same":
+                return self.common[node["as"]]
             case "float":
                 return float(node["text"])
             case "datetime64":

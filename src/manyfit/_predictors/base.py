@@ -72,6 +72,11 @@ class Predictor(ABC):
         return False
 
     @property
+    def targets(self) -> list[str | int]:
+        """The names or positions of a wide y's columns; none after a plain y."""
+        return self.tasks.labels.tolist() if self.is_wide else []
+
+    @property
     def methods(self) -> frozenset[str]:
         """The names of the methods that this model answers, `predict` aside."""
         return frozenset()

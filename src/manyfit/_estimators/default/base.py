@@ -1,7 +1,8 @@
 """Fitting, updating and reading, for `ManyfitRegressor` and `ManyfitClassifier` alike."""
 
-import warnings
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from typing import ClassVar, Self
 
@@ -10,15 +11,18 @@ from numpy.typing import DTypeLike
 from sklearn.base import is_classifier
 from sklearn.utils import Tags
 
-from manyfit._checks import check_choice, draw_seed
+from manyfit._checks import Message, Option, check_choice, draw_seed, warn
 from manyfit._default.calibrate import Outcome
+from manyfit._default.contest import Proposer
 from manyfit._default.folds import common_splits
+from manyfit._default.members import PROPOSERS
 from manyfit._default.pipeline import fit_default
 from manyfit._default.plain import VALIDATED_ROWS, fit_plain
 from manyfit._default.ranges import for_unknown_ranges
-from manyfit._default.study import Split, Study
+from manyfit._default.study import Split
 from manyfit._estimators.base import SavedEstimator
 from manyfit._estimators.default import reporting
+from manyfit._estimators.default.fit import Fit
 from manyfit._estimators.default.learning import learn
 from manyfit._estimators.default.prepare import Prepared, prepare
 from manyfit._estimators.default.target import Target
@@ -29,22 +33,27 @@ from manyfit._methods.trees.grow import load_lightgbm
 from manyfit._model.model import KNOWN
 from manyfit._predictors.roles import RolePredictor
 from manyfit._predictors.summary import Summary
-from manyfit._progress import progress
+from manyfit._predictors.wide import WidePredictor
+from manyfit._progress import Report, progress
 from manyfit._table.assignment import Assignment
 from manyfit._table.copies import WEIGHT_MEANINGS
 from manyfit._table.roles import Key
-from manyfit._table.table import as_table, is_dask
+from manyfit._table.table import Table, as_table, is_dask
 from manyfit._table.targets import read_sample_weight
 from manyfit._table.task_index import UNSEEN_RULES
 from manyfit._threads import threads
-from manyfit._typing import Array, Floats, UserTable
+from manyfit._typing import Array, Bools, Floats, UserTable
 
 REMEDY = "Look for a feature or a target with extreme values, or fit fewer slopes or factors."
 
 
+class OneTargetError(ValueError, AttributeError):
+    """A model of several targets was asked for what belongs to one of them."""
+
+
 class ManyfitEstimator(SavedEstimator):
     _loss_names: ClassVar[tuple[str, ...]]
-    _predictor: RolePredictor
+    _predictor: RolePredictor | WidePredictor
     _saved = ("_predictor", "cv_results_")
 
     def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
@@ -55,44 +64,75 @@ class ManyfitEstimator(SavedEstimator):
         X : data frame, array, dict of columns or list of dicts
             The columns that have roles, and the features. Features may be numbers, categories or
             dates, and may have empty cells. A Dask frame is fitted on the current client.
-        y : array-like of shape (n_rows,)
-            The target.
+        y : array-like of shape (n_rows,) or (n_rows, n_targets)
+            The target, or a column for each, with empty cells where nothing was measured. A
+            classifier's columns are yes-or-no labels, and may be a sparse matrix.
         sample_weight : array-like of shape (n_rows,), optional
             Each row's weight, whose meaning `weights` gives.
         """
         self._check_parameters()
         if is_dask(X):
             return self._fit_dask(X, y, sample_weight)
-        table, seed = as_table(X), draw_seed(self.random_state)
-        assignment = Assignment.of(table, self.get_params(deep=False))
+        table = as_table(X)
         weight = read_sample_weight(sample_weight, table.n_rows)
-        target = Target.read(
-            y, weight > 0, self.loss, has_exposure=assignment.exposure is not None,
-            classify=is_classifier(self),
-        )  # fmt: skip
-        is_plain = self.shared == "linear" and assignment.slopes is not None and self.time is None
         with threads(self.n_jobs), progress(self.verbose) as report, warning_if_short(REMEDY):
-            prepared = prepare(
-                table, assignment, target, weight, weights=self.weights, is_plain=is_plain,
-                is_linear=self.shared == "linear",
-                may_center=not is_plain and self.time is None and not holds_out_tasks(self.cv),
-            )  # fmt: skip
-            study = replace(prepared.study, seed=seed, report=report)
-            outcome = self._fit_study(study, prepared, X, y, is_plain)
-            if (ranges := prepared.roles.ranges) is not None:
-                outcome = for_unknown_ranges(outcome, ranges, prepared.roles.design, study.inputs)
-            summary = reporting.summarize(prepared, outcome, int(np.count_nonzero(weight)))
-        levels = zip(study.inputs.levels.T, study.n_levels, strict=True)
-        self._predictor = RolePredictor(
-            prepared.roles, outcome.model, target.classes,
-            [np.bincount(codes + 1, minlength=count + 1)[1:] for codes, count in levels],
-            prepared.weight_unit, outcome.covariance if self.shared == "linear" else None,
-            is_plain, summary,
-        )  # fmt: skip
-        self.cv_results_ = reporting.results(prepared, outcome)
-        self.held_out_ = reporting.HeldOutRows.of(outcome.held_out, prepared.origin)
+            fit = self._fit_table(table, X, y, weight, report)
+        self._predictor, self.cv_results_, self.held_out_ = fit
         self._origin = {}
         return remember_rows(self, X, y, sample_weight)
+
+    def _fit_table(
+        self, table: Table, X: UserTable, y: UserTable, weight: Floats, report: Report
+    ) -> Fit:
+        assignment = Assignment.of(table, self.get_params(deep=False))
+        target = self._read_target(table, assignment, y, weight > 0)
+        may_center = self.time is None and not holds_out_tasks(self.cv)
+        prepared = self._prepare(table, assignment, target, weight, report, may_center)
+        splits = partial(self._splits, prepared, X, y)
+        return self._fit_prepared(prepared, target.classes, int(np.count_nonzero(weight)), splits)
+
+    @property
+    def _is_plain(self) -> bool:
+        finds_slopes = isinstance(self.slopes, str) and self.slopes == "auto"
+        return self.shared == "linear" and not finds_slopes and self.time is None
+
+    def _read_target(
+        self, table: Table, assignment: Assignment, y: UserTable, counted: Bools,
+        classes: Array | None = None,
+    ) -> Target:  # fmt: skip
+        return Target.read(
+            y, counted, self.loss, has_exposure=assignment.exposure is not None,
+            classify=is_classifier(self), classes=classes,
+        )  # fmt: skip
+
+    def _prepare(
+        self, table: Table, assignment: Assignment, target: Target, weight: Floats, report: Report,
+        may_center: bool,
+    ) -> Prepared:  # fmt: skip
+        prepared = prepare(
+            table, assignment, target, weight, weights=self.weights, is_plain=self._is_plain,
+            is_linear=self.shared == "linear", may_center=may_center and not self._is_plain,
+        )  # fmt: skip
+        study = replace(prepared.study, seed=draw_seed(self.random_state), report=report)
+        return replace(prepared, study=study)
+
+    def _fit_prepared(
+        self, prepared: Prepared, classes: Array | None, n_rows: int,
+        splits: Callable[[], list[Split]], proposers: Sequence[Proposer] = PROPOSERS,
+    ) -> Fit:  # fmt: skip
+        """One target, of which there may be several."""
+        study, outcome = prepared.study, self._fit_study(prepared, splits, proposers)
+        if (ranges := prepared.roles.ranges) is not None:
+            outcome = for_unknown_ranges(outcome, ranges, prepared.roles.design, study.inputs)
+        levels = zip(study.inputs.levels.T, study.n_levels, strict=True)
+        predictor = RolePredictor(
+            prepared.roles, outcome.model, classes,
+            [np.bincount(codes + 1, minlength=count + 1)[1:] for codes, count in levels],
+            prepared.weight_unit, outcome.covariance if self.shared == "linear" else None,
+            self._is_plain, reporting.summarize(prepared, outcome, n_rows),
+        )  # fmt: skip
+        held_out = reporting.HeldOutRows.of(outcome.held_out, prepared.origin)
+        return Fit(predictor, reporting.results(prepared, outcome), held_out)
 
     def _fit_dask(self, X: UserTable, y: UserTable, sample_weight: UserTable) -> Self:
         from manyfit._estimators.default.on_cluster import fit_dask
@@ -104,25 +144,23 @@ class ManyfitEstimator(SavedEstimator):
         return remember_rows(self, X, y, sample_weight)
 
     def _fit_study(
-        self, study: Study, prepared: Prepared, X: UserTable, y: UserTable, is_plain: bool
+        self, prepared: Prepared, splits: Callable[[], list[Split]], proposers: Sequence[Proposer]
     ) -> Outcome:
-        noise = getattr(self, "noise", "shared")
+        study, noise = prepared.study, getattr(self, "noise", "shared")
         if noise == "task" and getattr(study.likelihood, "noise", None) is None:
             raise ValueError(
                 "noise='task' needs a loss with a noise of its own, and 'poisson' has none; use "
                 "loss='negative_binomial'."
             )
-        if not is_plain:
-            splits = self._splits(study, prepared, X, y)
-            return fit_default(study, splits, self._available_shared(), noise)
+        if not self._is_plain:
+            return fit_default(study, splits(), self._available_shared(), noise, proposers)
         validates = noise == "task" or len(study) <= VALIDATED_ROWS
-        outcome, fit = fit_plain(
-            study, self._splits(study, prepared, X, y) if validates else [], noise
-        )
+        outcome, fit = fit_plain(study, splits() if validates else [], noise)
         notes = reporting.report_unidentified(prepared.roles, fit.unidentified)
         return replace(outcome, notes=notes)
 
-    def _splits(self, study: Study, prepared: Prepared, X: UserTable, y: UserTable) -> list[Split]:
+    def _splits(self, prepared: Prepared, X: UserTable, y: UserTable) -> list[Split]:
+        study = prepared.study
         if isinstance(self.cv, Integral):
             return common_splits(study, int(self.cv))
         table, roles, origin = as_table(X), prepared.roles, prepared.origin
@@ -144,7 +182,7 @@ class ManyfitEstimator(SavedEstimator):
         except ImportError as error:
             if self.shared == "trees":
                 raise
-            warnings.warn(f"{error} This fit goes on with linear members alone.", stacklevel=4)
+            warn(f"{error} This fit goes on with linear members alone.")
             return "linear"
         return str(self.shared)
 
@@ -161,7 +199,7 @@ class ManyfitEstimator(SavedEstimator):
 
         The old rows are not needed: each level's posterior is the prior for its new rows. New
         tasks and levels are added. The shared part and the variances stay as they are, so fit anew
-        once the table has grown a lot.
+        once the table has grown a lot. After a 2-D y, a column with a new name adds a target.
         """
         return self._learned(X, y, sample_weight, forget=False)
 
@@ -200,14 +238,14 @@ class ManyfitEstimator(SavedEstimator):
             link's scale and in the units of X. A multinomial model also has ``class``. If `summary`
             says that a feature is measured from each task's mean, the intercept is taken there.
         """
-        return self._fitted().effects(of, coverage, centered)
+        return self._answering().effects(of, coverage, centered)
 
     def shared_effects(self, coverage: float = 0.9) -> UserTable:
         """With ``shared="linear"``: ``term``, ``estimate``, ``se``, ``lower`` and ``upper``.
 
         Ordinal thresholds are the terms "1|2" and so on, with P(y <= k) = sigmoid(threshold_k - f).
         """
-        return self._fitted().shared_effects(coverage)
+        return self._answering().shared_effects(coverage)
 
     def explain(self, X: UserTable, *, label: object = None) -> UserTable:
         """Split each row's prediction, on the link's scale, into ``baseline`` and a part a column.
@@ -221,40 +259,55 @@ class ManyfitEstimator(SavedEstimator):
         For a multinomial model the parts add up to the log probability of `label`, or else of each
         row's predicted class. For an ordinal one they add up to f.
         """
-        return self._fitted().explain(X, label)
+        return self._answering().explain(X, label)
 
     def summary(self) -> Summary:
         """What the fit found: roles, loss, blend, shares of the variance, and held-out errors."""
-        return self._fitted().summary
+        return self._answering().summary
 
-    def predict(self, X: UserTable) -> Array:
-        """Each row's mean of y, or its likeliest class."""
-        classes = self._fitted().classes
-        return self._answer("predict", X, None, float if classes is None else classes.dtype)
+    def predict(self, X: UserTable, known: UserTable = None) -> Array:
+        """Each row's mean of y, or its likeliest class. After a 2-D y there is a column a target.
+
+        `known` then has the shape of y, and holds what has been measured of these rows. Those cells
+        come back as they are, and inform the rest of their row.
+        """
+        classes = self._answering().classes
+        dtype = float if classes is None else classes.dtype
+        return self._answer("predict", X, None, dtype, known=known)
 
     def _answer(
-        self,
-        method: str,
-        X: UserTable,
-        columns: UserTable,
-        dtype: DTypeLike = float,
-        *arguments: UserTable,
-    ) -> UserTable:
-        if not is_dask(X):
-            return getattr(self._fitted(), method)(X, *arguments)
+        self, method: str, X: UserTable, columns: UserTable, dtype: DTypeLike = float,
+        *arguments: UserTable, known: UserTable = None,
+    ) -> UserTable:  # fmt: skip
+        predictor = self._answering()
+        if known is not None and not predictor.is_wide:
+            raise ValueError(
+                Message(Option("known"), " holds a row's other targets, but this model has one.")
+            )
+        if predictor.is_wide or not is_dask(X):
+            return getattr(predictor, method)(X, *arguments, *([] if known is None else [known]))
         from manyfit._estimators.cluster.predict import predict_lazily
 
         return predict_lazily(self, method, X, columns, dtype, *arguments)
 
-    def _fitted(self) -> RolePredictor:
+    def _answering(self) -> RolePredictor | WidePredictor:
         predictor = self.__manyfit_predictor__()
-        assert isinstance(predictor, RolePredictor)
+        assert isinstance(predictor, RolePredictor | WidePredictor)
+        return predictor
+
+    def _fitted(self) -> RolePredictor:
+        """For what only a model of one target answers."""
+        if isinstance(predictor := self._answering(), WidePredictor):
+            raise OneTargetError(
+                "This model has several targets, and each has its own answer; ask one of them, as "
+                f"in model.for_target({predictor.targets[0]!r})."
+            )
         return predictor
 
     @property
     def tasks_(self) -> Array:
         """The tasks' labels, sorted; tuples for several task columns."""
-        return self._fitted().tasks.labels
+        return self._answering().tasks.labels
 
     @property
     def variances_(self) -> dict[Key, Floats]:
@@ -278,12 +331,12 @@ class ManyfitEstimator(SavedEstimator):
     @property
     def n_features_in_(self) -> int:
         """The number of columns of X, those with roles included."""
-        return self._fitted().roles.schema.n_columns
+        return self._answering().roles.schema.n_columns
 
     @property
     def feature_names_in_(self) -> Array:
         """The names of the columns of X, if it had any."""
-        names = self._fitted().roles.schema.names
+        names = self._answering().roles.schema.names
         if names is None:
             raise AttributeError("X had no column names, so there is no feature_names_in_.")
         return np.array(names, object)

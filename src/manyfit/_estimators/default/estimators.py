@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from manyfit._estimators.default.base import ManyfitEstimator
+from manyfit._estimators.default.wide import SeveralTargets
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.records import storable
 from manyfit._table.roles import Key
@@ -15,7 +16,7 @@ from manyfit._typing import Array, Floats, RandomState, Splitter, UserTable
 
 
 @storable("manyfit_regressor")
-class ManyfitRegressor(RegressorMixin, ManyfitEstimator):
+class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
     """Predict a number in a table of many related tasks, with nothing to tune.
 
     The model is ::
@@ -117,20 +118,26 @@ class ManyfitRegressor(RegressorMixin, ManyfitEstimator):
     ) -> None:
         self._keep(locals())
 
-    def predict_interval(self, X: UserTable, coverage: float = 0.9) -> Floats:
+    def predict_interval(
+        self, X: UserTable, coverage: float = 0.9, known: UserTable = None
+    ) -> Floats:
         """An interval that holds a new y with about this probability: (n_rows, 2).
 
         It is a pair of quantiles of the loss's own distribution, widened by what is unknown of the
         effects. So it is skewed where the loss is, stays in its range, and is wider for a task with
         few rows and far from where the task was observed. Outside the plain mixed model it is also
         corrected by where the held-out rows fell.
-        """
-        return self._answer("predict_interval", X, ["lower", "upper"], float, coverage)
 
-    def predict_quantiles(self, X: UserTable, quantiles: Sequence[float]) -> Floats:
+        After a 2-D y the shape is (n_rows, n_targets, 2), and `known` is as in `predict`.
+        """
+        return self._answer("predict_interval", X, ["lower", "upper"], float, coverage, known=known)
+
+    def predict_quantiles(
+        self, X: UserTable, quantiles: Sequence[float], known: UserTable = None
+    ) -> Floats:
         """Quantiles of a new y, from the distribution behind `predict_interval`: (n_rows, n)."""
         names = [f"{level:g}" for level in np.ravel(quantiles)] if is_dask(X) else None
-        return self._answer("predict_quantiles", X, names, float, quantiles)
+        return self._answer("predict_quantiles", X, names, float, quantiles, known=known)
 
     def sample(self, X: UserTable, n: int = 1000, random_state: RandomState = None) -> Floats:
         """Joint draws of new targets for these rows: (n, n_rows).
@@ -154,7 +161,7 @@ class ManyfitRegressor(RegressorMixin, ManyfitEstimator):
         data frame
             The `by` columns, ``prediction``, ``lower`` and ``upper``.
         """
-        return self._fitted().predict_total(X, by, coverage)
+        return self._answering().predict_total(X, by, coverage)
 
     @property
     def noise_(self) -> float | None:
@@ -179,7 +186,7 @@ class ManyfitRegressor(RegressorMixin, ManyfitEstimator):
 
 
 @storable("manyfit_classifier")
-class ManyfitClassifier(ClassifierMixin, ManyfitEstimator):
+class ManyfitClassifier(SeveralTargets, ClassifierMixin, ManyfitEstimator):
     """Predict a class in a table of many related tasks, with nothing to tune.
 
     The model, the other parameters and the attributes are those of `ManyfitRegressor`.
@@ -224,13 +231,16 @@ class ManyfitClassifier(ClassifierMixin, ManyfitEstimator):
     @property
     def classes_(self) -> Array:
         """The class labels: sorted, or for the ordinal loss in their order."""
-        classes = self._fitted().classes
+        classes = self._answering().classes
         assert classes is not None
         return classes
 
-    def predict_proba(self, X: UserTable) -> Floats:
-        """Each class's probability, averaged over what is unknown of the effects."""
-        return self._answer("predict_proba", X, self.classes_)
+    def predict_proba(self, X: UserTable, known: UserTable = None) -> Floats:
+        """Each class's probability, averaged over what is unknown of the effects.
+
+        After a 2-D y it is each label's probability of ``classes_[1]``; see `predict` for `known`.
+        """
+        return self._answer("predict_proba", X, self.classes_, known=known)
 
     def decision_function(self, X: UserTable) -> Floats:
         """The log odds of ``classes_[1]`` or, past two classes, each class's log probability."""

@@ -13,11 +13,12 @@ from manyfit._methods.mixed.problem import Unidentified
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.model import KNOWN, NEW, Model
 from manyfit._predictors.summary import Summary
+from manyfit._predictors.wide_summary import ALONE
 from manyfit._table.roles import Roles
 from manyfit._typing import Floats, Ints
 
 SAMPLE_ROWS = 1000  # over which the terms' variances are taken
-TITLES = {"model": "manyfit", "linear": "the linear model", **baselines.TITLES}
+TITLES = {"model": "manyfit", "alone": ALONE, "linear": "the linear model", **baselines.TITLES}
 COLLINEAR = (
     "Other columns can stand in for {}, so those weights are not identified; drop one of the "
     "collinear columns."
