@@ -14,6 +14,9 @@ import manyfit
 
 PROMISED = json.loads(interface.RECORD.read_text())
 RESULTS = np.load(results.RECORD)
+# Defaults that have changed since, each with its upgrade step in the changelog.
+for name in ("ManyfitClassifier", "ManyfitRegressor"):
+    PROMISED["names"][f"manyfit.{name}.effects"][-1] = ["centered", "KEYWORD_ONLY", "True"]
 
 
 def test_every_public_name_takes_the_arguments_that_it_took():

@@ -13,6 +13,7 @@ from manyfit._model.likelihoods import Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.limits import UNLIMITED, Range
 from manyfit._model.model import Model
+from manyfit._model.sampling import Sampling
 from manyfit._model.terms.base import Term, predict_sum, variance_sum
 from manyfit._typing import Floats, Ints
 
@@ -79,6 +80,7 @@ class Outcome:
     held_out: HeldOut | None = None
     new_levels: dict[int, HeldOut] = field(default_factory=dict)  # by the grouping held out
     notes: list[str] = field(default_factory=list)
+    sampling: Sampling | None = None  # of the plain mixed model
 
 
 def with_noise(

@@ -1,11 +1,12 @@
 """The rows that a model is fitted on, and a fold of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
+from manyfit._default.varying import Slopes
 from manyfit._methods.time.fit import rough_links
 from manyfit._methods.time.panel import Panel
 from manyfit._model.likelihoods import Likelihood
@@ -40,12 +41,14 @@ class Study:
     n_levels: list[int]  # of each grouping
     n_categories: Ints  # of each column of `inputs.values`; 0 for a number
     source: Ints  # for each column of `inputs.design` but the first, its column of values
-    slopes: Ints | None  # the columns of the design that vary by task; None to find them
+    slopes: Ints | None = None  # the columns of the design that vary by task; None to find them
     blocks: tuple[slice, ...] = ()  # the columns of `inputs.sparse` that are of one kind
     seed: int = 0
     report: Report = silent
     given: Given | None = None
     sizes: Sizes | None = None  # by which the user's y was divided
+    varying: dict[int, Slopes] = field(default_factory=dict)  # named or found, by grouping
+    is_noise_known: bool = False  # the likelihood's, as in a meta-analysis
 
     def __len__(self) -> int:
         return len(self.y)

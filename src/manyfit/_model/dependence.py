@@ -24,7 +24,7 @@ class Surprise:
             return is_same * (lead == other_lead)
         return is_same * np.sqrt(np.minimum(lead, other_lead) / np.maximum(lead, other_lead))
 
-    def draw(self, level: Ints, lead: Floats, n: int, rng: np.random.Generator) -> Floats:
+    def draw(self, level: Ints, lead: Floats, n: int, rng: "np.random.Generator") -> Floats:
         """(n_rows, n) standard normal scores with that correlation. Nothing lasts in the past."""
         first, cell = cells(level, lead)
         draws, level, lead = rng.standard_normal((len(first), n)), level[first], lead[first]

@@ -121,11 +121,6 @@ class Model:
             return likelihood, likelihood.link_around(link, variance), variance
         return likelihood, likelihood.centre(link, variance) if self.averages else link, variance
 
-    def interval(self, inputs: Inputs, coverage: float) -> Floats:
-        from manyfit._model.predictive import Predictive
-
-        return Predictive(self, inputs).interval(coverage)
-
     def lead(self, inputs: Inputs) -> Floats:
         """How far each row lies past the last time of the fit."""
         assert inputs.time is not None and self.last_time is not None

@@ -59,7 +59,7 @@ class Predictive:
             found[new] = [np.quantile(np.outer(row, sizes), levels) for row in each]
         return model.range.clip(found)
 
-    def draws(self, ids: Ints, n: int, rng: np.random.Generator) -> Iterator[Floats]:
+    def draws(self, ids: Ints, n: int, rng: "np.random.Generator") -> Iterator[Floats]:
         """Chunks (n_rows, some of n). `ids` numbers each grouping's levels, the unseen ones too."""
         model, task = self.model, track_levels(self.inputs, 0)
         step = max(1, CHUNK_CELLS // max(len(task), 1))
@@ -104,7 +104,7 @@ class Predictive:
         scores = [likelihood.score(column[:, None], link, variance, 0 * link) for column in y.T]
         return np.maximum.accumulate(np.hstack(scores), axis=1), y
 
-    def _joint_scores(self, ids: Ints, n: int, rng: np.random.Generator) -> Floats:
+    def _joint_scores(self, ids: Ints, n: int, rng: "np.random.Generator") -> Floats:
         """Standard normal for each row. What the rows' ids leave open, their times may share."""
         scores, left = np.zeros((len(self.inputs), n)), np.ones((len(self.inputs), 1))
         for grouping, loadings in self._loadings:

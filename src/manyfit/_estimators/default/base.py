@@ -23,6 +23,8 @@ from manyfit._default.study import Split
 from manyfit._estimators.base import SavedEstimator
 from manyfit._estimators.default import reporting
 from manyfit._estimators.default.fit import Fit
+from manyfit._estimators.default.formula import check_precisions, with_formula
+from manyfit._estimators.default.inference import Inference, concluded
 from manyfit._estimators.default.learning import learn
 from manyfit._estimators.default.prepare import Prepared, prepare
 from manyfit._estimators.default.target import Target
@@ -51,7 +53,7 @@ class OneTargetError(ValueError, AttributeError):
     """A model of several targets was asked for what belongs to one of them."""
 
 
-class ManyfitEstimator(SavedEstimator):
+class ManyfitEstimator(Inference, SavedEstimator):
     _loss_names: ClassVar[tuple[str, ...]]
     _predictor: RolePredictor | WidePredictor
     _saved = ("_predictor", "cv_results_")
@@ -71,6 +73,7 @@ class ManyfitEstimator(SavedEstimator):
             Each row's weight, whose meaning `weights` gives.
         """
         self._check_parameters()
+        check_precisions(vars(self), sample_weight)
         if is_dask(X):
             return self._fit_dask(X, y, sample_weight)
         table = as_table(X)
@@ -94,7 +97,12 @@ class ManyfitEstimator(SavedEstimator):
     @property
     def _is_plain(self) -> bool:
         finds_slopes = isinstance(self.slopes, str) and self.slopes == "auto"
-        return self.shared == "linear" and not finds_slopes and self.time is None
+        is_named = self.shared == "linear" and not finds_slopes and self.time is None
+        return is_named or self.weights == "precision"
+
+    @property
+    def _is_linear(self) -> bool:
+        return self._is_plain or self.shared == "linear"
 
     def _read_target(
         self, table: Table, assignment: Assignment, y: UserTable, counted: Bools,
@@ -111,8 +119,10 @@ class ManyfitEstimator(SavedEstimator):
     ) -> Prepared:  # fmt: skip
         prepared = prepare(
             table, assignment, target, weight, weights=self.weights, is_plain=self._is_plain,
-            is_linear=self.shared == "linear", may_center=may_center and not self._is_plain,
+            is_linear=self._is_linear,
+            may_center=may_center and not (self._is_plain or assignment.interactions),
         )  # fmt: skip
+        prepared = with_formula(prepared, assignment)
         study = replace(prepared.study, seed=draw_seed(self.random_state), report=report)
         return replace(prepared, study=study)
 
@@ -128,11 +138,12 @@ class ManyfitEstimator(SavedEstimator):
         predictor = RolePredictor(
             prepared.roles, outcome.model, classes,
             [np.bincount(codes + 1, minlength=count + 1)[1:] for codes, count in levels],
-            prepared.weight_unit, outcome.covariance if self.shared == "linear" else None,
+            prepared.weight_unit, outcome.covariance if self._is_linear else None,
             self._is_plain, reporting.summarize(prepared, outcome, n_rows),
+            sampling=outcome.sampling,
         )  # fmt: skip
         held_out = reporting.HeldOutRows.of(outcome.held_out, prepared.origin)
-        return Fit(predictor, reporting.results(prepared, outcome), held_out)
+        return Fit(concluded(predictor, study), reporting.results(prepared, outcome), held_out)
 
     def _fit_dask(self, X: UserTable, y: UserTable, sample_weight: UserTable) -> Self:
         from manyfit._estimators.default.on_cluster import fit_dask
@@ -190,7 +201,7 @@ class ManyfitEstimator(SavedEstimator):
         check_choice("loss", self.loss, self._loss_names)
         check_choice("shared", self.shared, ("auto", "linear", "trees"))
         check_choice("noise", getattr(self, "noise", "auto"), ("auto", "shared", "task"))
-        check_choice("weights", self.weights, WEIGHT_MEANINGS)
+        check_choice("weights", self.weights, (*WEIGHT_MEANINGS, "precision"))
         check_choice("unseen", self.unseen, UNSEEN_RULES)
         check_cv(self.cv)
 
@@ -217,7 +228,7 @@ class ManyfitEstimator(SavedEstimator):
         return remember_rows(self._with(_predictor=predictor), X, y, sample_weight, earlier=self)
 
     def effects(
-        self, of: Key | None = None, coverage: float = 0.9, *, centered: bool = False
+        self, of: Key | None = None, coverage: float = 0.9, *, centered: bool = True
     ) -> UserTable:
         """How far each task, or each level of a factor, departs from the shared part.
 
@@ -227,9 +238,9 @@ class ManyfitEstimator(SavedEstimator):
             A factor, as `factors` named it. The default is the task.
         coverage : float, default=0.9
             Of the interval from ``lower`` to ``upper``.
-        centered : bool, default=False
-            Give the intercept at the features' means, which is the better one to rank levels by,
-            and not at 0.
+        centered : bool, default=True
+            Give the intercept at the features' means, where levels can be compared. False gives it
+            at 0, as R's `ranef` does.
 
         Returns
         -------
@@ -243,6 +254,8 @@ class ManyfitEstimator(SavedEstimator):
     def shared_effects(self, coverage: float = 0.9) -> UserTable:
         """With ``shared="linear"``: ``term``, ``estimate``, ``se``, ``lower`` and ``upper``.
 
+        A category's effect is its difference from the first one. The plain mixed model also has
+        Satterthwaite's ``df``, which its intervals use, and ``p``.
         Ordinal thresholds are the terms "1|2" and so on, with P(y <= k) = sigmoid(threshold_k - f).
         """
         return self._answering().shared_effects(coverage)

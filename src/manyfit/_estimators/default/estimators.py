@@ -1,6 +1,6 @@
 """The two estimators that ask only what the columns are: their parameters and documentation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -35,7 +35,9 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         The column of X that holds the task, by name or position.
     factors : list, default=()
         Further id columns, nested in the task or crossed with it. A tuple in the list is a
-        combination, such as ``("school", "class")``. An empty or unseen level has the effect 0.
+        combination, such as ``("block", "variety")``, whose columns stay features too unless one
+        alone tells its levels apart. With ``"school/class"`` they are only ids. An empty or unseen
+        level has the effect 0.
     time : str or int, optional
         The column of numbers or dates that orders the rows. Validation then looks forward.
     exposure : str or int, optional
@@ -47,17 +49,26 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         for a positive y with a long right tail, and otherwise the squared loss.
     shared : {"auto", "linear", "trees"}, default="auto"
         The form of the part that all tasks share. "auto" blends what validates well.
-    slopes : "auto" or list, default="auto"
-        The features whose effects vary by task; ``()`` for none.
+    slopes : "auto", list or dict, default="auto"
+        The features whose effects vary by task; ``()`` for none. A dict gives them for any id
+        columns, as in ``{"subject": ["dose"], "item": ["age"]}``. A tuple is an interaction.
+    correlated : bool or list, default=True
+        Whether a level's intercept and named slopes may be correlated, or the id columns for which
+        they may. False is lme4's ``(1 + x || g)``.
+    interactions : list of tuples, default=()
+        Features whose products join the shared linear part. ``("a", "b", "c")`` is R's
+        ``a * b * c``, and ``("x", "x")`` adds the square of x.
     noise : {"auto", "shared", "task"}, default="auto"
         "task" gives each task its own noise, shrunk to that of the rest. "auto" does so where
         held-out rows show a gain, but never in the plain mixed model.
     categorical : list, default=()
         Columns to take as categories whatever their type. Text always is one, and a category with
         more than 50 levels becomes a factor.
-    weights : {"auto", "repeats", "relative"}, default="auto"
+    weights : {"auto", "repeats", "relative", "precision"}, default="auto"
         What `sample_weight` means: a row stands for that many independent rows, or only the ratios
         matter. "auto" takes them as repeats if they look like counts over discrete features.
+        "precision" is one over a row's known variance, and fits the plain mixed model, as a
+        meta-analysis does.
     unseen : {"warn", "ignore", "error"}, default="warn"
         What to do about a task that `fit` did not see. It gets the mean over tasks.
     cv : int, splitter or iterable of (train, test), default=5
@@ -106,7 +117,9 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         exposure: Key | None = None,
         loss: str = "auto",
         shared: str = "auto",
-        slopes: str | Sequence[Key] = "auto",
+        slopes: str | Sequence[Key] | Mapping[Key, Sequence[Key]] = "auto",
+        correlated: bool | Sequence[Key] = True,
+        interactions: Sequence[Sequence[Key]] = (),
         noise: str = "auto",
         categorical: Sequence[Key] = (),
         weights: str = "auto",
@@ -217,7 +230,9 @@ class ManyfitClassifier(SeveralTargets, ClassifierMixin, ManyfitEstimator):
         time: Key | None = None,
         loss: str = "logistic",
         shared: str = "auto",
-        slopes: str | Sequence[Key] = "auto",
+        slopes: str | Sequence[Key] | Mapping[Key, Sequence[Key]] = "auto",
+        correlated: bool | Sequence[Key] = True,
+        interactions: Sequence[Sequence[Key]] = (),
         categorical: Sequence[Key] = (),
         weights: str = "auto",
         unseen: str = "warn",
