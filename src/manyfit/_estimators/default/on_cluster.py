@@ -54,8 +54,8 @@ def fit_dask(model: BaseEstimator, X: UserTable, y: UserTable, sample_weight: Us
         return part.iloc[:, : header.n_columns], part[TARGET].rename(y.name), part[COUNT]
 
     most = HELD_CELLS // header.n_columns
-    is_plain = model.shared == "linear" and assignment.slopes is not None and model.time is None
-    if is_plain and not assignment.factors and frame.n_rows > (few := min(PILOT_ROWS, most)):
+    few = min(PILOT_ROWS, most)
+    if assignment.is_plain and not assignment.factors and frame.n_rows > few:
         rows = frame.sample(few, seed)[1]
         target = _target(model, assignment, *arguments(rows)[1:])
         pilot = _pilot(model, assignment, rows, target)
@@ -80,6 +80,7 @@ def fit_dask(model: BaseEstimator, X: UserTable, y: UserTable, sample_weight: Us
         predictor = learn(predictor, *arguments(part), forget=False)
     roles = predictor.roles
     n_levels = {roles.name(ids.columns): len(ids.index) for ids in roles.groupings}
+    predictor = replace(predictor, sampling=None)  # its tests and likelihood were the sample's
     summary = replace(predictor.summary, n_rows=frame.n_rows, n_levels=n_levels)
     return DaskFit(_noted(replace(predictor, summary=summary), note), local.cv_results_)
 
