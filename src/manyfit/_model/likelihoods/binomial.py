@@ -20,8 +20,12 @@ class Binomial(LogitLink):
     trials: float = 1.0
     whole: float = 1.0  # y, if every trial succeeds
     name = "binomial"
-    is_discrete = True
     requirement = "from 0 to 1"
+
+    @property
+    def is_discrete(self) -> bool:  # type: ignore[override]
+        """Whether y is a whole number."""
+        return bool(np.all(self.whole == self.trials))
 
     def admits(self, y: Floats) -> Bools:
         return (y >= 0) & (y <= self.whole)

@@ -17,6 +17,7 @@ class Lognormal(Amounts):
     zeros: float = 0.0
     name = "lognormal"
     positive = ("deviation",)
+    is_normal = True
 
     @property
     def is_quadratic(self) -> bool:  # type: ignore[override]

@@ -135,6 +135,7 @@ class IdentityLink(NumericLikelihood):
 class LogLink(NumericLikelihood):
     link = "log"
     support = (0.0, np.inf)
+    is_normal: ClassVar[bool] = False  # log y is, and so then is the posterior of a link
     requirement = "0 or more"
 
     def admits(self, y: Floats) -> Bools:

@@ -1,10 +1,12 @@
 """The term in which each level of a grouping has effects of its own, with their posterior."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from manyfit._model.means import Intercepts, posterior_excess
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs, Parts, Source, Term
 from manyfit._model.terms.learning import Learner, News, Regressions
@@ -50,6 +52,35 @@ class Effects(Term):
             half = np.einsum("nkqr,nr->nkq", self.covariances(levels[rows]), columns[rows])
             out[rows] = np.einsum("nkq,nq->nk", half, columns[rows])
         return out.clip(min=0)
+
+    def temper(
+        self, inputs: Inputs, log_mean: Floats, is_normal: bool, only_if_wild: bool
+    ) -> Floats:
+        if not self.is_averaged or not len(self.mean):
+            return log_mean
+        levels, typical = inputs.levels[:, self.grouping], self._typical
+        if is_normal or (only_if_wild and not typical.is_wild):
+            excess = np.zeros(len(levels))
+        elif self.basis[:, 1:].any():
+            columns = self.columns(inputs)
+            prior = np.vecdot(columns @ self.prior[0], columns)
+            excess = posterior_excess(self.variance(inputs)[:, 0], prior)
+        else:
+            excess = typical.excess[levels]
+        excess = np.where(
+            typical.is_blank[levels], self.excess_of_new(is_normal, only_if_wild), excess
+        )
+        return log_mean - (excess * (levels >= 0))[:, None]
+
+    def excess_of_new(self, is_normal: bool, only_if_wild: bool) -> float:
+        return self._typical.of_new(is_normal, only_if_wild) if self.is_averaged else 0.0
+
+    @cached_property
+    def _typical(self) -> Intercepts:
+        """The effects at the mean row."""
+        column = self.basis[:, 0]
+        variance = (self.covariance[:, 0] @ column @ column).clip(min=0)
+        return Intercepts(self.mean[:, 0] @ column, variance, column @ self.prior[0] @ column)
 
     def explain(self, inputs: Inputs, parts: Parts) -> None:
         """The level gets its effect at the mean row, and each feature what its own slope adds."""
