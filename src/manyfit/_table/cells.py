@@ -94,8 +94,12 @@ def holds_text(column: Array | Coded, parse: bool) -> bool:
     cells, counts = values[filled].tolist(), counts[filled]
     texts = {cell for cell in cells if isinstance(cell, str | bytes)}
     words = {text for text in texts if not (parse and is_number(text))}
-    is_word = [isinstance(cell, str | bytes) and cell in words for cell in cells]
+    is_word = [cell in words if isinstance(cell, str | bytes) else _is_name(cell) for cell in cells]
     return bool(2 * counts[is_word].sum() > counts.sum())
+
+
+def _is_name(cell: object) -> bool:
+    return type(cell).__name__ in ("UUID", "Interval")
 
 
 def as_numbers(values: Array, what: str) -> Floats:

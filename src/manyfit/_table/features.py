@@ -1,18 +1,16 @@
 """How the feature columns of a table become numbers. A date gives its calendar parts as well."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from manyfit._checks import preview, warn
 from manyfit._model.records import storable
-from manyfit._table.cells import as_numbers, is_empty, varies_by_rounding
+from manyfit._table.cells import varies_by_rounding
+from manyfit._table.columns import read_codes, read_numbers
 from manyfit._table.levels import Levels, as_text
-from manyfit._table.schema import read_spelled
 from manyfit._table.table import Table
-from manyfit._table.task_index import UnseenWarning
+from manyfit._table.times import TimeForm, read_in_utc
 from manyfit._typing import Array, Bools, Floats
 
 MOST_DENSE_CELLS = 2**27  # of a sparse X, which these estimators make dense
@@ -28,22 +26,35 @@ def _since(days: Floats, unit: str, start: str) -> Floats:
     return elapsed.astype(float)
 
 
+def _days_left(days: Floats) -> Floats:
+    dates = _dates(days)
+    return (dates.astype("datetime64[M]") + 1 - dates).astype(float) - 1
+
+
+def _date_in_year(days: Floats) -> Floats:
+    """Months count 31 days, so that a date is the same number in a leap year."""
+    return 31 * _since(days, "M", "Y") + _since(days, "D", "M")
+
+
 @dataclass(frozen=True)
 class _Part:
     of: Callable[[Floats], Floats]  # from days since 1970
     span: float  # the days that a table must cover for this part to have come round again
+    step: float  # rows that are this many days apart say nothing of it
     n_levels: int = 0  # if it is a category
 
 
 FILLED = ""  # the only part of a constant column with empty cells: whether it is there
 TASK_MEAN = "task's mean"  # not read from the table: `OwnRanges` adds it
 CALENDAR = {
-    "month": _Part(lambda days: _since(days, "M", "Y"), 400, 12),
-    "weekday": _Part(lambda days: (np.floor(days) + 3) % 7, 10, 7),
-    "hour": _Part(lambda days: np.floor(days % 1 * 24 + 1e-6) % 24, 1.5, 24),
-    "day of the year": _Part(lambda days: _since(days, "D", "Y"), 400),
-    "day of the month": _Part(lambda days: _since(days, "D", "M"), 90),
-    FILLED: _Part(np.zeros_like, np.inf),
+    "month": _Part(lambda days: _since(days, "M", "Y"), 400, 360, 12),
+    "weekday": _Part(lambda days: (np.floor(days) + 3) % 7, 10, 7, 7),
+    "hour": _Part(lambda days: np.floor(days % 1 * 24 + 1e-6) % 24, 1.5, 360, 24),
+    "date in the year": _Part(_date_in_year, 400, 28),
+    "day of the month": _Part(lambda days: _since(days, "D", "M"), 90, 8),
+    "days left in the month": _Part(_days_left, 90, 2),
+    "day of the year": _Part(lambda days: _since(days, "D", "Y"), np.inf, 0),  # in older files
+    FILLED: _Part(np.zeros_like, np.inf, 0),
 }
 
 
@@ -54,6 +65,7 @@ class Feature:
     levels: Levels | None = None  # of a category
     part: str | None = None  # of a date's calendar
     is_time: bool = False
+    form: TimeForm | None = None  # of the time or a date; older files read those in UTC
 
     @property
     def n_levels(self) -> int:
@@ -68,37 +80,31 @@ class Feature:
         return as_text(self.levels.labels[level])
 
 
-def holds_dates(table: Table, column: int) -> bool:
-    values = table.column(column)
-    if values.dtype.kind != "O":
-        return values.dtype.kind == "M" or _spells_date(values[0])
-    cells = [getattr(cell, "start_time", cell) for cell in values[:1000]]
-    return any(hasattr(cell, "toordinal") or _spells_date(cell) for cell in cells)
-
-
-def _spells_date(cell: object) -> bool:
-    return isinstance(cell, str) and re.match(r"\s*\d{4}-\d\d", cell) is not None
-
-
-def number_features(
-    table: Table, columns: list[int], rows: Bools, time: int | None, *, calendar: bool
-) -> list[Feature]:
-    """The features of these numeric columns and of the time. A constant column gives none."""
-    features = [Feature(j, is_time=True) for j in ([] if time is None else [time])]
-    features += map(Feature, columns)
-    numbers, found = read_features(features, table, range(table.n_columns), quiet=True), []
-    for feature, values in zip(features, (numbers if rows.all() else numbers[rows]).T, strict=True):
-        few = values[:64]
-        if not np.ptp(few) > 1e-5 * np.abs(few).max():  # or it has an empty cell
+def learn_features(
+    features: list[Feature], table: Table, rows: Bools, *, calendar: bool
+) -> tuple[list[Feature], Floats]:
+    """From a feature for each column, those that vary in these rows, and their values in all."""
+    given = read_features(features, table, range(table.n_columns), quiet=True)
+    found: list[Feature] = []
+    sources: list[int] = []
+    counted = given if rows.all() else given[rows]
+    for j, (feature, values) in enumerate(zip(features, counted.T, strict=True)):
+        parts, few = [feature.part], values[:64]
+        if feature.levels is None and not np.ptp(few) > 1e-5 * np.abs(few).max():  # or NaN
             known = values[~np.isnan(values)]
-            is_constant = not len(known) or not np.ptp(known) or varies_by_rounding(known)
-            if is_constant and len(known) in (0, len(values)):
-                continue
-            feature = replace(feature, part=FILLED) if is_constant else feature
-        found.append(feature)
-        if calendar and feature.part is None and holds_dates(table, feature.column):
-            found += [replace(feature, part=part) for part in _calendar(values)]
-    return found
+            if not len(known) or not np.ptp(known) or varies_by_rounding(known):
+                parts = [] if len(known) in (0, len(values)) else [FILLED]
+        if calendar and parts == [None] and feature.form is not None and feature.form.is_date:
+            parts += _calendar(values)
+        found += [replace(feature, part=part) for part in parts]
+        sources += [j] * len(parts)
+    return found, given if found == features else _in_parts(found, given[:, sources])
+
+
+def number_feature(table: Table, position: int) -> Feature:
+    """That of a column which holds no categories."""
+    form = TimeForm.of_column(table, position) if position in table.columns_of_objects() else None
+    return Feature(position, form=form if form is not None and form.is_date else None)
 
 
 def _calendar(days: Floats) -> list[str]:
@@ -106,34 +112,11 @@ def _calendar(days: Floats) -> list[str]:
     if len(days) < 2:
         return []
     step = np.median(np.diff(days))
-    coarse = {"weekday": 7, "day of the month": 8, "day of the year": 28}  # steps that say nothing
     return [
         name
         for name, part in CALENDAR.items()
-        if days[-1] - days[0] >= part.span
-        and step < coarse.get(name, 360)
-        and np.ptp(part.of(days)) > 0
+        if days[-1] - days[0] >= part.span and step < part.step and np.ptp(part.of(days)) > 0
     ]
-
-
-def read_numbers(table: Table, columns: Sequence[int]) -> Floats:
-    """Numeric columns with NaN in their empty cells, refusing infinite ones."""
-    numbers = read_spelled(table, columns)
-    if not isinstance(numbers, np.ndarray):
-        if table.n_rows * len(columns) > MOST_DENSE_CELLS:
-            raise ValueError(
-                f"X is sparse, and would have {table.n_rows * len(columns):,} cells once dense, "
-                f"over the limit of {MOST_DENSE_CELLS:,}; MultiTaskRegressor and "
-                "MultiTaskClassifier keep it sparse."
-            )
-        numbers = numbers.toarray()
-    if np.isinf(numbers).any():
-        row, place = np.argwhere(np.isinf(numbers))[0]
-        raise ValueError(
-            f"X has an infinite value (inf) in {table.describe(columns[place])}, row {row}; "
-            "correct it or leave the cell empty."
-        )
-    return numbers.astype(float, copy=False)
 
 
 def read_features(
@@ -141,66 +124,54 @@ def read_features(
 ) -> Floats:
     """A column for each feature. `places` says where fit's columns are in this table."""
     numeric = [
-        j for j, feature in enumerate(features) if feature.levels is None and not feature.is_time
+        j for j, f in enumerate(features) if f.levels is None and f.form is None and not f.is_time
     ]
-    values = read_numbers(table, [places[features[j].column] for j in numeric])
+    values = _dense_numbers(table, [places[features[j].column] for j in numeric])
     if len(numeric) == len(features) and all(feature.part is None for feature in features):
         return values
-    out = np.empty((table.n_rows, len(features)))
+    out, times = np.empty((table.n_rows, len(features))), dict[int, Floats]()
     out[:, numeric] = values
     for j, feature in enumerate(features):
-        if feature.is_time:
-            out[:, j] = read_role(table, places[feature.column], "time")
+        position, form = places[feature.column], feature.form
+        if feature.levels is not None:
+            outcome = None if quiet else "They count as empty cells."
+            codes = read_codes(feature.levels, table, position, outcome)
+            out[:, j] = np.where(codes < 0, np.nan, codes)
+        elif position in times:
+            out[:, j] = times[position]
+        elif form is not None:
+            read = form.read if feature.is_time else form.cells
+            out[:, j] = times[position] = read(table, places)
+        elif feature.is_time:
+            out[:, j] = times[position] = read_in_utc(table, position)
+    return _in_parts(features, out)
+
+
+def _in_parts(features: Sequence[Feature], values: Floats) -> Floats:
+    """Turn each date into its feature's part of the calendar, in place."""
+    for j, feature in enumerate(features):
         if feature.part is not None:
-            known = ~np.isnan(out[:, j])
-            out[known, j] = CALENDAR[feature.part].of(out[known, j])
-        elif feature.levels is not None:
-            out[:, j] = _codes(feature.levels, table, places[feature.column], quiet)
-    return out
+            known = ~np.isnan(values[:, j])
+            values[known, j] = CALENDAR[feature.part].of(values[known, j])
+    return values
 
 
-def _codes(levels: Levels, table: Table, position: int, quiet: bool) -> Floats:
-    cells = table.labels(position)
-    codes = levels.lookup(cells)
-    if not quiet and not is_empty(cells[codes < 0]).all():
-        warn(
-            f"The {table.describe(position)} has categories that were not seen in fit: "
-            f"{preview(Levels.find(cells[codes < 0])[0].labels)}. They count as empty cells.",
-            UnseenWarning,
-        )
-    return np.where(codes < 0, np.nan, codes)
-
-
-def read_role(table: Table, position: int, role: str, *, positive: bool = False) -> Floats:
-    """A numeric column with a role, which every row must have. Dates become days since 1970."""
-    what, cells = f"the {role} {table.describe(position)}", table.column(position)
-    if role == "time" and cells.dtype.kind in "OUT":
-        cells = _spelled_dates(cells, what)
-    numbers = as_numbers(cells, what)
-    bad = np.flatnonzero(~np.isfinite(numbers) | (positive & (numbers <= 0)))
-    if len(bad):
-        held = "is empty" if np.isnan(numbers[bad[0]]) else f"has {numbers[bad[0]]:g}"
-        wanted = "a finite number above 0" if positive else "a number or a date"
-        raise ValueError(
-            f"In {what}, row {bad[0]} {held}, but every row needs {wanted}; correct or drop the "
-            f"{len(bad):,} row(s) like it."
-        )
-    return numbers
-
-
-def _spelled_dates(cells: Array, what: str) -> Array:
-    """Dates, if this is a column of ISO dates as text; otherwise the column as it is."""
-    levels, codes = Levels.find(cells)
-    labels = [as_text(label).strip() for label in levels.labels]
-    if levels.labels.dtype.kind != "U" or not any(map(_spells_date, labels)):
-        return cells
-    dates = np.full(len(labels) + 1, "NaT", "datetime64[us]")
-    for place in dict.fromkeys(codes[codes >= 0].tolist()):
-        try:
-            dates[place] = np.datetime64(labels[place])
-        except ValueError:
+def _dense_numbers(table: Table, positions: Sequence[int]) -> Floats:
+    numbers = read_numbers(table, positions)[0]
+    if not isinstance(numbers, np.ndarray):
+        if table.n_rows * len(positions) > MOST_DENSE_CELLS:
             raise ValueError(
-                f"In {what}, row {np.argmax(codes == place)} has {labels[place]!r}, which is not "
-                "a date like 2024-12-31; correct it, or give the column a type of dates."
-            ) from None
-    return dates[codes]
+                f"X is sparse, and would have {table.n_rows * len(positions):,} cells once dense, "
+                f"over the limit of {MOST_DENSE_CELLS:,}; MultiTaskRegressor and "
+                "MultiTaskClassifier keep it sparse."
+            )
+        numbers = numbers.toarray()
+    return numbers.astype(float, copy=False)
+
+
+def holds_dates(table: Table, position: int) -> bool:
+    return TimeForm.learn(table, [position]).is_date
+
+
+def read_role(table: Table, position: int, role: str) -> Floats:
+    return read_in_utc(table, position)

@@ -75,17 +75,7 @@ class FrameTable(Table):
         series = self._series(position)
         if self.n_rows < CODED_ROWS or series.dtype not in TEXT:
             return self.column(position)
-        if series.implementation.is_pandas():
-            codes, distinct = series.to_native().factorize()
-            distinct = np.asarray(distinct)
-        else:
-            series = series.cast(nw.String)
-            distinct = series.unique().drop_nulls()
-            numbers = np.arange(len(distinct)).tolist()
-            found = series.replace_strict(distinct.to_list(), numbers, default=-1)
-            codes, distinct = found.to_numpy(), distinct.to_numpy()
-        empty = np.full(int(codes.min() < 0), None)  # which has the code -1
-        return Coded(np.append(distinct.astype(object), empty), codes)
+        return _coded(series)
 
     def is_categorical(self, position: int) -> bool:
         if self._series(position).dtype.is_numeric():
@@ -94,6 +84,43 @@ class FrameTable(Table):
 
     def is_declared(self, position: int) -> bool:
         return self._series(position).dtype in (nw.Categorical, nw.Enum)
+
+    def declared_order(self, position: int) -> Array | None:
+        series = self._series(position)
+        if hasattr(native := series.to_native(), "cat") and self.library == "pandas":
+            return np.asarray(native.cat.categories)
+        if self.is_declared(position) and nw.is_ordered_categorical(series):
+            return series.cat.get_categories().to_numpy()
+        return None
+
+    def zone(self, position: int) -> str | None:
+        return getattr(self._series(position).dtype, "time_zone", None)
+
+    def on_clock(self, position: int, zone: str | None) -> Array:
+        if self.zone(position) is None:
+            return self.column(position)
+        series = self._series(position)
+        series = series if zone is None else series.dt.convert_time_zone(zone)
+        if self.is_arrow:  # where dropping the zone leaves the time in UTC
+            return np.fromiter(series.to_list(), object)
+        return series.dt.replace_time_zone(None).to_numpy()
+
+
+def _coded(series: nw.Series[UserTable]) -> Coded:
+    """A series of text or categories."""
+    if series.implementation.is_pandas():
+        codes, distinct = series.to_native().factorize()
+        distinct = np.asarray(distinct)
+    elif series.null_count() == len(series):
+        codes, distinct = np.full(len(series), -1), np.empty(0)
+    else:
+        series = series.cast(nw.String)
+        distinct = series.unique().drop_nulls()
+        numbers = np.arange(len(distinct)).tolist()
+        found = series.replace_strict(distinct.to_list(), numbers, default=-1)
+        codes, distinct = found.to_numpy(), distinct.to_numpy()
+    empty = np.full(int(codes.min() < 0), None)  # which has the code -1
+    return Coded(np.append(distinct.astype(object), empty), codes)
 
 
 def _cells(series: nw.Series[UserTable], what: str) -> Array:
@@ -105,6 +132,11 @@ def _cells(series: nw.Series[UserTable], what: str) -> Array:
         )
     if dtype in (nw.Int128, nw.UInt128):  # NumPy has no such type
         return np.array(series.to_list(), object)
+    if dtype in (nw.Categorical, nw.Enum) and series.null_count():
+        # To make room for NaN, NumPy would change the type of the other cells.
+        return np.asarray(_coded(series))
+    if str(getattr(series.to_native(), "type", "")) == "extension<arrow.uuid>":
+        return np.fromiter(series.to_list(), object)  # NumPy would get their bytes
     values = series.to_numpy()
     if values.dtype.kind != "O" or dtype.is_numeric():
         return values

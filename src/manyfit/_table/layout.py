@@ -17,7 +17,6 @@ from manyfit._table.targets import (
     class_positions,
     find_classes,
     numeric_target,
-    read_exposure,
     read_sample_weight,
     read_target,
 )
@@ -117,9 +116,7 @@ class Layout:
         if self.schema.exposure is None:
             return 0.0
         table = as_table(X)
-        return np.log(
-            read_exposure(table, self.schema.align(table, estimator)[self.schema.exposure])
-        )
+        return self.schema.offsets(table, self.schema.align(table, estimator))  # type: ignore[return-value]
 
     def queries(self, X: UserTable, estimator: str, unseen: str) -> tuple[Matrix, Array | None]:
         """The features, and each row's task: -1 if unseen. None if every row is for all tasks."""

@@ -29,7 +29,7 @@ class Levels:
     """
 
     labels: Array
-    is_sorted: bool = True  # the columns of a wide y keep their order
+    is_sorted: bool = True  # declared categories and the columns of a wide y keep their order
 
     @classmethod
     def find(cls, values: Array | Coded) -> tuple["Levels", Array]:
@@ -38,15 +38,23 @@ class Levels:
             distinct, inverse = values.values, values.codes
             filled = ~is_empty(distinct) & (values.counts() > 0)
         else:
-            distinct, inverse = _factorize(values)
+            distinct, inverse = factorize(values)
             filled = ~is_empty(distinct)
-        labels, place = _factorize(_common_type(distinct[filled]))
+        labels, place = factorize(_common_type(distinct[filled]))
         codes = np.full(len(distinct), -1)
         codes[filled] = place
         return cls(labels), codes[inverse]
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def in_order(self, declared: Array | None) -> "Levels":
+        """In the order of these values, among which all levels are."""
+        places = np.arange(len(self)) if declared is None else self.lookup(declared)
+        places = places[places >= 0]
+        if len(places) != len(self) or (np.diff(places) > 0).all():
+            return self
+        return Levels(self.labels[places], is_sorted=False)
 
     def lookup(self, values: Array | Coded) -> Array:
         """Each value's position, or -1 if it is not a level."""
@@ -85,7 +93,7 @@ class Levels:
             return self
         if not self.is_sorted:
             labels = np.fromiter([*self.labels, *values[self.lookup(values) < 0]], object)
-            return Levels(_common_type(_factorize(labels)[0]), is_sorted=False)
+            return Levels(_common_type(factorize(labels)[0]), is_sorted=False)
         if new.dtype.kind == self.labels.dtype.kind:
             return Levels.find(np.concatenate([self.labels, new]))[0]
         return Levels.find(np.fromiter([*self.labels, *new], object))[0]
@@ -162,7 +170,7 @@ def _common_type(values: Array) -> Array:
     return np.array([as_text(value) for value in plain], str)
 
 
-def _factorize(values: Array) -> tuple[Array, Array]:
+def factorize(values: Array) -> tuple[Array, Array]:
     """The distinct values, sorted unless they are objects, and each cell's position among them."""
     if values.dtype.kind in "OT":
         seen: dict[Any, int] = {}
@@ -178,7 +186,7 @@ def _factorize(values: Array) -> tuple[Array, Array]:
 
 
 def _counted(values: Array) -> tuple[Array, Array] | None:
-    """As `_factorize` but with no sorting, for many whole numbers that lie close together."""
+    """As `factorize` but with no sorting, for many whole numbers that lie close together."""
     if values.dtype.kind not in "iuf" or len(values) < 1000:
         return None
     low, high = float(values.min()), float(values.max())

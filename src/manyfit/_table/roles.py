@@ -11,11 +11,13 @@ from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.ranges import OwnRanges
 from manyfit._table.cells import is_empty
-from manyfit._table.features import TASK_MEAN, Feature, read_features, read_role
+from manyfit._table.columns import read_exposure
+from manyfit._table.features import TASK_MEAN, Feature, read_features
 from manyfit._table.levels import as_text
 from manyfit._table.schema import Schema
 from manyfit._table.table import Table
-from manyfit._table.task_index import TaskIndex, check_ids, report_unseen
+from manyfit._table.task_index import TaskIndex, check_ids, read_ids, report_unseen
+from manyfit._table.times import TimeForm, read_in_utc
 from manyfit._typing import Bools, Floats, Ints
 
 Key = str | int | tuple[str | int, ...]
@@ -67,10 +69,10 @@ class Ids:
 
 def _read(role: str, table: Table, positions: list[int]) -> tuple[list, Bools]:
     """The id columns, and the rows that have them all. Only a task must be there."""
+    if role == "task":
+        return read_ids(table, positions), np.ones(table.n_rows, bool)
     cells = [table.labels(position) for position in positions]
-    filled = np.ones(table.n_rows, bool)
-    if role != "task":
-        filled = ~np.any([is_empty(own) for own in cells], axis=0)
+    filled = ~np.any([is_empty(own) for own in cells], axis=0)
     for position, own in zip(positions, cells, strict=True):
         if role != "category" and filled.any():
             check_ids(own if filled.all() else own[filled], f"The id {table.describe(position)}")
@@ -85,8 +87,15 @@ class Roles:
     features: list[Feature]
     design: Design
     exposure: int | None
-    time: int | None
+    time: int | None  # its first column
     ranges: OwnRanges | None = None
+    time_form: TimeForm | None = None  # older files do not say how the time was spelled
+
+    @property
+    def time_columns(self) -> list[int]:
+        if self.time_form is not None:
+            return self.time_form.columns
+        return [] if self.time is None else [self.time]
 
     @property
     def has_task(self) -> bool:
@@ -132,7 +141,7 @@ class Roles:
         values = cells.values
         if self.ranges is not None:
             values = self.ranges.split(values, cells.levels[:, 0])
-        return Inputs(values, self.design.matrix(values), cells.levels, cells.offset, cells.time)
+        return replace(cells, values=values, design=self.design.matrix(values))
 
     def cells(self, table: Table, places: Sequence[int], unseen: str) -> Inputs:
         """The values of `table_features` as the user gave them, with no design yet."""
@@ -140,14 +149,18 @@ class Roles:
         levels = np.empty((table.n_rows, len(self.groupings)), int)
         for g, ids in enumerate(self.groupings):
             levels[:, g] = ids.codes(table, places, unseen)
-        offset, time = read_offset_and_time(table, places, self.exposure, self.time)
+        offset, time = read_offset_and_time(
+            table, places, self.exposure, self.time_form or self.time
+        )
         return Inputs(values, values[:, :0], levels, offset, time)
 
 
 def read_offset_and_time(
-    table: Table, places: Sequence[int], exposure: int | None, time: int | None
+    table: Table, places: Sequence[int], exposure: int | None, time: TimeForm | int | None
 ) -> tuple[Floats, Floats | None]:
     offset = np.zeros(table.n_rows)
     if exposure is not None:
-        offset = np.log(read_role(table, places[exposure], "exposure", positive=True))
-    return offset, None if time is None else read_role(table, places[time], "time")
+        offset = np.log(read_exposure(table, places[exposure]))
+    if isinstance(time, TimeForm):
+        return offset, time.read(table, places)
+    return offset, None if time is None else read_in_utc(table, places[time])

@@ -1,28 +1,26 @@
 """Which column of X is what, and how the features become numbers. Fixed at fit."""
 
-import datetime
-import re
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from manyfit._checks import preview, suggestion, warn
+from manyfit._checks import Message, Option, preview, suggestion, warn
 from manyfit._model.matrices import Matrix, is_sparse, sparse
 from manyfit._model.records import storable
-from manyfit._table.cells import CellTypeError, Coded, as_numbers, is_empty
+from manyfit._table.cells import Coded, is_empty
+from manyfit._table.columns import (
+    find_levels,
+    marked_cells,
+    read_codes,
+    read_exposure,
+    read_numbers,
+)
 from manyfit._table.levels import Levels, as_text
-from manyfit._table.spelling import YES_NO, spell_quantities
 from manyfit._table.table import Table
-from manyfit._table.targets import read_exposure
-from manyfit._table.task_index import UnseenWarning, read_ids
-from manyfit._threads import parallel_stream
-from manyfit._typing import Array, Bools
+from manyfit._table.task_index import read_ids
+from manyfit._typing import Array
 
-CHECKED_CELLS = 2**22
 DENSE_LEVELS = 256  # more indicator columns than these are kept sparse
 MAX_LEVELS = 100_000
 
@@ -53,21 +51,22 @@ class Schema:
                 f"The {table.describe(place)} is both the task and the exposure; give it one role."
             )
         count = np.ones(table.n_rows) if count is None else count
-        categories = {}
-        for position in range(table.n_columns):
-            if position not in (*task_columns, place) and table.is_categorical(position):
-                levels = categories[position] = find_categories(table, position, count > 0)
+        categories, rows = {}, count > 0
+        for j in table.columns_of_objects():
+            levels = None if j in (*task_columns, place) else find_levels(table, j, rows)
+            if levels is not None:
+                categories[j] = levels
                 if len(levels) > MAX_LEVELS:
                     raise ValueError(
-                        f"The {table.describe(position)} has {len(levels):,} different values, "
-                        f"over the limit of {MAX_LEVELS:,} for a category; drop it if it is an id."
+                        f"The {table.describe(j)} has {len(levels):,} different values, over the "
+                        f"limit of {MAX_LEVELS:,} for a category; drop it if it is an id."
                     )
-                warn_if_numbers(table, position, levels)
         schema = cls(
             table.n_columns, table.names, table.library, task_columns, categories, None, place
         )
         if impute:
-            return replace(schema, fill=_column_means(table.numbers(schema.numeric_columns), count))
+            numbers = read_numbers(table, schema.numeric_columns)[0]
+            return replace(schema, fill=_column_means(numbers, count))
         return schema
 
     @cached_property
@@ -127,7 +126,8 @@ class Schema:
         """The encoded features, as an array or a CSR matrix. `quiet` accepts unknown levels."""
         numeric = self.numeric_columns
         positions = [places[j] for j in numeric]
-        X = self._complete(read_spelled(table, positions), table, positions)
+        X, is_complete = read_numbers(table, positions)
+        X = X if is_complete else self._filled(X, table, positions)
         if not self.categories:
             return X
         (starts, width), rows, columns = self._starts, [], []
@@ -154,119 +154,28 @@ class Schema:
         return np.cumsum(widths) - widths, int(widths.sum())
 
     def _codes(self, levels: Levels, table: Table, position: int, quiet: bool) -> Array:
-        values = table.labels(position)
-        codes = levels.lookup(values)
-        unknown = np.flatnonzero(codes < 0)
-        if not len(unknown):
-            return codes
-        empty = is_empty(values[unknown])
-        if empty.any() and self.fill is None:
-            raise _empty_cell(table, position, unknown[empty][0])
-        if not quiet and not empty.all():
-            new = Levels.find(values[unknown])[0].labels
-            warn(
-                f"The {table.describe(position)} has categories that were not seen in fit: "
-                f"{preview(new)}. They count as none of the known ones.",
-                UnseenWarning,
-            )
+        outcome = None if quiet else "They count as none of the known ones."
+        codes = read_codes(levels, table, position, outcome)
+        if self.fill is None and len(unknown := np.flatnonzero(codes < 0)):
+            empty = unknown[is_empty(table.labels(position)[unknown])]
+            if len(empty):
+                raise _empty_cell(table, position, empty[0])
         return codes
 
-    def _complete(self, X: Matrix, table: Table, positions: list[int]) -> Matrix:
-        """Refuse infinite values, and refuse or fill empty cells."""
-        values = X.data if is_sparse(X) else X
-        if values.size < CHECKED_CELLS and np.isfinite(values).all():
-            return X
-        if all(parallel_stream(_has_finite_sum, _pieces(values))):
-            return X
-        if is_sparse(X):
-            bad: Any = np.flatnonzero(~np.isfinite(values))
-            rows, columns = np.searchsorted(X.indptr, bad, "right") - 1, X.indices[bad]
-        else:
-            bad = rows, columns = np.nonzero(~np.isfinite(values))
-        infinite = np.flatnonzero(np.isinf(values[bad]))
-        if len(infinite):
-            row, column = rows[infinite[0]], table.describe(positions[columns[infinite[0]]])
-            raise ValueError(
-                f"X has an infinite value (inf) in {column}, row {row}; correct it or drop the row."
-            )
-        if not len(rows):
-            return X
+    def _filled(self, X: Matrix, table: Table, positions: list[int]) -> Matrix:
+        empty = np.isnan(X.data if is_sparse(X) else X)
+        rows, columns = marked_cells(X, empty)
         if self.fill is None:
             raise _empty_cell(table, positions[columns[0]], rows[0])
         X = X.copy()
-        (X.data if is_sparse(X) else X)[bad] = self.fill[columns]
+        (X.data if is_sparse(X) else X)[empty] = self.fill[columns]
         return X
 
 
-def find_categories(table: Table, position: int, rows: Bools) -> Levels:
-    try:
-        return Levels.find(table.labels(position)[rows])[0]
-    except TypeError as error:
-        raise ValueError(
-            f"The {table.describe(position)} holds a cell that is no category ({error}); spread "
-            "the column over several, or make it text."
-        ) from None
-
-
-def spell_dates(levels: Levels) -> bool:
-    """Whether all labels are ISO dates as text."""
-    return len(levels) > 0 and _spelled(levels.labels).dtype.kind == "M"
-
-
-def warn_if_numbers(table: Table, position: int, levels: Levels) -> None:
-    """Question a column of text that became categories although its `levels` are numbers."""
-    sample = levels.labels[:: len(levels) // 1000 + 1]
-    if not table.is_declared(position) and spell_quantities([as_text(label) for label in sample]):
-        warn(
-            f"The {table.describe(position)} holds numbers as text ({preview(levels.labels, 3)}), "
-            f"so each of its {len(levels):,} values is a category of its own. Convert it to "
-            "numbers or, if they are codes, give it a categorical type.",
-        )
-
-
-def _pieces(values: Array) -> list[Array]:
-    """Views that lie together in memory, for threads to share."""
-    if abs(values.strides[0]) < abs(values.strides[-1]):
-        values = values.T
-    return np.array_split(values, min(values.size // CHECKED_CELLS + 1, len(values) or 1))
-
-
-def _has_finite_sum(values: Array) -> bool:
-    with np.errstate(all="ignore"):
-        return bool(np.isfinite(values.sum()))
-
-
-def read_spelled(table: Table, positions: Sequence[int]) -> Matrix:
-    """The numeric columns. Those of yes and no, or of ISO dates, may have been read as text."""
-    try:
-        return table.numbers(positions)
-    except CellTypeError:
-        raise
-    except ValueError:
-        columns = [as_numbers(_spelled(table.column(j)), table.describe(j)) for j in positions]
-        return np.column_stack(columns)
-
-
-def _spelled(values: Array) -> Array:
-    """The values that a whole column of text spells, or the column as it is."""
-    if values.dtype.kind not in "OUT":
-        return values
-    levels, codes = Levels.find(values)
-    words = [as_text(label).strip() for label in levels.labels]
-    if all(word.lower() in YES_NO for word in words):
-        return np.array([*(YES_NO[word.lower()] for word in words), np.nan])[codes]
-    if all(re.match(r"\d{4}-\d\d-\d\d", word) for word in words):
-        with suppress(ValueError):
-            times = [as_text(datetime.datetime.fromisoformat(word)) for word in words]
-            return np.array([*times, "NaT"], "datetime64[us]")[codes]
-    return values
-
-
 def _empty_cell(table: Table, position: int, row: int) -> ValueError:
-    return ValueError(
-        f"X has an empty cell (NaN) in {table.describe(position)}, row {row}; fill it in, drop "
-        "the row, or set missing='impute'."
-    )
+    found = f"X has an empty cell (NaN) in {table.describe(position)}, row {row}; "
+    remedy = Message("fill it in, drop the row, or set ", Option("missing", "impute"), ".")
+    return ValueError(Message(found, remedy))
 
 
 def _column_means(X: Matrix, count: Array) -> Array:

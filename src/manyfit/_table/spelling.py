@@ -9,6 +9,7 @@ _NO = ("no", "n", "false", "f", "falsch", "nein", "faux", "non", "falso")
 YES_NO = {**dict.fromkeys((*_YES, "1"), True), **dict.fromkeys((*_NO, "0"), False)}
 """By the word in lower case."""
 
+ISO_DATE = re.compile(r"\s*\d{4}-\d\d-\d\d")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _QUANTITY = re.compile(r"[-+]?[$€£]? ?[-+]?[.,]?\d[\d.,' ]*(?:[eE][-+]?\d+)? ?[%$€£]?")
 _PADDED = re.compile(r"0\d")

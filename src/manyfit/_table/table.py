@@ -46,9 +46,25 @@ class Table(ABC):
     @abstractmethod
     def is_categorical(self, position: int) -> bool: ...
 
+    def columns_of_objects(self) -> Sequence[int]:
+        """The columns that may hold something other than numbers."""
+        return range(self.n_columns)
+
     def is_declared(self, position: int) -> bool:
         """Whether the column's type says that it is categorical, whatever it holds."""
         return False
+
+    def declared_order(self, position: int) -> Array | None:
+        """The categories of a column whose type lists them in an order."""
+        return None
+
+    def zone(self, position: int) -> str | None:
+        """That of a column whose type has a time zone."""
+        return None
+
+    def on_clock(self, position: int, zone: str | None) -> Array:
+        """As `column`, but a type with a zone gives what the clock shows there, or in `zone`."""
+        return self.column(position)
 
     def numbers(self, positions: Sequence[int]) -> Matrix:
         """Numeric columns as an array or a CSR matrix, which may share memory with the source."""
@@ -112,6 +128,9 @@ class _Array(Table):
     def column(self, position: int) -> Array:
         return self.source[:, position]
 
+    def columns_of_objects(self) -> Sequence[int]:
+        return range(self.n_columns if self.source.dtype.kind not in "fiub" else 0)
+
     def is_categorical(self, position: int) -> bool:
         # Stacking text ids beside numbers turns the numbers into text too.
         return self.source.dtype.kind in "OUST" and holds_text(self.column(position), parse=True)
@@ -133,6 +152,9 @@ class _Sparse(Table):
         out = np.zeros(self.n_rows, self.source.dtype)
         np.add.at(out, entries.row, entries.data)
         return out
+
+    def columns_of_objects(self) -> Sequence[int]:
+        return ()
 
     def is_categorical(self, position: int) -> bool:
         return False

@@ -5,7 +5,6 @@ import numpy as np
 from manyfit._checks import preview, warn
 from manyfit._model.matrices import is_sparse
 from manyfit._table.cells import as_numbers, is_empty, unmask
-from manyfit._table.table import Table
 from manyfit._typing import Array, UserTable
 
 
@@ -103,19 +102,6 @@ def class_positions(classes: Array, values: Array) -> Array:
             f"the classes are {preview(classes)}."
         )
     return positions
-
-
-def read_exposure(table: Table, position: int) -> Array:
-    what = f"the exposure {table.describe(position)}"
-    numbers = as_numbers(table.column(position), what)
-    bad = np.flatnonzero(~np.isfinite(numbers) | (numbers <= 0))
-    if len(bad):
-        held = "is empty" if np.isnan(numbers[bad[0]]) else f"has {numbers[bad[0]]:g}"
-        raise ValueError(
-            f"In {what}, row {bad[0]} {held}, but every row needs a finite number above 0; "
-            f"correct or drop the {len(bad):,} row(s) like it."
-        )
-    return numbers
 
 
 def read_sample_weight(sample_weight: UserTable, n_rows: int) -> Array:

@@ -15,6 +15,7 @@ from manyfit._table.table import Table
 from manyfit._typing import Array
 
 UNSEEN_RULES = ("warn", "ignore", "error")
+EMPTY_PART = "(empty)"
 
 
 class UnseenWarning(UserWarning):
@@ -98,8 +99,18 @@ def _keys(cells: Array, levels: Sequence[Levels]) -> Array:
 def read_ids(
     table: Table, positions: Sequence[int], rows: Array | slice = slice(None)
 ) -> list[Array | Coded]:
-    """The id columns, refusing values that cannot be ids."""
+    """The id columns, refusing values that cannot be ids.
+
+    A part of a combined id may be empty, as the town of a shop that has none, but not all parts.
+    """
     columns = [table.labels(position) for position in positions]
+    if len(columns) > 1:
+        empty = np.array([is_empty(cells) for cells in columns])
+        empty &= ~empty.all(axis=0)
+        columns = [
+            np.where(marks, EMPTY_PART, np.asarray(cells).astype(object)) if marks.any() else cells
+            for cells, marks in zip(columns, empty, strict=True)
+        ]
     for position, values in zip(positions, columns, strict=True):
         check_ids(values, f"The id {table.describe(position)}")
     return [values[rows] for values in columns]

@@ -1,6 +1,7 @@
 """From the arguments of `fit` to a study: roles, clean values, and rows in a fixed order."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,14 +17,14 @@ from manyfit._model.design import EMPTY, Design
 from manyfit._model.terms.base import Inputs
 from manyfit._table.assignment import Assignment
 from manyfit._table.copies import find_observations
-from manyfit._table.features import TASK_MEAN, Feature, number_features, read_features
-from manyfit._table.roles import Ids, Roles, read_offset_and_time
-from manyfit._table.schema import Schema, find_categories, spell_dates, warn_if_numbers
+from manyfit._table.features import TASK_MEAN
+from manyfit._table.reading import MANY_LEVELS, Reading
+from manyfit._table.roles import Roles
+from manyfit._table.schema import Schema
 from manyfit._table.table import Table
 from manyfit._table.task_index import warn_if_all_distinct
-from manyfit._typing import Bools, Floats, Ints
+from manyfit._typing import Floats, Ints
 
-MANY_LEVELS = 50  # a category with more is one more grouping, not so many indicators
 FEW_COPIES = 0.3  # of the rows; the plain model takes fewer for rows that are equal by chance
 
 
@@ -40,13 +41,12 @@ def prepare(
     table: Table, assignment: Assignment, target: Target, weight: Floats, *, weights: str,
     is_plain: bool, is_linear: bool, may_center: bool = False,
 ) -> Prepared:  # fmt: skip
-    counted, everywhere = weight > 0, range(table.n_columns)
-    groupings, codes, features = _columns(table, assignment, counted, is_plain)
-    levels = np.column_stack(codes) if codes else np.empty((table.n_rows, 0), int)
-    task = levels[:, 0] if assignment.task else np.zeros(table.n_rows, int)
-    values = read_features(features, table, everywhere, quiet=True)
-    offset, time = read_offset_and_time(table, everywhere, assignment.exposure, assignment.time)
-    inputs = Inputs(values, np.empty((table.n_rows, 0)), levels, offset, time)
+    counted = weight > 0
+    reading = Reading.of(table, assignment, counted, is_plain)
+    if not is_plain:
+        reading = reading.with_nested_ids(table, target.y, counted)
+    groupings, features, inputs = reading.groupings, reading.features, reading.inputs
+    task = inputs.levels[:, 0] if assignment.task else np.zeros(table.n_rows, int)
 
     origin, notes = np.flatnonzero(counted), []
     rows, count = observations(
@@ -95,40 +95,16 @@ def prepare(
         for ids, own in zip(groupings, inputs.levels.T, strict=True)
     ]
     schema = Schema(table.n_columns, table.names, table.own_library, assignment.task, {})
-    roles = Roles(schema, groupings, features, design, assignment.exposure, assignment.time, ranges)
+    roles = Roles(
+        schema, groupings, features, design, assignment.exposure, assignment.time, ranges,
+        reading.time,
+    )  # fmt: skip
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
         design.source, slope_columns(table, roles, assignment.slopes),
     )  # fmt: skip
-    return Prepared(roles, study, origin, weight_unit, notes + column_notes(roles, assignment))
-
-
-def _columns(
-    table: Table, assignment: Assignment, counted: Bools, is_plain: bool
-) -> tuple[list[Ids], list[Ints], list[Feature]]:
-    """The groupings, each one's levels by row, and the features."""
-    found = [Ids.learn("task", table, assignment.task, counted)] if assignment.task else []
-    found += [Ids.learn("factor", table, columns, counted) for columns in assignment.factors]
-    features, numeric = [], []
-    for j in assignment.feature_columns(table.n_columns):
-        if j == assignment.time:
-            continue
-        if j not in assignment.categorical and not table.is_categorical(j):
-            numeric.append(j)
-            continue
-        levels = find_categories(table, j, counted)
-        if j not in assignment.categorical:
-            if not table.is_declared(j) and spell_dates(levels):
-                numeric.append(j)
-                continue
-            warn_if_numbers(table, j, levels)
-        if len(levels) > MANY_LEVELS:
-            found.append(Ids.learn("category", table, [j], counted))
-        else:
-            features.append(Feature(j, levels))
-    features += number_features(table, numeric, counted, assignment.time, calendar=not is_plain)
-    features.sort(key=lambda feature: feature.column)
-    return [ids for ids, _ in found], [codes for _, codes in found], features
+    notes += reading.notes + column_notes(roles, assignment, reading.renaming)
+    return Prepared(roles, study, origin, weight_unit, notes)
 
 
 def _take(inputs: Inputs, rows: Ints) -> Inputs:
@@ -194,9 +170,10 @@ def slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints |
     return np.array(columns, int)
 
 
-def column_notes(roles: Roles, assignment: Assignment) -> list[str]:
+def column_notes(roles: Roles, assignment: Assignment, explained: Sequence[int] = ()) -> list[str]:
     many = [ids for ids in roles.groupings if ids.role == "category"]
     used = {*roles.term_columns().tolist(), *(ids.columns[0] for ids in many)}
+    used |= {*explained, *roles.time_columns[1:]}
     idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]
     empty = np.unique(roles.term_columns()[roles.design.level == EMPTY]).tolist()
     ranged = sorted(f.column for f in roles.features if f.part == TASK_MEAN)
