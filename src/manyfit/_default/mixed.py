@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from manyfit._default.member import Fitted, Member
 from manyfit._default.study import Split, Study
+from manyfit._default.varying import Slopes
 from manyfit._methods.mixed.fit import fit_at, fit_mixed
 from manyfit._methods.mixed.problem import Grouping, MixedFit, MixedProblem, Posterior
 from manyfit._model.likelihoods import Likelihood
@@ -20,22 +20,6 @@ from manyfit._threads import parallel_map
 from manyfit._typing import Floats
 
 LARGEST_LEVERAGE = 0.3
-
-
-@dataclass(frozen=True)
-class Slopes:
-    """The directions of the design along which tasks differ. The first is the intercept."""
-
-    basis: Floats  # (q, width)
-    structure: Literal["full", "diagonal"] = "diagonal"
-    centers: Floats | None = None  # (n_tasks, q), if each task's slopes turn about its own mean
-    prior: Floats | None = None  # (n_outputs, q, q), if it was learned elsewhere and is to stay
-    optimism: Floats | None = None  # what a row's part in that prior adds to its held-out link
-    degrees: float = 0.0  # of freedom, spent on all rows to pick the slopes and their variances
-
-    def columns(self, study: Study) -> Floats:
-        columns = study.inputs.design @ self.basis.T
-        return columns if self.centers is None else columns - self.centers[study.task]
 
 
 @dataclass(frozen=True)
@@ -144,11 +128,12 @@ class Mixed:
     def _optimism(self, links: Floats) -> Floats | float:
         """How far each held-out link has come towards its y, through what all rows decided."""
         slopes, likelihood, y = self.slopes, self.fit.likelihood, self.study.y[:, None]
-        if slopes is None or not slopes.degrees:
+        degrees = sum(chosen.degrees for chosen in _by_grouping(self.study, slopes) if chosen)
+        if not degrees or (slopes is not None and slopes.optimism is not None):
             return 0.0 if slopes is None or slopes.optimism is None else slopes.optimism
         links = np.nan_to_num(links)
         step = likelihood.working(y, links, least=0.1)[0] - links
-        return step * min(slopes.degrees / self.study.weight.sum(), LARGEST_LEVERAGE)
+        return step * min(degrees / self.study.weight.sum(), LARGEST_LEVERAGE)
 
     def _reweighted(self, weight: Floats) -> Member:
         return replace(self, problem=replace(self.problem, weight=weight)).validated
@@ -163,14 +148,20 @@ class Mixed:
         return Fitted(terms, fit.likelihood, None if shared else fit.covariance)
 
 
+def _by_grouping(study: Study, slopes: Slopes | None) -> list[Slopes | None]:
+    """Members differ in the task's slopes, and have those of the study for the other groupings."""
+    return [study.varying.get(g) if g else slopes for g in range(len(study.n_levels))]
+
+
 def _groupings(study: Study, slopes: Slopes | None) -> list[Grouping]:
-    groupings = [
+    return [
         Grouping(np.ascontiguousarray(codes), count)
-        for codes, count in zip(study.inputs.levels.T, study.n_levels, strict=True)
+        if chosen is None
+        else Grouping(np.ascontiguousarray(codes), count, chosen.columns(study), chosen.structure)
+        for codes, count, chosen in zip(
+            study.inputs.levels.T, study.n_levels, _by_grouping(study, slopes), strict=True
+        )
     ]
-    if slopes is not None:
-        groupings[0] = replace(groupings[0], Z=slopes.columns(study), structure=slopes.structure)
-    return groupings
 
 
 def mixed_problem(
@@ -197,8 +188,9 @@ def mixed_terms(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Term
 
 def _effects(study: Study, fit: MixedFit, slopes: Slopes | None) -> list[Effects]:
     terms, width = [], study.inputs.design.shape[1]
-    for grouping, posterior in enumerate(fit.posteriors):
-        own = slopes if grouping == 0 and slopes is not None else Slopes(np.eye(1, width))
+    pairs = zip(fit.posteriors, _by_grouping(study, slopes), strict=True)
+    for grouping, (posterior, chosen) in enumerate(pairs):
+        own = chosen or Slopes(np.eye(1, width))
         mean, spread = posterior.mean, posterior.covariance
         if own.centers is not None:
             shift = np.tile(np.eye(len(own.basis)), (len(own.centers), 1, 1, 1))

@@ -8,11 +8,11 @@ from manyfit._default.calibrate import Outcome, Tried, with_noise
 from manyfit._default.contest import Contest
 from manyfit._default.members import baselines
 from manyfit._default.mixed import Mixed, mixed_problem, mixed_terms
-from manyfit._default.slopes import slopes_of
 from manyfit._default.study import Split, Study
 from manyfit._methods.mixed.fit import fit_at, fit_mixed
 from manyfit._methods.mixed.problem import MixedFit, MixedProblem
 from manyfit._model.model import BlendMember, Model
+from manyfit._model.sampling import Sampling
 from manyfit._model.terms.linear import Linear
 from manyfit._typing import Floats
 
@@ -22,9 +22,7 @@ VALIDATED_ROWS = 10_000  # a larger table is spared the folds, which only `summa
 
 def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, MixedFit]:
     """With no `splits` there are no held-out figures, and all tasks have one noise."""
-    assert study.slopes is not None
-    slopes = slopes_of(study, study.slopes)
-    problem = plain_problem(study)
+    problem, slopes = plain_problem(study), study.varying.get(0)
     fit, held_out, ratios, tried = fit_mixed(problem), None, None, []
     fit.status.note()
     if splits:
@@ -38,17 +36,30 @@ def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, M
         tried = [Tried(member, None, 1.0)]
         if ratios is not None:
             fit = fit_at(replace(problem, weight=weight), fit)
-    return Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out), fit
+    outcome = Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out)
+    return replace(outcome, sampling=sampling_of(fit, weight_sums(study.weight))), fit
 
 
 def plain_problem(study: Study) -> MixedProblem:
-    assert study.slopes is not None
-    return replace(mixed_problem(study, slopes_of(study, study.slopes), None), shrink=False)
+    problem = mixed_problem(study, study.varying.get(0), None)
+    return replace(problem, shrink=False, is_noise_known=study.is_noise_known)
+
+
+def weight_sums(weight: Floats) -> Floats:
+    """The number of rows, and the sums of their weights and of the weights' logarithms."""
+    return np.array([len(weight), weight.sum(), np.log(weight).sum()])
+
+
+def sampling_of(fit: MixedFit, sums: Floats) -> Sampling | None:
+    """Weights whose mean is 1 scale each row's variance, which its normal density then shows."""
+    count, total, logs = sums
+    if fit.sampling is None or not (fit.likelihood.is_quadratic and np.isclose(total, count, 0.01)):
+        return fit.sampling
+    return replace(fit.sampling, objective=fit.sampling.objective - logs / 2)
 
 
 def plain_model(study: Study, fit: MixedFit, noise_ratios: Floats | None = None) -> Model:
-    assert study.slopes is not None
-    terms = mixed_terms(study, fit, slopes_of(study, study.slopes))
+    terms = mixed_terms(study, fit, study.varying.get(0))
     if fit.unidentified.separated:  # a mean over such weights' errors would be anything at all
         terms[0] = Linear(fit.coef)
     n_tasks = len(fit.posteriors[0].mean) if fit.posteriors else 1

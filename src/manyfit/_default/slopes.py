@@ -1,4 +1,4 @@
-"""Which features' effects vary by task, by a score test on a model that has no slopes."""
+"""Which features' effects vary by level, by a score test on a model that lacks those slopes."""
 
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,7 @@ LEAST_SCORES = 1.0, 3.0  # deviations for a slope to be tried; more beside a far
 OWN_RANGE = 0.6  # of a column's variance; if more lies between tasks, each has its own range
 FEW_SLOPES, NEGLIGIBLE = 3, 0.05  # the others do not count if they have this share of their scores
 BLOCK_COLUMNS = 4
+FACTOR_SCORE = 4.0  # for a factor, whose slopes are dearer and are sought in every column
 
 
 @dataclass(frozen=True)
@@ -39,25 +40,29 @@ class Evidence:
         slack = np.sqrt(len(others)) + NEGLIGIBLE * few.sum()
         return len(self.varying) > MOST_SLOPES and bool(others.sum() < slack)
 
-    def strongest(self) -> Ints:
-        ranked = np.argsort(-self.scores, kind="stable")[:MOST_SLOPES]
-        least = np.clip(self.scores.max() / 100, *LEAST_SCORES)
+    def degrees(self, count: int) -> float:
+        """Picking k of p costs about k log(p / k) of freedom, besides one for each variance."""
+        return count * (1 + float(np.log(max(len(self.varying) / max(count, 1), 1))))
+
+    def strongest(self, most: int = MOST_SLOPES, least: float = 0.0) -> Ints:
+        ranked = np.argsort(-self.scores, kind="stable")[:most]
+        least = max(least, np.clip(self.scores.max() / 100, *LEAST_SCORES))
         return np.sort(ranked[self.scores[ranked] > least])
 
 
-def weigh_slopes(mixed: Mixed) -> Evidence:
-    """A slope's variance shows in tasks whose sums of gradients are larger than chance allows."""
+def weigh_slopes(mixed: Mixed, grouping: int = 0) -> Evidence:
+    """A slope's variance shows in levels whose sums of gradients are larger than chance allows."""
     study, likelihood, fitted = mixed.study, mixed.fit.likelihood, mixed.fit.fitted
     design, y, weight = study.inputs.design, study.y[:, None], study.weight[:, None]
     gradient = weight * likelihood.gradient(y, fitted)
     information = (weight * likelihood.information(y, fitted)).mean(axis=1)
-    totals = _summing(study)
+    totals, level = _summing(study, grouping), study.inputs.levels[:, grouping]
     mass = (totals @ information)[:, None] + 1e-300
     scores, within = np.full(design.shape[1], -np.inf), np.zeros(design.shape[1])
     for first in range(1, design.shape[1], BLOCK_COLUMNS):
         block = slice(first, first + BLOCK_COLUMNS)
         columns = design[:, block]
-        spread = columns - (totals @ (columns * information[:, None]) / mass)[study.task]
+        spread = columns - (totals @ (columns * information[:, None]) / mass)[level]
         expected = totals @ (spread**2 * information[:, None])
         within[block] = expected.sum(axis=0) / (information @ columns**2 + 1e-300)
         surplus = sum((totals @ (spread * own[:, None])) ** 2 - expected for own in gradient.T)
@@ -70,10 +75,9 @@ def with_slopes(intercepts: Mixed, evidence: Evidence) -> Mixed:
     """The same model with the slopes that the user named, or else those that the data show."""
     study = intercepts.study
     columns = evidence.strongest() if study.slopes is None else study.slopes
-    options = [slopes_of(study, columns), about_own_means(study, columns, evidence)]
-    # Picking k of p costs about k log(p / k) degrees of freedom, besides one for each variance.
-    degrees = len(columns) * (1 + np.log(max(len(evidence.varying) / max(len(columns), 1), 1)))
-    degrees *= study.slopes is None
+    named = study.varying.get(0)
+    options = [named or slopes_of(study, columns), about_own_means(study, columns, evidence)]
+    degrees = 0.0 if named else evidence.degrees(len(columns))
     fits = [
         Mixed.learn(study, intercepts.splits, replace(own, degrees=degrees), intercepts.shared)
         for own in options
@@ -82,13 +86,23 @@ def with_slopes(intercepts: Mixed, evidence: Evidence) -> Mixed:
     return min(fits, key=lambda mixed: mixed.fit.objective, default=intercepts)
 
 
+def with_factor_slopes(mixed: Mixed) -> Study | None:
+    """Its study with the slopes by factor that it leaves plain to see, if there are any."""
+    study, found = mixed.study, {}
+    for g in range(1, len(study.n_levels)):
+        evidence = weigh_slopes(mixed, g)
+        if slopes := slopes_of(study, evidence.strongest(FEW_SLOPES, FACTOR_SCORE)):
+            found[g] = replace(slopes, degrees=evidence.degrees(len(slopes.basis) - 1))
+    return replace(study, varying=found) if found else None
+
+
 def slopes_of(study: Study, columns: Ints) -> Slopes | None:
-    """Slopes for these columns of the design. A user's own choice has a full covariance."""
+    """Independent slopes for these columns of the design."""
     if not len(columns):
         return None
     basis = np.zeros((len(columns) + 1, study.inputs.design.shape[1]))
     basis[np.arange(len(basis)), [0, *columns]] = 1.0
-    return Slopes(basis, "diagonal" if study.slopes is None else "full")
+    return Slopes(basis)
 
 
 def about_own_means(study: Study, columns: Ints, evidence: Evidence) -> Slopes | None:
@@ -98,12 +112,12 @@ def about_own_means(study: Study, columns: Ints, evidence: Evidence) -> Slopes |
     if slopes is None or not own.any():
         return None
     basis = slopes.basis / np.where(own, np.sqrt(within), 1.0)[:, None]
-    sums = _summing(study) @ (study.inputs.design @ basis.T)
+    sums = _summing(study, 0) @ (study.inputs.design @ basis.T)
     return Slopes(basis, centers=own * sums / np.maximum(study.task_sizes, 1)[:, None])
 
 
-def _summing(study: Study) -> sparse.csr_array:
-    """The matrix that sums rows by task."""
-    rows = np.flatnonzero(study.task >= 0)
-    shape = (len(study.task_sizes), len(study))
-    return sparse.csr_array((np.ones(len(rows)), (study.task[rows], rows)), shape)
+def _summing(study: Study, grouping: int) -> sparse.csr_array:
+    """The matrix that sums rows by level."""
+    level = study.inputs.levels[:, grouping]
+    rows, shape = np.flatnonzero(level >= 0), (study.n_levels[grouping], len(study))
+    return sparse.csr_array((np.ones(len(rows)), (level[rows], rows)), shape)

@@ -6,18 +6,21 @@ import numpy as np
 import pandas as pd
 
 from manyfit._default.calibrate import Outcome
-from manyfit._default.plain import plain_model, plain_problem
+from manyfit._default.plain import plain_model, plain_problem, sampling_of, weight_sums
 from manyfit._default.study import Study
 from manyfit._estimators.cluster.remote import Held, RemoteData
 from manyfit._estimators.cluster.sample import SampledFrame
 from manyfit._estimators.cluster.shuffle import COUNT, ROW, TARGET, table_of
 from manyfit._estimators.default import reporting
-from manyfit._estimators.default.prepare import Prepared, column_notes, observations, slope_columns
+from manyfit._estimators.default.formula import on_design, products_of, with_formula_of
+from manyfit._estimators.default.inference import concluded
+from manyfit._estimators.default.prepare import Prepared, column_notes, observations
 from manyfit._estimators.default.screening import Screening, report_typos
 from manyfit._estimators.default.target import Target
 from manyfit._methods.mixed.blocks import fit_blocks
 from manyfit._methods.mixed.fit import fit_mixed
 from manyfit._model.design import Design
+from manyfit._model.products import DesignWithProducts
 from manyfit._model.terms.base import Inputs
 from manyfit._predictors.roles import RolePredictor
 from manyfit._table.assignment import Assignment
@@ -39,6 +42,7 @@ class _Tally:
     n_observations: float
     typos: dict[str, list[Cell]]
     columns: list[Floats]  # for each feature, a few values and their weights: (2, n)
+    weights: Floats  # the `weight_sums` of the rows that are fitted
 
 
 def fit_summed(
@@ -58,12 +62,15 @@ def fit_summed(
     typos = {key: [cell for own in tallies for cell in own.typos[key]] for key in tallies[0].typos}
     notes = [NOTE, *report_typos(typos), *column_notes(roles, assignment)]
 
-    slopes = slope_columns(header, roles, assignment.slopes)
-    blocks = client.map(_problem, read, design=design, slopes=slopes, unit=unit, pure=False)
+    if products := products_of(roles, assignment):  # any centre and scale give the same model
+        design = DesignWithProducts.extend(design, products)
+        roles = replace(roles, design=design.standardised(study.inputs.values, study.weight))
+    study = with_formula_of(on_design(study, roles.design), roles, assignment, unit)
+    like = study.take(np.arange(0))
+    blocks = client.map(_problem, read, like=like, design=roles.design, unit=unit, pure=False)
     del read  # each is freed as soon as its block is made
     layout = tuple(np.array([[0, len(own.sizes)]]) for own in tallies)
     data = RemoteData(blocks, len(frame.index), design.width, frame.n_rows, 1, client, layout)
-    study = _with_design(study, design, slopes)
     fit = fit_blocks(data, plain_problem(study), fit_mixed(plain_problem(study), rough=True))
     fit.status.note()
 
@@ -72,11 +79,14 @@ def fit_summed(
     doubts = reporting.report_unidentified(roles, fit.unidentified)
     outcome = Outcome(plain_model(study, fit), fit.covariance, [], notes=doubts)
     prepared = replace(pilot, roles=roles, study=study, notes=notes)
+    count, total, logs = sum(own.weights for own in tallies)
+    sampling = sampling_of(fit, np.array([count, total / unit, logs - count * np.log(unit)]))
     predictor = RolePredictor(
         roles, outcome.model, target.classes, [np.concatenate([own.sizes for own in tallies])],
         unit, fit.covariance, True, reporting.summarize(prepared, outcome, frame.n_rows),
+        sampling=sampling,
     )  # fmt: skip
-    return predictor, reporting.results(prepared, outcome)
+    return concluded(predictor, study), reporting.results(prepared, outcome)
 
 
 def _read(part: pd.DataFrame, roles: Roles, like: Study, target: Target, meaning: str) -> Held:
@@ -106,7 +116,8 @@ def _read(part: pd.DataFrame, roles: Roles, like: Study, target: Target, meaning
     )  # fmt: skip
     pairs = zip(study.inputs.values.T, study.n_categories, strict=True)
     columns = [_condensed(values, study.weight, n_levels > 0) for values, n_levels in pairs]
-    return Held([study], _Tally(study.task_sizes, weight.sum(), count.sum(), typos, columns))
+    sums = weight_sums(study.weight)
+    return Held([study], _Tally(study.task_sizes, weight.sum(), count.sum(), typos, columns, sums))
 
 
 def _tally_of(read: Held) -> _Tally:
@@ -141,11 +152,9 @@ def _design(tallies: list[_Tally], n_categories: Ints) -> Design:
     )
 
 
-def _with_design(study: Study, design: Design, slopes: Ints | None) -> Study:
-    inputs = replace(study.inputs, design=design.matrix(study.inputs.values))
-    return replace(study, inputs=inputs, source=design.source, slopes=slopes)
-
-
-def _problem(read: Held, design: Design, slopes: Ints | None, unit: float) -> Held:
-    study = _with_design(read.values[0], design, slopes)
-    return Held([plain_problem(replace(study, weight=study.weight / unit))])
+def _problem(read: Held, like: Study, design: Design, unit: float) -> Held:
+    own = read.values[0]
+    study = replace(
+        like, inputs=own.inputs, y=own.y, weight=own.weight / unit, n_levels=own.n_levels
+    )
+    return Held([plain_problem(on_design(study, design))])
