@@ -7,6 +7,7 @@ from typing import Literal, Self
 import numpy as np
 
 from manyfit._model.design import EMPTY, NUMBER, Design
+from manyfit._model.products import monomials
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.ranges import OwnRanges
@@ -111,7 +112,11 @@ class Roles:
     def term_names(self) -> list[str]:
         """A name for each column of the design."""
         names = ["intercept"]
-        for source, level in zip(self.design.source, self.design.level, strict=True):
+        terms = monomials(self.design)[1:]
+        for source, level, term in zip(self.design.source, self.design.level, terms, strict=True):
+            if len(term) > 1:
+                names.append(":".join(names[j] for j in term))
+                continue
             feature = self.features[source]
             name = self.schema.name(feature.column) + (f" ({feature.part})" if feature.part else "")
             ending = {NUMBER: "", EMPTY: " is empty"}.get(level)
