@@ -100,7 +100,7 @@ def test_a_time_with_a_zone_follows_the_local_clock(X):
     form, expected = learn(X), days(BERLIN.tz_localize(None))
     np.testing.assert_allclose(read(form, X), expected)
     for library in ("pandas", "polars", "pyarrow"):
-        written = make_frame(["t"], [form.write(expected)[0]], library)
+        written = make_frame(["t"], [form.write(expected)[0].tolist()], library)
         np.testing.assert_allclose(read(form, written), expected)
     if form.zone:
         np.testing.assert_allclose(

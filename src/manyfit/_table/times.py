@@ -100,8 +100,8 @@ class TimeForm:
             )
         return _local_days(cells, self.zone, what) if has_dates else as_numbers(cells, what)
 
-    def write(self, times: Floats) -> dict[int, Array | list[Any]]:
-        """For each column, cells that `read` turns into these times."""
+    def write(self, times: Floats) -> dict[int, Array]:
+        """For each column, cells that `read` turns into these times. Some types are objects."""
         kind = self.types[0]
         if not self.is_date and kind != DURATION:
             is_whole = kind != FLOAT and np.allclose(times, times.round(), rtol=0, atol=1e-6)
@@ -117,13 +117,14 @@ class TimeForm:
                 j: column.astype(types.get(kind, str))
                 for j, kind, column in zip(self.columns, self.types, words[row].T, strict=True)
             }
-        cells: Array | list[Any] = elapsed if kind == DURATION else moments
+        cells: Array = elapsed if kind == DURATION else moments
         if kind == PERIOD:
             import pandas as pd
 
-            cells = list(pd.PeriodIndex(moments, freq=self.period))
+            cells = pd.PeriodIndex(moments, freq=self.period).to_numpy()
         elif self.zone is not None:
-            cells = [moment.replace(tzinfo=ZoneInfo(self.zone)) for moment in moments.tolist()]
+            zone = ZoneInfo(self.zone)
+            cells = np.array([moment.replace(tzinfo=zone) for moment in moments.tolist()], object)
         elif kind == DATE and not (times % 1).any():
             cells = moments.astype("datetime64[D]")
         return {self.columns[0]: cells}
