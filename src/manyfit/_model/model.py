@@ -18,6 +18,7 @@ from manyfit._model.dependence import Surprise
 from manyfit._model.likelihoods import LOSSES, Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.limits import UNLIMITED, Ceiling, Range
+from manyfit._model.means import tempered
 from manyfit._model.records import storable
 from manyfit._model.sizes import Sizes
 from manyfit._model.terms.base import Inputs, Parts, Term, predict_sum, variance_sum
@@ -46,7 +47,9 @@ class BlendMember:
         assert self.likelihood is not None
         if self.likelihood.link == "identity":
             return self.link(inputs)
-        return self.likelihood.mean(self.link(inputs), variance_sum(self.terms, inputs))
+        variance = variance_sum(self.terms, inputs)
+        link = tempered(self.link(inputs), self.terms, inputs, self.likelihood, variance)
+        return self.likelihood.mean(link, variance)
 
 
 @storable("model")
@@ -108,6 +111,9 @@ class Model:
             link = link * self.sizes.of(self._task(inputs))
         if self.blends_means or likelihood.link == "identity":
             return self.range.clip(link)
+        for member, rows, own, share in self._active(inputs):
+            moves = tempered(0 * link[rows], member.terms, own, likelihood, only_if_wild=True)
+            link[rows] += share[:, None] * moves
         variance = self.variance(inputs)
         left = likelihood.averaged(link, variance)[1] if self.averages else variance
         return likelihood.mean(link, left)

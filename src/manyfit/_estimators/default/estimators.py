@@ -8,6 +8,7 @@ from sklearn.utils import Tags
 
 from manyfit._estimators.default.base import ManyfitEstimator
 from manyfit._estimators.default.wide import SeveralTargets
+from manyfit._model.likelihoods import CLASS_LOSSES, NUMBER_LOSSES
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.records import storable
 from manyfit._table.roles import Key
@@ -98,15 +99,7 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
     (2, 2)
     """
 
-    _loss_names = (
-        "auto",
-        "squared",
-        "student_t",
-        "poisson",
-        "negative_binomial",
-        "gamma",
-        "lognormal",
-    )
+    _loss_names = ("auto", *NUMBER_LOSSES)
 
     def __init__(
         self,
@@ -219,7 +212,7 @@ class ManyfitClassifier(SeveralTargets, ClassifierMixin, ManyfitEstimator):
     (1704, 2)
     """
 
-    _loss_names = ("logistic", "ordinal")
+    _loss_names = CLASS_LOSSES
     noise_ = None
 
     def __init__(

@@ -73,6 +73,12 @@ class Term(ABC):
         """Its posterior variance, in a shape that broadcasts to that of `predict`."""
         return np.zeros((len(inputs), 1))
 
+    def temper(
+        self, inputs: Inputs, log_mean: Floats, is_normal: bool, only_if_wild: bool
+    ) -> Floats:
+        """Correct the log of a mean that takes its posterior to be normal: see `_model.means`."""
+        return log_mean
+
     @abstractmethod
     def explain(self, inputs: Inputs, parts: Parts) -> None:
         """Add to `parts` amounts that sum to `predict`."""
