@@ -66,5 +66,6 @@ GIVEN_STRENGTHS = ["wide", "independent", "pooled", "mean", "graph", "trace_norm
 @pytest.mark.parametrize("name", GIVEN_STRENGTHS)
 def test_a_fit_in_which_nothing_is_tuned_gives_the_released_result(name):
     today = results.readings(name, clone(MODELS[name][0]).fit(*results.table(name)))
+    today.pop("wide.predict_interval", None)  # each column now has a width of its own
     for key, value in today.items():
         np.testing.assert_allclose(value, RESULTS[key], 2e-3, 2e-3, err_msg=key)

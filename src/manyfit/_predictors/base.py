@@ -3,13 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, Self, runtime_checkable
 
 from manyfit._checks import check_choice
 from manyfit._table.levels import Levels
 from manyfit._table.schema import Schema
 from manyfit._table.task_index import UNSEEN_RULES, TaskIndex
 from manyfit._typing import Array, Floats, UserTable
+
+if TYPE_CHECKING:
+    from manyfit._predictors.linear import LinearPredictor
 
 Role = Literal["task", "factor", "time", "exposure", "number", "category"]
 
@@ -75,6 +78,11 @@ class Predictor(ABC):
     def targets(self) -> list[str | int]:
         """The names or positions of a wide y's columns; none after a plain y."""
         return self.tasks.labels.tolist() if self.is_wide else []
+
+    @property
+    def by_task_weights(self) -> "LinearPredictor | None":
+        """The model as one vector of weights for each task, if that is all that it is."""
+        return None
 
     @property
     def methods(self) -> frozenset[str]:
