@@ -139,7 +139,7 @@ def _roles(roles: Roles) -> dict[str, list[str]]:
     return {
         "task": [roles.name(ids.columns) for ids in roles.groupings if ids.role == "task"],
         "factors": [roles.name(ids.columns) for ids in roles.groupings if ids.role != "task"],
-        "time": [] if roles.time is None else [name(roles.time)],
+        "time": [*map(name, roles.time_columns)],
         "exposure": [] if roles.exposure is None else [name(roles.exposure)],
         "numbers": [name(f.column) for f in plain if f.levels is None and f.column not in dates],
         "dates": [name(f.column) for f in plain if f.column in dates],
