@@ -11,9 +11,9 @@ from sklearn.utils import _safe_indexing, check_consistent_length
 from manyfit._checks import Message, Option, check_count, check_flag, check_share, draw_seed
 from manyfit._methods.tuning.folds import forward_blocks
 from manyfit._model.records import storable
-from manyfit._table.features import read_role
 from manyfit._table.table import as_table
 from manyfit._table.task_index import TaskIndex, read_ids
+from manyfit._table.times import TimeForm
 from manyfit._typing import Array, RandomState, UserTable
 
 
@@ -111,7 +111,8 @@ class ForwardSplit(BaseCrossValidator):
     ) -> Iterator[tuple[Array, Array]]:
         """Yield the positions of the training rows and the test rows of each fold."""
         table = as_table(X)
-        time = read_role(table, table.locate(self.time, "time"), "time")
+        form = TimeForm.learn(table, table.locate_all(self.time, "time"))
+        time = form.read(table, range(table.n_columns))
         if (count := len(np.unique(time))) <= self.n_splits:
             raise ValueError(
                 Message(
