@@ -44,8 +44,7 @@ class RolePredictor(Predictor):
         roles = self.roles
         kinds: dict[int, tuple[Role, object]] = {}
         kinds |= {f.column: ("category", f.levels) for f in roles.features if f.levels is not None}
-        if roles.time is not None:
-            kinds[roles.time] = "time", None
+        kinds |= dict.fromkeys(roles.time_columns, ("time", None))
         if roles.exposure is not None:
             kinds[roles.exposure] = "exposure", None
         for ids in reversed(roles.groupings):

@@ -26,7 +26,7 @@ class Assignment:
     task: list[int]
     factors: list[list[int]]
     exposure: int | None
-    time: int | None
+    time_columns: list[int]  # several spell a date together
     categorical: list[int]
     varying: dict[int, NamedSlopes] | None  # by grouping, the task first; None to find them
     interactions: list[list[int]]
@@ -49,7 +49,7 @@ class Assignment:
         varying = _slopes(table, [task] * bool(task) + factors, arguments)
         is_plain = arguments["shared"] == "linear" and varying is not None
         assignment = cls(
-            task, factors, one("exposure"), one("time"),
+            task, factors, one("exposure"), table.locate_all(arguments["time"], "time"),
             [table.locate(key, "categorical") for key in _listed(arguments["categorical"])],
             varying or ({} if has_precisions else varying),
             _interactions(table, arguments.get("interactions")), frozenset(ids), has_precisions,
@@ -57,6 +57,10 @@ class Assignment:
         )  # fmt: skip
         assignment._check(table)
         return assignment
+
+    @property
+    def time(self) -> int | None:
+        return self.time_columns[0] if self.time_columns else None
 
     @property
     def slopes(self) -> list[int] | None:
@@ -80,7 +84,7 @@ class Assignment:
         }
         slopes = [term for named in (self.varying or {}).values() for term in named.terms]
         others = {
-            "exposure": [self.exposure], "time": [self.time], "categorical": self.categorical,
+            "exposure": [self.exposure], "time": self.time_columns, "categorical": self.categorical,
             "slopes": {j for term in slopes for j in term},
             "interactions": {j for term in self.interactions for j in term},
         }  # fmt: skip
