@@ -13,9 +13,11 @@ from manyfit._methods.mixed.fit import fit_at, fit_mixed
 from manyfit._methods.mixed.problem import Grouping, MixedFit, MixedProblem, Posterior
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.means import tempered
 from manyfit._model.terms.base import Term
 from manyfit._model.terms.effects import Effects
 from manyfit._model.terms.linear import Linear
+from manyfit._model.terms.smearing import Smearing
 from manyfit._threads import parallel_map
 from manyfit._typing import Floats
 
@@ -97,6 +99,13 @@ class Mixed:
     def terms(self, fit: MixedFit) -> list[Term]:
         return mixed_terms(self.study, fit, self.slopes)
 
+    @cached_property
+    def smearing(self) -> list[Smearing]:
+        study, fit, rest = self.study, self.fit, self.problem.offset
+        return Smearing.after(
+            self.terms(fit), study.inputs, study.y, study.weight, fit.likelihood, rest
+        )
+
     def effects(self, fit: MixedFit) -> list[Effects]:
         return _effects(self.study, fit, self.slopes)
 
@@ -116,10 +125,13 @@ class Mixed:
     @cached_property
     def validated(self) -> Member:
         links, variance = self.held_out(self.terms), self.held_out(self.terms, variance=True)
-        offset = np.zeros(links.shape)
-        for number, split in enumerate(self.splits):
-            offset[split.test] = self.fold_offset(number)[split.test]
-        links = links + offset
+        for number, (split, fit) in enumerate(zip(self.splits, self.folds, strict=True)):
+            rows, terms = split.test, [*self.terms(fit), *self.smearing]
+            link, inputs = (
+                links[rows] + self.fold_offset(number)[rows],
+                self.study.inputs.take(rows),
+            )
+            links[rows] = tempered(link, terms, inputs, fit.likelihood, variance[rows])
         return Member(
             "", links - self._optimism(links), variance, self.fit.likelihood, self._finish,
             has_trees=self.shared is not None, has_posterior=True, reweighted=self._reweighted,
@@ -144,7 +156,7 @@ class Mixed:
         fit.status.note()
         shared = [] if self.shared is None else self.shared.terms()
         given = [] if self.study.given is None else [self.study.given.term()]
-        terms = [*shared, *given, *self.terms(fit)]
+        terms = [*shared, *given, *self.terms(fit), *replace(self, fit=fit).smearing]
         return Fitted(terms, fit.likelihood, None if shared else fit.covariance)
 
 

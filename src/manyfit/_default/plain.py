@@ -14,6 +14,7 @@ from manyfit._methods.mixed.problem import MixedFit, MixedProblem
 from manyfit._model.model import BlendMember, Model
 from manyfit._model.sampling import Sampling
 from manyfit._model.terms.linear import Linear
+from manyfit._model.terms.smearing import Smearing
 from manyfit._typing import Floats
 
 NAME = "linear mixed model"
@@ -62,6 +63,9 @@ def plain_model(study: Study, fit: MixedFit, noise_ratios: Floats | None = None)
     terms = mixed_terms(study, fit, study.varying.get(0))
     if fit.unidentified.separated:  # a mean over such weights' errors would be anything at all
         terms[0] = Linear(fit.coef)
+    terms += Smearing.after(
+        terms, study.inputs, study.y, study.weight, fit.likelihood, study.offset, is_plain=True
+    )
     n_tasks = len(fit.posteriors[0].mean) if fit.posteriors else 1
     return Model(
         fit.likelihood.name, asdict(fit.likelihood), [BlendMember(NAME, terms)],  # type: ignore[call-overload]
