@@ -12,10 +12,12 @@ from manyfit._default.study import Split, Study
 from manyfit._methods.mixed.backfit import Backfit, Block
 from manyfit._model.likelihoods import Likelihood, Poisson, Squared
 from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.means import tempered
 from manyfit._model.terms.base import Term
 from manyfit._model.terms.effects import Effects
 from manyfit._model.terms.linear import Linear
 from manyfit._model.terms.recall import Memory, Recall
+from manyfit._model.terms.smearing import Smearing
 from manyfit._typing import Floats, Ints
 
 TITLES = {
@@ -56,6 +58,20 @@ def _baseline(
     )  # fmt: skip
 
 
+def _tamed(
+    study: Study, key: str, links: Floats, fitted: Floats, likelihood: Likelihood,
+    terms: Callable[[], list[Term]],
+) -> Member:  # fmt: skip
+    """Through a log link a plain fit explodes, unless it is held to the total and the largest y.
+
+    `fitted` are links that have seen their own rows, and `links` are held out.
+    """
+    inputs = replace(study.inputs, levels=study.inputs.levels[:, :0])
+    smearing = Smearing.after([], inputs, study.y, study.weight, likelihood, fitted, is_capped=True)
+    links = tempered(links, smearing, inputs, likelihood)
+    return _baseline(key, links, likelihood, lambda: [*terms(), *smearing])
+
+
 def _recalled(study: Study, splits: list[Split], memory: Memory, season: float = 0.0) -> Member:
     likelihood, slack = study.likelihood, 0.0
     if isinstance(likelihood, NumericLikelihood):
@@ -80,7 +96,9 @@ def _recalled(study: Study, splits: list[Split], memory: Memory, season: float =
 def _pooled(pooled: Mixed) -> Member:
     links, fit = pooled.problem.offset + pooled.held_out(pooled.terms), pooled.fit
     return replace(
-        _baseline("pooled", links, fit.likelihood, lambda: [Linear(fit.coef)]),
+        _tamed(
+            pooled.study, "pooled", links, fit.fitted, fit.likelihood, lambda: [Linear(fit.coef)]
+        ),
         on_levels=lambda _, folds: _pooled(replace(pooled, splits=folds)),
     )
 
@@ -113,10 +131,12 @@ def _separate(study: Study, splits: list[Split], pooled: Mixed) -> Member:
         intercept = Linear(coef * np.eye(1, width))
         return [intercept, Effects(0, basis, prior, mean, covariance, is_averaged=False)]
 
-    links = np.full(study.offset.shape, np.nan)
+    links, fitted = np.full(study.offset.shape, np.nan), rest.copy()
     for split in splits:
         own = rest.copy()
         for rows, _, backfit in fits(study.weight * split.train):
             own[rows] += backfit.links
-        links[split.test] = own[split.test]
-    return _baseline("separate", links, likelihood, terms)
+        links[split.test], fitted[split.train] = own[split.test], own[split.train]
+    is_fitted = np.any([split.train for split in splits], axis=0)
+    past = replace(study, weight=study.weight * is_fitted)
+    return _tamed(past, "separate", links, fitted, likelihood, terms)
