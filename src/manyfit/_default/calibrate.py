@@ -122,6 +122,10 @@ def held_out_rows(
     n_tasks, weight = len(study.task_sizes), study.weight[rows]
     link, task = likelihood.link_around(blend, variance), study.task[rows] % n_tasks
     errors = Errors(likelihood, study.y[rows, None], link, variance, weight, task)
+    if study.inputs.trials is not None:  # a row counts once, and its y is its own count
+        trials, weight = study.inputs.trials[rows, None], np.ones(len(rows))
+        counts = (errors.y * trials).round()
+        errors = replace(errors, likelihood=likelihood.of_trials(trials), y=counts, weight=weight)
     ratios, own = None, None if anchor.noise_ratios is None else anchor.noise_ratios[rows]
     if noise != "shared" and likelihood.noise is not None and n_tasks > 1 and not anchor.has_noise:
         found = learn_task_noise(errors, n_tasks)

@@ -49,6 +49,7 @@ class Study:
     sizes: Sizes | None = None  # by which the user's y was divided
     varying: dict[int, Slopes] = field(default_factory=dict)  # named or found, by grouping
     is_noise_known: bool = False  # the likelihood's, as in a meta-analysis
+    rivals: tuple[Likelihood, ...] = ()  # losses that were not chosen, but would help in a blend
 
     def __len__(self) -> int:
         return len(self.y)

@@ -6,6 +6,7 @@ import numpy as np
 
 from manyfit._methods.numerics.status import Status
 from manyfit._model.likelihoods import Likelihood
+from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.model import BlendMember, Model
 from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.learning import EVERYONE, Learner, News
@@ -31,9 +32,13 @@ def learn_rows(
     news = News(inputs, y, weight, marks)
 
     def learned(member: BlendMember) -> BlendMember:
-        own, learners = member.likelihood, [term.learner(news) for term in member.terms]
-        is_foreign = own is not None and own.name != model.loss
-        _settle(learners, own if own and is_foreign else model.row_likelihood(inputs), news).note()
+        own = member.likelihood
+        likelihood = own if own and own.name != model.loss else model.row_likelihood(inputs)
+        # Members differ in their likelihoods, and so in the targets that they can take.
+        is_numeric = isinstance(likelihood, NumericLikelihood)
+        rows = replace(news, y=likelihood.nearest(y)) if is_numeric else news  # type: ignore[attr-defined]
+        learners = [term.learner(rows) for term in member.terms]
+        _settle(learners, likelihood, rows).note()
         return replace(member, terms=[learner.result() for learner in learners])
 
     return replace(model, members=[learned(member) for member in model.members])

@@ -73,6 +73,7 @@ class Model:
     ceiling: Ceiling | None = None
     surprises: tuple[Surprise, ...] = (Surprise(0, True, 0.5),)  # that forecasts share
     n_rows: float = 0.0  # of the fit, if known
+    is_loss_chosen: bool = False  # by the fit, so that later rows are not bound to it
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -106,6 +107,8 @@ class Model:
 
     def mean(self, inputs: Inputs) -> Floats:
         """E y, or each class's probability, averaged over what is unknown of the effects."""
+        if inputs.trials is not None:
+            return self.mean(replace(inputs, trials=None)).clip(0, 1) * inputs.trials[:, None]
         likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
         if self.sizes is not None:
             link = link * self.sizes.of(self._task(inputs))
@@ -123,6 +126,8 @@ class Model:
         likelihood, link = self.row_likelihood(inputs), self._blend(inputs)
         assert isinstance(likelihood, NumericLikelihood)
         variance = self.variance(inputs)
+        if inputs.trials is not None:
+            likelihood = likelihood.of_trials(inputs.trials[:, None])
         if self.blends_means:
             return likelihood, likelihood.link_around(link, variance), variance
         return likelihood, likelihood.centre(link, variance) if self.averages else link, variance

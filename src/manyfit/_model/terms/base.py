@@ -28,6 +28,7 @@ class Inputs:
     offset: Floats  # (n,): the logarithm of the exposure, or 0
     time: Floats | None = None  # (n,)
     sparse: "Sparse | None" = None  # features too many for `values`: scaled, and never empty
+    trials: Floats | None = None  # (n,): the members then predict the share that succeed
 
     def __len__(self) -> int:
         return len(self.offset)
