@@ -1,6 +1,7 @@
 """Finding the range that a target plainly has, and the ceiling of a forecast."""
 
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 from scipy import special, stats
@@ -50,15 +51,25 @@ def find_range(study: Study, errors: Errors) -> Range:
 
 
 def find_ceiling(study: Study, splits: list[Split]) -> Ceiling:
-    """Its growth is that of the tasks' highest values in the last fold, or 1 if that is less."""
-    time, y, split = study.inputs.time, study.y, splits[-1]
+    """Its rate is the least that the folds allow for the growth of the tasks' highest values."""
+    time, y = study.inputs.time, study.y
     assert time is not None
-    none, reach = np.full(len(study.task_sizes), -np.inf), time.max() - time[split.train].max()
-    empty = Ceiling(none, none, float(np.min(y, where=y > 0, initial=1.0)), reach or np.ptp(time))
-    before = empty.with_rows(study.inputs.take(split.train), y[split.train]).highest
-    ceiling, seen = empty.with_rows(study.inputs, y), before > 0
-    growth = np.median(ceiling.highest[seen] / before[seen]) - 1 if seen.any() else 1.0
-    return replace(ceiling, growth=max(float(growth), 1.0))
+    none = np.full(len(study.task_sizes), -np.inf)
+    empty = Ceiling(none, none, float(np.min(y, where=y > 0, initial=1.0)))
+    stages = [empty.with_rows(study.inputs.take(own.train), y[own.train]) for own in splits]
+    stages.append(empty.with_rows(study.inputs, y))
+    rates = []
+    for old, new in pairwise(stages):
+        rows = (old.highest > 0) & (new.last > old.last)
+        if rows.any():
+            growth = np.log(new.highest[rows] / old.highest[rows]) / (
+                new.last[rows] - old.last[rows]
+            )
+            rates.append(np.median(growth))
+    rate = np.mean(rates) - 2 * np.std(rates, ddof=1) if len(rates) > 1 else sum(rates) / 2
+    is_short = study.task_sizes < np.median(study.task_sizes) / 2
+    highest = np.where(is_short, stages[-1].highest.max(), stages[-1].highest)
+    return replace(stages[-1], highest=highest, rate=max(float(rate), 0.0))
 
 
 def _piles_up(study: Study, is_at: Bools) -> bool:

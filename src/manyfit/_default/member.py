@@ -32,7 +32,7 @@ class Member:
     variance: Floats  # (n, n_outputs): what the fold left unknown of each link
     likelihood: Likelihood  # a regression's members may differ in it
     finish: Callable[[Floats], Fitted]  # fits it on all rows, with these weights
-    baseline: str | None = None  # its key among the plain models that a blend must not lose to
+    baseline: str | None = None  # its key among the plain models that the summary lists
     has_trees: bool = False
     has_posterior: bool = False  # of each grouping's effects, so that it can speak for the model
     borrows: bool = False  # it has learned from the table's other targets too
@@ -44,6 +44,11 @@ class Member:
     reweighted: "Callable[[Floats], Member] | None" = None  # validates it with other weights
     # Validates it on folds of a grouping's whole levels. Without this it serves no new level.
     on_levels: "Callable[[int, list[Split]], Member | None] | None" = None
+
+    @property
+    def is_floor(self) -> bool:
+        """Whether a blend must not lose to it. Each task's own trend is too rash for that."""
+        return self.baseline not in (None, "separate")
 
     @property
     def is_held_out(self) -> Bools:

@@ -23,6 +23,9 @@ NEAR = 0.03  # a member that is worse by this much log likelihood a row starts w
 WILD = 5.0  # and one that is worse by this much gets none
 COMPANY = 0.1  # the share of the others with which a member is judged
 LEAST_SHARE = 0.04  # anything less is not worth storing
+# The forward folds are a few stretches of one history, however many rows they have.
+NEAR_AHEAD = 0.1  # in place of NEAR, and in the logarithm of the error
+RECENCY = 2.0  # the weight of a forward fold, over that of the one before
 SLACK = 0.02  # the share by which a blend's held-out error may pass that of a baseline
 
 
@@ -70,14 +73,18 @@ class Scores:
         return isinstance(self.likelihood, NumericLikelihood) and self.likelihood.link != "identity"
 
     @cached_property
-    def behind(self) -> Floats:
-        """How far each member's log likelihood a row falls short of the best one's."""
+    def losses(self) -> Floats:
+        """Each member's, a row."""
         parts = self.parts
         if self.is_curved:  # a mean of 0 is ruinous alone, but not in a blend
             parts = parts + COMPANY * (np.median(parts, axis=0) - parts)
         losses = np.array([self.loss(part) for part in parts]) / self.weight.sum()
-        losses = np.nan_to_num(losses, nan=np.inf, posinf=np.inf)
-        return losses - losses.min()
+        return np.nan_to_num(losses, nan=np.inf, posinf=np.inf)
+
+    @property
+    def behind(self) -> Floats:
+        """How far each member's log likelihood a row falls short of the best one's."""
+        return self.losses - self.losses.min()
 
     def links(self, blend: Floats) -> Floats:
         if not self.is_curved:
@@ -151,10 +158,16 @@ def find_shares(
     scores = Scores.of(study, members, None if like is None or is_numeric else like.likelihood)
     units = [] if grouping is None else [study.inputs.levels[scores.rows, grouping]]
     if is_forward:  # a task's errors last, and all tasks meet the same surprises
-        units = [study.task[scores.rows], fold_numbers(splits)[scores.rows]]
-    claims = np.array([member.prior for member in members])
-    shares, intercept = _weigh(scores, claims, units, recalibrates=not is_forward)
-    shares, intercept = _above_floor(scores, shares, intercept, [bool(m.baseline) for m in members])
+        fold = fold_numbers(splits)[scores.rows]
+        units = [study.task[scores.rows], fold]
+    # Where forward folds cannot tell members apart, the last value is the safer guess.
+    claims = np.array([m.prior * (1 + (m.only_forecasts and m.is_floor)) for m in members])
+    shares, intercept = _weigh(
+        _by_fold(scores, fold) if is_forward else scores, claims, units, is_forward
+    )
+    shares, intercept = _above_floor(
+        scores, shares, intercept, [member.is_floor for member in members]
+    )
     blend = np.full(study.offset.shape, np.nan)
     blend[scores.rows] = scores.offset + intercept + _mix(shares, scores.parts)
     return Shares(members, shares, intercept, scores, blend)
@@ -196,17 +209,32 @@ def _mix(shares: Floats, parts: Floats) -> Floats:
     return np.tensordot(shares[shares > 0], parts[shares > 0], 1)
 
 
+def _by_fold(scores: Scores, fold: Ints) -> Scores:
+    """Each forward fold counts by its own size of error, and more than the one before it."""
+    weight = scores.weight * RECENCY ** fold[:, None]
+    if isinstance(scores.likelihood, NumericLikelihood):
+        exact = scores.likelihood.value(scores.y, scores.links(scores.y))
+        for number in np.unique(fold):
+            rows = fold == number
+            alone = replace(scores, weight=scores.weight * rows[:, None])
+            least = 2 * (alone.losses.min() - np.average(exact, 0, alone.weight[:, 0])[0])
+            weight[rows] /= max(least, 1e-3)
+    return replace(scores, weight=weight / np.mean(RECENCY**fold))
+
+
 def _weigh(
-    scores: Scores, claims: Floats, units: list[Ints], recalibrates: bool
+    scores: Scores, claims: Floats, units: list[Ints], is_forward: bool
 ) -> tuple[Floats, Floats]:
     """The shares and the intercept. Rows with the same unit err together, and count for less.
 
-    The past's bias says little of the future's, so a forecast's blend is not `recalibrated`.
+    The past's bias says little of the future's, so a forecast's blend has no intercept, and
+    its shares add up to 1.
     """
     n_rows, is_sane = scores.weight.sum(), scores.behind < WILD
-    prior = claims * np.exp(-scores.behind / (NEAR + 3 / n_rows))
-    prior = (prior / prior.sum())[is_sane]
-    scores = replace(scores, parts=scores.parts[is_sane])
+    scores, behind = replace(scores, parts=scores.parts[is_sane]), scores.behind[is_sane]
+    behind, near = (np.log1p(2 * behind) / 2, NEAR_AHEAD) if is_forward else (behind, NEAR)
+    prior, recalibrates = claims[is_sane] * np.exp(-behind / (near + 3 / n_rows)), not is_forward
+    prior /= prior.sum()
     scores = replace(scores, weight=scores.weight / _overdispersion(scores, prior, units))
     found, intercept = _minimize(scores, prior, prior >= 0, recalibrates)
     if ((found > 0) & (found < LEAST_SHARE)).any() or not found.any():
