@@ -19,7 +19,8 @@ from manyfit._typing import Array
 FORMAT_VERSION = 2
 MAX_UNPACKED_BYTES = 16 * 2**30
 MAX_JSON_BYTES = 2**30
-MAX_EXPANSION = 100  # files are written uncompressed; this leaves room for one that was re-zipped
+MAX_EXPANSION = 100  # past SMALL_BYTES, where files are written uncompressed; one may be re-zipped
+SMALL_BYTES = 2**25  # up to this size a file is compressed; a larger one would take seconds
 
 Built = TypeVar("Built")
 
@@ -44,13 +45,20 @@ def write_model(
         "model": encoder.encode(model),
     }
     text = json.dumps(document, allow_nan=False)
-    if len(text) > MAX_JSON_BYTES or len(text) + sum(a.nbytes for a in arrays) > MAX_UNPACKED_BYTES:
+    size = len(text) + sum(array.nbytes for array in arrays)
+    if len(text) > MAX_JSON_BYTES or size > MAX_UNPACKED_BYTES:
         raise ValueError(f"This model is over the {MAX_UNPACKED_BYTES >> 30} GiB limit of a file.")
-    # A bare ZipInfo has a fixed date, so the same model always gives the same bytes.
+
+    def entry(name: str) -> zipfile.ZipInfo:
+        """It has a fixed date, so the same model always gives the same bytes."""
+        info = zipfile.ZipInfo(name)
+        info.compress_type = zipfile.ZIP_DEFLATED if size <= SMALL_BYTES else zipfile.ZIP_STORED
+        return info
+
     with atomic_write(path) as file, zipfile.ZipFile(file, "w") as archive:
-        archive.writestr(zipfile.ZipInfo("model.json"), text)
+        archive.writestr(entry("model.json"), text)
         for index, array in enumerate(arrays):
-            with archive.open(zipfile.ZipInfo(f"arrays/{index}.npy"), "w", force_zip64=True) as out:
+            with archive.open(entry(f"arrays/{index}.npy"), "w", force_zip64=True) as out:
                 np.lib.format.write_array(out, array, allow_pickle=False)
 
 

@@ -24,8 +24,9 @@ from manyfit._methods.trees.grow import Growth
 from manyfit._progress import Report, part, silent
 from manyfit._typing import Bools
 
-MOST_ROUNDS = 1000
+MOST_ROUNDS = 350
 ROUNDS_A_ROW = 0.5  # a small table has nothing for more rounds to find
+FEW_CLASSES = 4
 FEW_ROWS = 150  # below this, validation cannot tell four members apart
 MANY_CELLS = 3_000_000  # rows times columns times outputs, past which two members must do
 MANY_COLUMNS = 100  # past this, each tree sees a falling share of them
@@ -45,6 +46,8 @@ def propose(contest: Contest) -> Iterator[Member]:
         model = recipe.fit(ground, part(contest.report, k, len(chosen)))
         if k == 0 and contest.is_hopeless(model.validated) and contest.shared != "trees":
             del chosen[1:]
+        elif k == 0 and model.study.n_outputs > FEW_CLASSES:  # a round grows a tree for each
+            del chosen[1 + (model.gain_over(ground.slopes) > CLEAR_GAIN) :]
         elif k == 0 and model.gain_over(ground.slopes) > CLEAR_GAIN:
             ground, model = _with_directions_again(ground, recipe, model)
             chosen[1:] = recipe.followed_by(model, chosen[1:])
@@ -129,9 +132,7 @@ class Recipe:
             return model.moved(grouping, splits, model.shared).validated
         if model.study.for_new(grouping) is not model.study:
             ground = Ground(plain.intercepts, plain.slopes)
-        rounds = int(np.ceil(model.shared.rounds / HASTE))
-        growth = replace(self.growth, rate=HASTE * self.growth.rate, rounds=rounds, stops=False)
-        folds = affordable(splits)
+        growth, folds = self.growth.hurried(model.shared.rounds, HASTE), affordable(splits)
         return model.moved(grouping, folds, self._boost(ground, folds, growth, silent)).validated
 
     def _boost(self, ground: Ground, folds: list[Split], growth: Growth, report: Report) -> Shared:

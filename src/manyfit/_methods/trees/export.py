@@ -1,6 +1,8 @@
 """From LightGBM's text form of a model to a `Forest`."""
 
+import re
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -11,18 +13,18 @@ CATEGORICAL, DEFAULT_LEFT, MISSING_IS_NAN = 1, 2, 8  # the bits of a split's dec
 
 def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> Forest:
     """The mean of several models, times `scale`. A tree with no split adds nothing."""
-    trees = [
-        (number % n_outputs, dict(line.split("=") for line in block.splitlines()[1:] if line))
-        for text in texts
-        for number, block in enumerate(text.partition("end of trees")[0].split("\nTree=")[1:])
-    ]
-    trees = [(output, fields) for output, fields in trees if fields["num_leaves"] != "1"]
-    sizes = np.array([int(fields["num_leaves"]) for _, fields in trees], int)
+    text = "".join(own.partition("end of trees")[0] for own in texts)
+    output = np.array(re.findall(r"\nTree=(\d+)", text), int) % n_outputs
+    sizes = np.array(re.findall(r"\nnum_leaves=(\d+)", text), int)
+    is_grown = sizes > 1
+    output, sizes = output[is_grown], sizes[is_grown]
     is_leaf = np.arange(sizes.max(initial=2)) < sizes[:, None]
     is_split = is_leaf[:, 1:]
 
     def joined(name: str) -> np.ndarray:
-        return np.array(" ".join(fields.get(name, "") for _, fields in trees).split(), float)
+        lines = re.findall(f"\n{name}=(.*)", text)
+        lines = lines if name.startswith("cat_") else list(compress(lines, is_grown))
+        return np.fromstring(" ".join(lines), sep=" ")
 
     def padded(name: str, used: np.ndarray, dtype: type, filler: int = 0) -> np.ndarray:
         out: np.ndarray = np.full(used.shape, filler, dtype)
@@ -30,9 +32,9 @@ def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> For
         return out
 
     # A child is a later split, or the complement of a leaf's number.
-    word = np.uint32 if is_leaf.shape[1] <= 32 else np.uint64
+    word = np.min_scalar_type(2 ** is_leaf.shape[1] - 1).type
     children = np.array([padded(f"{side}_child", is_split, int) for side in ("left", "right")])
-    below, tree = np.zeros(children.shape, word), np.arange(len(trees))
+    below, tree = np.zeros(children.shape, word), np.arange(len(sizes))
     for split in reversed(range(is_split.shape[1])):
         child = children[..., split]
         deeper = np.bitwise_or(*below[:, tree, child.clip(min=0)])
@@ -48,8 +50,16 @@ def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> For
     n_words[is_set] = np.diff(ends)[ends[1:] > 0]
     threshold[is_set] = np.cumsum(n_words[is_set]) - n_words[is_set]
     value = padded("leaf_value", is_leaf, float) * (scale / max(len(texts), 1))
+    mass = padded("leaf_weight", is_leaf, float)
+    # Digits that no answer shows are dropped, which halves a model's file.
+    value, mass = _rounded(value, 24), _rounded(mass, 8).astype(np.float32)
     return Forest(
         padded("split_feature", is_split, np.int32, -1), threshold, n_words, empty_left,
         below[0], below[1], joined("cat_threshold").astype(np.uint32), value,
-        padded("leaf_weight", is_leaf, np.float32), np.array([output for output, _ in trees], int),
+        mass, output,
     )  # fmt: skip
+
+
+def _rounded(values: np.ndarray, bits: int) -> np.ndarray:
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.rint(np.ldexp(fraction, bits)), exponent - bits)

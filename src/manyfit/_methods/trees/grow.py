@@ -8,8 +8,9 @@ All folds stop at the one round that is best for their held-out rows together.
 """
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from types import ModuleType
 from typing import TYPE_CHECKING
@@ -29,6 +30,10 @@ if TYPE_CHECKING:
 STRIDE = 10  # rounds between looks at the held-out loss
 LEAST_GAIN = 1e-4  # in log likelihood a row, for a round to count as better
 LARGEST_RESIDUAL = 3.0  # a leaf's step on a log or logit link, before the learning rate
+# A run that goes on needs no short steps, since the folds' trees are averaged. So the learning rate
+# gains its first value again every so many rounds, up to a limit.
+HASTENING = {"random": 80, "greedy": 300}
+FASTEST = 0.4
 
 _thread = threading.local()
 
@@ -44,12 +49,17 @@ def load_lightgbm() -> ModuleType:
     return lightgbm
 
 
-def _silence_this_thread() -> None:
+def _set_verbosity(level: int) -> None:
     """LightGBM has a log level for each thread, and sets it only when it reads parameters there."""
-    if not hasattr(_thread, "is_silent"):
-        options = {"verbosity": -1, "num_threads": 1}
-        load_lightgbm().Dataset(np.zeros((1, 1)), params=options).construct()
-        _thread.is_silent = True
+    if getattr(_thread, "level", None) != level:
+        options = {
+            "verbosity": level,
+            "num_threads": 1,
+            "min_data_in_leaf": 1,
+            "min_data_in_bin": 1,
+        }
+        load_lightgbm().Dataset(np.arange(4.0)[:, None], params=options).construct()
+        _thread.level = level
 
 
 @dataclass(frozen=True)
@@ -61,6 +71,19 @@ class Growth:
     rounds: int  # at most
     options: dict[str, float] = field(default_factory=dict)
     stops: bool = True  # where the held-out loss is least
+
+    def haste(self, rounds: int) -> float:
+        """The learning rate after so many rounds, over the first."""
+        period = HASTENING["random" if self.options.get("extra_trees") else "greedy"]
+        return max(1.0, min(1 + rounds / period, FASTEST / self.rate))
+
+    def hurried(self, rounds: int, factor: float) -> "Growth":
+        """With longer steps that go as far as so many of these, and then stop."""
+        fast = replace(self, rate=min(factor * self.rate, max(FASTEST, self.rate)), stops=False)
+        gone = [
+            np.cumsum([own.rate * own.haste(k) for k in range(rounds + 1)]) for own in (self, fast)
+        ]
+        return replace(fast, rounds=int(np.searchsorted(gone[1], gone[0][-1])))
 
 
 @dataclass(frozen=True)
@@ -81,8 +104,8 @@ class Grown:
 
 
 class _Grower:
-    def __init__(self, booster: "Booster", fold: Fold, scale: float) -> None:
-        self.booster, self.fold, self.scale = booster, fold, scale
+    def __init__(self, booster: "Booster", fold: Fold, scale: float, growth: Growth) -> None:
+        self.booster, self.fold, self.scale, self.growth = booster, fold, scale, growth
         self.trees = np.zeros(fold.start.shape)
         self.kept: Floats = np.ones(1)  # the share of a residual that the effects leave
         self.rounds = self.count = 0  # count: the rounds that made the trees so far
@@ -90,13 +113,14 @@ class _Grower:
 
     def advance(self) -> tuple[float, Floats]:
         """Grow STRIDE rounds. Returns the held-out loss and the trees, both before the last."""
-        _silence_this_thread()
+        _set_verbosity(-1)
         fold, backfit = self.fold, self.fold.backfit
         if backfit.blocks and not (backfit.likelihood.is_quadratic and self.rounds):
             backfit.linearize(fold.start + self.trees)
             information, self.kept = backfit.information(fold.start + self.trees), np.ones(1)
             for block in backfit.blocks:
                 self.kept = self.kept * (1 - information * block.variances()).clip(0.2, 1.0)
+        self.hessian = np.empty(0)
         for _ in range(STRIDE):
             self.booster.update(fobj=self._derivatives)
         self.rounds += STRIDE
@@ -111,17 +135,30 @@ class _Grower:
         backfit, self.count = self.fold.backfit, self.booster.current_iteration()
         self.trees = scores.reshape(self.trees.shape) * backfit.likelihood.link_scale
         rest = self.fold.start + self.trees
-        if backfit.blocks:
+        if backfit.blocks and (self.count < STRIDE or self.count % 2):
             backfit.sweep(rest)
-        gradient = backfit.gradient(rest) * (self.scale / backfit.likelihood.link_scale)
-        hessian = backfit.information(rest) * self.kept * self.scale
-        return gradient.reshape(scores.shape), hessian.reshape(scores.shape)
+        pace = self.growth.haste(self.count) * self.scale / backfit.likelihood.link_scale
+        if not (backfit.likelihood.is_quadratic and self.hessian.size):
+            hessian = backfit.information(rest) * self.kept * self.scale
+            self.hessian = hessian.reshape(scores.shape).astype(np.float32)
+        return (backfit.gradient(rest) * pace).reshape(scores.shape), self.hessian
 
 
+@contextmanager
+def _speaking_afterwards() -> Iterator[None]:
+    """The caller's thread gets LightGBM's default level back, since its last cannot be read."""
+    try:
+        yield
+    finally:
+        _set_verbosity(1)
+
+
+@_speaking_afterwards()
 def grow(
     matrix: Floats, categorical: Sequence[int], folds: Sequence[Fold], growth: Growth, seed: int,
     report: Report,
 ) -> Grown:  # fmt: skip
+    _set_verbosity(-1)
     lightgbm, first = load_lightgbm(), folds[0].backfit
     likelihood, n_rows = first.likelihood, int(np.count_nonzero(first.weight))
     # LightGBM's penalties and least sizes are then in units of one typical row.
@@ -145,7 +182,12 @@ def grow(
         )
     seeds = ("bagging_seed", "feature_fraction_seed", "extra_seed")
     growers = [
-        _Grower(lightgbm.Booster(options | dict.fromkeys(seeds, seed + 97 * k), data), fold, scale)
+        _Grower(
+            lightgbm.Booster(options | dict.fromkeys(seeds, seed + 97 * k), data),
+            fold,
+            scale,
+            growth,
+        )
         for k, fold in enumerate(folds)
     ]
     lowest, trees = sum(grower.loss() for grower in growers), [grower.trees for grower in growers]
