@@ -4,6 +4,7 @@ import lightgbm
 import numpy as np
 import pytest
 
+from manyfit import ManyfitRegressor
 from manyfit._methods.mixed.backfit import Backfit, Block
 from manyfit._methods.trees.export import read_forest
 from manyfit._model.likelihoods import Squared
@@ -73,3 +74,12 @@ def test_pairs_follow_their_levels_to_new_numbers():
     ]
     moved = term.renumbered([np.array([2, -1, 0, -1]), np.array([-1, 0, 1])])
     assert at(moved, [[0, 2], [2, 2], [1, 1], [3, 1]]).tolist() == [3, 1, 0, 0]
+
+
+def test_a_fit_leaves_lightgbm_speaking_to_the_user(capfd):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(60, 2)), rng.normal(size=60)
+    ManyfitRegressor(n_jobs=1, cv=2).fit(X, y)
+    assert capfd.readouterr() == ("", "")
+    lightgbm.train({"num_threads": 1}, lightgbm.Dataset(X, y), 1)
+    assert "[LightGBM] [Info]" in capfd.readouterr().out

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import compress
 
 import numpy as np
@@ -50,14 +51,16 @@ def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> For
     n_words[is_set] = np.diff(ends)[ends[1:] > 0]
     threshold[is_set] = np.cumsum(n_words[is_set]) - n_words[is_set]
     value = padded("leaf_value", is_leaf, float) * (scale / max(len(texts), 1))
-    mass = padded("leaf_weight", is_leaf, float)
-    # Digits that no answer shows are dropped, which halves a model's file.
-    value, mass = _rounded(value, 24), _rounded(mass, 8).astype(np.float32)
     return Forest(
         padded("split_feature", is_split, np.int32, -1), threshold, n_words, empty_left,
         below[0], below[1], joined("cat_threshold").astype(np.uint32), value,
-        mass, output,
+        padded("leaf_weight", is_leaf, np.float32), output,
     )  # fmt: skip
+
+
+def compact(forest: Forest) -> Forest:
+    """Without the digits that no answer shows, so that a model's file compresses well."""
+    return replace(forest, value=_rounded(forest.value, 24), mass=_rounded(forest.mass, 8))
 
 
 def _rounded(values: np.ndarray, bits: int) -> np.ndarray:

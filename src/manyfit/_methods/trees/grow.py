@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from manyfit._methods.mixed.backfit import Backfit
-from manyfit._methods.trees.export import read_forest
+from manyfit._methods.trees.export import compact, read_forest
 from manyfit._model.terms.trees import Forest
 from manyfit._progress import Report
 from manyfit._threads import parallel_map
@@ -208,4 +208,4 @@ def grow(
     ]
     gains = [grower.booster.feature_importance("gain", max(best, 1)) for grower in growers]
     forest = partial(read_forest, texts, likelihood.n_outputs, likelihood.link_scale)
-    return Grown(best, np.sum(gains, axis=0), trees, forest)
+    return Grown(best, np.sum(gains, axis=0), trees, lambda: compact(forest()))
