@@ -33,6 +33,7 @@ class Assignment:
     ids: frozenset[int]  # the columns of the task and the factors that are not features too
     has_precisions: bool  # a row's weight is one over its known variance
     is_plain: bool  # nothing is to be chosen or blended
+    trials: int | None = None
 
     @classmethod
     def of(cls, table: Table, arguments: dict[str, UserTable]) -> Self:
@@ -53,7 +54,7 @@ class Assignment:
             [table.locate(key, "categorical") for key in _listed(arguments["categorical"])],
             varying or ({} if has_precisions else varying),
             _interactions(table, arguments.get("interactions")), frozenset(ids), has_precisions,
-            has_precisions or (is_plain and arguments["time"] is None),
+            has_precisions or (is_plain and arguments["time"] is None), one("trials"),
         )  # fmt: skip
         assignment._check(table)
         return assignment
@@ -68,7 +69,7 @@ class Assignment:
         return named and [term[0] for term in named.terms]
 
     def feature_columns(self, n_columns: int) -> list[int]:
-        taken = {*self.ids, self.exposure}
+        taken = {*self.ids, self.exposure, self.trials}
         return [j for j in range(n_columns) if j not in taken]
 
     def _check(self, table: Table) -> None:
@@ -85,7 +86,7 @@ class Assignment:
         slopes = [term for named in (self.varying or {}).values() for term in named.terms]
         others = {
             "exposure": [self.exposure], "time": self.time_columns, "categorical": self.categorical,
-            "slopes": {j for term in slopes for j in term},
+            "trials": [self.trials], "slopes": {j for term in slopes for j in term},
             "interactions": {j for term in self.interactions for j in term},
         }  # fmt: skip
         for role, named in others.items():
