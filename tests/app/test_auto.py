@@ -79,7 +79,7 @@ def test_auto_gives_the_librarys_model_and_says_what_it_did(fitted):
     np.testing.assert_allclose(parts.sum_horizontal().exp(), predicted["prediction"])
     said = fitted[1]
     assert direct.loss_ in said.stdout and "exposure    years" in said.stdout
-    assert all(f"{error:#.4g}" in said.stdout for error in direct.summary().errors.values())
+    assert all(f"{error:.4g}" in said.stdout for error in direct.summary().errors.values())
     assert "--categorical month" in said.stderr
     for flag, of in [("", None), ("agent", "agent")]:
         effects = table(f"inspect m --effects {flag}")
@@ -166,7 +166,9 @@ def test_fit_says_when_auto_would_do_better(target, reason):
         ("--time agent", "row 7 of the column 'agent' is empty"),
         ("--factor agnet", "did you mean 'agent'?"),
         ("--time month --drop month", "both"),
-        ("--target age", "one --target"),
+        ("--target age --order a,b", "one --target"),
+        ("--slopes age|agnet", "did you mean 'agent'?"),
+        ("--trials age", "row 7 of the column 'age'"),
         ("--exposure years --loss squared", "log link"),
     ],
 )

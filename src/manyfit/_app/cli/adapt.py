@@ -27,8 +27,10 @@ def run(
     sheet, X, y = saved.read_labelled(before, file, reading, target)
     weights = {} if weight is None else {"sample_weight": read_weights(sheet, weight)}
     estimator = getattr(estimator, verb)(X, y, **weights)
-    added = len(predictor_of(estimator).tasks) - len(before.tasks)
-    ids = saved.id_names(before)[: len(before.tasks.levels)]
+    after, ids = predictor_of(estimator), saved.id_names(before)[: len(before.tasks.levels)]
+    added = len(after.tasks) - len(before.tasks)
+    if before.is_wide and not ids:
+        added = len(after.targets) - len(before.targets)
     known = (X.select(ids).n_unique() if ids else y.width if before.is_wide else 1) - added
     again = (
         f", and fitted {known:,} anew on these rows alone"

@@ -1,5 +1,6 @@
 """manyfit auto."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -8,7 +9,8 @@ from manyfit import ManyfitClassifier, ManyfitRegressor
 from manyfit._app.cli import advice, console, estimators, panels, results
 from manyfit._app.cli.flags import in_flags
 from manyfit._app.cli.options import Auto, Reading, Roles, is_for_classes
-from manyfit._app.cli.training import Training, prepare
+from manyfit._app.cli.training import Training, prepare, read_factors
+from manyfit._app.files.sheet import Sheet
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator, set_origin
 from manyfit._predictors import predictor_of
@@ -42,29 +44,31 @@ def configure(
 ) -> tuple[SavedEstimator, Training]:
     """The unfitted estimator that the flags ask for, and its rows."""
     loss = "ordinal" if auto.order and auto.loss is None else auto.loss
-    if roles.classify is None and (loss not in (None, "auto") or roles.exposure):
+    if roles.classify is None and (loss not in (None, "auto") or roles.exposure or roles.trials):
         roles = replace(roles, classify=bool(is_for_classes(loss)))
     sheet, roles = panels.read(file, reading, roles, weight)
-    if len(sheet.columns(roles.target, "--target")) > 1:
-        raise ValueError("manyfit auto takes one --target; manyfit fit takes several at once.")
     rows = prepare(sheet, roles, weight, for_auto=True)
     if loss == "ordinal":
         rows = replace(rows, y=_in_order(rows, auto.order))
     estimator = (ManyfitClassifier if rows.classify else ManyfitRegressor)(
         rows.task, factors=rows.factors, time=rows.time, verbose=console.shows_progress()
     )
-    slopes = None
-    if auto.slopes:
-        none = auto.slopes == ("none",) and sheet.find("none") is None
-        slopes = [] if none else sheet.columns(auto.slopes, "--slopes")
+    slopes, correlated = _slopes(rows, auto.slopes)
     estimators.apply_flags(
         estimator,
         {
             "--exposure": ("exposure", rows.exposure),
+            "--trials": ("trials", rows.trials),
+            "--text": ("text", rows.texts),
+            "--encoder": ("encoder", auto.encoder),
             "--loss": ("loss", None if loss == "auto" else loss),
             "--shared": ("shared", auto.shared),
             "--slopes": ("slopes", slopes),
+            "--slopes with ||": ("correlated", correlated),
+            "--interaction": ("interactions", _terms(sheet, auto.interaction, "--interaction") or None),
             "--noise": ("noise", auto.noise),
+            "--gaps": ("gaps", auto.gaps),
+            "--typos": ("typos", auto.typos),
             "--weights": ("weights", auto.weights),
             "--folds": ("cv", auto.folds),
             "--seed": ("random_state", auto.seed),
@@ -74,8 +78,33 @@ def configure(
     return estimator, rows
 
 
+def _terms(sheet: Sheet, texts: Sequence[str], flag: str) -> list[str | tuple[str, ...]]:
+    return list(read_factors(sheet, texts, flag))
+
+
+def _slopes(rows: Training, texts: Sequence[str]) -> tuple[object, object]:
+    """The arguments `slopes` and `correlated`, from x, x|id or x||id. None leaves one as it is."""
+    sheet = rows.sheet
+    if not texts or (list(texts) == ["none"] and not sheet.find("none")):
+        return ([] if texts else None), None
+    task = tuple(rows.tasks) if len(rows.tasks) > 1 else rows.task
+    slopes: dict[object, list[str | tuple[str, ...]]] = {}
+    uncorrelated = set()
+    for text in texts:
+        features, *named = sheet.split(text, r"\s*\|\|?\s*")
+        for ids in _terms(sheet, named, "--slopes") or [task]:
+            slopes.setdefault(ids, []).extend(_terms(sheet, [features], "--slopes"))
+            uncorrelated |= {ids} if named and "||" in text else set()
+    if None in slopes:
+        raise ValueError("With no --task, say whose slopes they are, as in --slopes 'dose|site'.")
+    correlated = [ids for ids in slopes if ids not in uncorrelated] if uncorrelated else None
+    return slopes[task] if list(slopes) == [task] else slopes, correlated
+
+
 def _in_order(rows: Training, order: str | None) -> pl.Series:
     """Ordered classes: as --order lists them, or by the codes behind their labels, or sorted."""
+    if len(rows.targets) > 1:
+        raise ValueError("Ordered classes take one --target; fit each by itself.")
     y, (name,) = pl.Series(rows.targets[0], rows.y.tolist()), rows.targets
     if order is None:
         codes = rows.sheet.numbers(name)

@@ -12,6 +12,16 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 _model_output = click.option(
     "-o", "--output", type=OUTPUT, metavar="MODEL", help="Where to save the model."
 )
+_quantile = click.option(
+    "--quantile",
+    type=_SHARE,
+    metavar="SHARE",
+    multiple=True,
+    help="Add the value that this share of true values stay below. Repeat it for several.",
+)
+_total_by = options.columns(
+    "--total-by", help="Give the sum for each value of this column, or with none the grand total."
+)
 
 
 def _run(command: str, values: dict[str, Any]) -> None:
@@ -102,7 +112,14 @@ def fit(**values: Any) -> None:
     flag_value=0.9,
     help="Add a lower and an upper end that cover this share of true values, or 0.9.",
 )
+@_quantile
+@_total_by
 @click.option("--explain", is_flag=True, help="Add each column's part of the prediction.")
+@click.option(
+    "--known/--no-known",
+    default=True,
+    help="With several targets, whether to use those that FILE has. [default: known]",
+)
 @click.option(
     "--unseen",
     type=click.Choice(["warn", "ignore", "error"]),
@@ -121,6 +138,40 @@ def predict(**values: Any) -> None:
       manyfit predict exams.manyfit pupils.csv --interval 0.9 -o predictions.xlsx
     """
     _run("predict", values)
+
+
+@click.command()
+@click.argument("model", type=MODEL)
+@click.option(
+    "--horizon", type=click.IntRange(min=1), metavar="N", required=True, help="How many periods."
+)
+@click.option("--future", type=TABLE, help="The coming values of the features that change.")
+@_total_by
+@_quantile
+@click.option(
+    "--interval",
+    type=_SHARE,
+    metavar="[SHARE]",
+    default=0.9,
+    is_flag=False,
+    flag_value=0.9,
+    help="The share of true values between lower and upper. [default: 0.9]",
+)
+@options.table_output
+@options.reading
+@options.as_json
+@options.quiet
+def forecast(**values: Any) -> None:
+    """Predict the next periods of every task.
+
+    MODEL is one of manyfit auto with --time.
+
+    \b
+    Example:
+      manyfit forecast sales.manyfit --horizon 12 -o forecast.xlsx
+      manyfit forecast sales.manyfit --horizon 4 --future prices.csv --total-by store
+    """
+    _run("forecast", values)
 
 
 def _with_new_rows(command: options.Command) -> click.Command:
@@ -169,16 +220,35 @@ def adapt(**values: Any) -> None:
     flag_value="",
     help="For a model of auto, give each task's effects with intervals, or those of a factor.",
 )
+@click.option(
+    "--contrast", metavar="COLUMN", help="For a plain mixed model, compare a category's levels."
+)
+@options.columns("--by", help="Give the --contrast at each level of this category.")
+@click.option("--test", is_flag=True, help="For a plain mixed model, test each feature.")
+@click.option(
+    "--residuals", type=TABLE, help="For a model of auto, add quantile residuals to these rows."
+)
+@options.known_target
+@options.weight
+@click.option(
+    "--interval",
+    type=_SHARE,
+    metavar="SHARE",
+    default=0.9,
+    help="The coverage of the effects' intervals. [default: 0.9]",
+)
+@options.reading
 @options.table_output
 @options.as_json
 @options.quiet
 def inspect(**values: Any) -> None:
-    """Describe a saved model, or list its weights or effects.
+    """Describe a saved model, or list its weights, effects, contrasts or tests.
 
     \b
     Example:
       manyfit inspect exams.manyfit
       manyfit inspect sales.manyfit --effects
+      manyfit inspect trial.manyfit --contrast treatment --by visit
       manyfit inspect exams.manyfit --coefficients -o weights.xlsx
     """
     _run("inspect", values)

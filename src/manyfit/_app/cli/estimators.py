@@ -52,6 +52,7 @@ def build(
         "--kernel": ("kernel", method.kernel and manyfit.Kernel(method.kernel)),
         "--exposure": ("exposure", exposure),
         "--loss": ("loss", method.loss or (exposure and "poisson")),
+        "--typos": ("typos", method.typos),
         "--weights": ("weights", method.weights),
         "--seed": ("random_state", method.seed),
         "--jobs": ("n_jobs", method.jobs),

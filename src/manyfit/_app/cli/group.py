@@ -96,9 +96,9 @@ def _warnings_as_notes(ctx: click.Context) -> Iterator[None]:
 @click.group(
     cls=_Group,
     commands=[
-        commands.demo, commands.auto, commands.fit, commands.predict, commands.update,
-        commands.adapt, commands.inspect, commands.compare, commands.complete, commands.certify,
-        reproduce,
+        commands.demo, commands.auto, commands.fit, commands.predict, commands.forecast,
+        commands.update, commands.adapt, commands.inspect, commands.compare, commands.complete,
+        commands.certify, reproduce,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )  # fmt: skip

@@ -4,30 +4,53 @@ import click
 import numpy as np
 import polars as pl
 
-from manyfit._app.cli import console, saved, summary, tables
+from manyfit._app.cli import answers, console, saved, summary, tables
+from manyfit._app.cli.options import Reading
+from manyfit._app.cli.training import read_weights
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator
 from manyfit._loading import load
-from manyfit._predictors import predictor_of
+from manyfit._predictors import Predictor, predictor_of
 from manyfit._typing import UserTable
 
 _SHOWN_FEATURES = 30
 
 
 def run(
-    *, model: str, coefficients: bool, effects: str | None, output: str | None, as_json: bool
-) -> None:
-    if coefficients and effects is not None:
-        raise click.UsageError("Give --coefficients or --effects, not both.")
-    tables.check_table_output(output, as_json, [model])
+    *, model: str, coefficients: bool, effects: str | None, contrast: str | None,
+    by: tuple[str, ...], test: bool, residuals: str | None, target: tuple[str, ...],
+    weight: str | None, interval: float, output: str | None, reading: Reading, as_json: bool,
+) -> None:  # fmt: skip
+    asked = {
+        "--coefficients": coefficients, "--effects": effects is not None, "--contrast": contrast,
+        "--test": test, "--residuals": residuals,
+    }  # fmt: skip
+    if len(flags := [flag for flag, value in asked.items() if value]) > 1:
+        raise click.UsageError(f"Give {flags[0]} or {flags[1]}, not both.")
+    if by and not contrast:
+        raise click.UsageError("--by goes with --contrast.")
+    if (target or weight) and not residuals:
+        raise click.UsageError("--target and --weight go with --residuals.")
+    tables.check_table_output(output, as_json, [model, residuals])
     estimator = load(model)
     predictor = predictor_of(estimator)
-    has_effects = hasattr(estimator, "effects")
-    if effects is not None or (has_effects and output is not None and not coefficients):
-        tables.write(_effects(estimator, effects), output, as_json, ["level", "term", "class"])
-    elif coefficients or output is not None:
-        ids = [*saved.id_names(predictor), "task", "class", "term"]
-        tables.write(_coefficients(estimator), output, as_json, ids)
+    if flags or output is not None:
+        if contrast:
+            column, *others = saved.model_columns(predictor, [contrast], "--contrast")
+            if others:
+                raise click.UsageError("--contrast takes one column; give the others to --by.")
+            levels = saved.model_columns(predictor, by, "--by") or None
+            table = answers.method(predictor, "contrast", "--contrast")(column, levels, interval)
+        elif test:
+            table = answers.method(predictor, "test", "--test")()
+        elif residuals:
+            table = _residuals(estimator, residuals, reading, target, weight)
+        elif effects is not None or ("effects" in predictor.methods and not coefficients):
+            table = _effects(predictor, effects, interval)
+        else:
+            table = _coefficients(estimator, interval)
+        table = answers.as_polars(table)
+        tables.write(table, output, as_json, saved.id_names(predictor) if residuals else table.columns)
     elif as_json:
         console.say_json(summary.summarize(estimator) | {"tasks": predictor.tasks.labels})
     else:
@@ -40,38 +63,38 @@ def run(
             _say_spread(estimator)
 
 
-def _effects(estimator: SavedEstimator, of: str | None) -> pl.DataFrame:
-    if not hasattr(estimator, "effects"):
-        raise ValueError(
-            f"--effects is for the models of manyfit auto, and this is a "
-            f"{type(estimator).__name__}; try --coefficients."
-        )
-    names = [column.name for column in predictor_of(estimator).columns]
-    if of and of not in names:  # a combination, whose columns the library joins by slashes
-        of = of.replace(":", "/").replace(",", "/")
-    return _as_polars(estimator.effects(of or None))
+def _effects(model: Predictor, of: str | None, coverage: float) -> UserTable:
+    if of and of not in [column.name for column in model.columns]:
+        of = of.replace(":", "/").replace(",", "/")  # as the library names a combination
+    return answers.method(model, "effects", "--effects")(of or None, coverage)
 
 
-def _coefficients(estimator: SavedEstimator) -> pl.DataFrame:
+def _coefficients(estimator: SavedEstimator, coverage: float) -> UserTable:
     """Of a model of auto, the weights that all tasks share."""
-    for method in ("coef_table", "shared_effects"):
-        if hasattr(estimator, method):
-            return _as_polars(getattr(estimator, method)())
+    if hasattr(estimator, "coef_table"):
+        return estimator.coef_table()
+    if hasattr(estimator, "shared_effects"):
+        return estimator.shared_effects(coverage)
     raise ValueError(f"A {type(estimator).__name__} has no table of weights.")
 
 
-def _as_polars(table: UserTable) -> pl.DataFrame:
-    """A model that was fitted in Python gives frames of the library that it was fitted with."""
-    if isinstance(table, pl.DataFrame):
-        return table
-    return pl.DataFrame({name: table[name].tolist() for name in table.columns}, strict=False)
+def _residuals(
+    estimator: SavedEstimator, path: str, reading: Reading, target: tuple[str, ...],
+    weight: str | None,
+) -> pl.DataFrame:  # fmt: skip
+    model = predictor_of(estimator)
+    if not hasattr(estimator, "residuals") or model.is_wide:
+        raise ValueError("--residuals is for the models of manyfit auto with one target.")
+    sheet, X, y = saved.read_labelled(model, path, reading, target)
+    scores = pl.Series("residual", estimator.residuals(X, y, read_weights(sheet, weight)))
+    return tables.beside(sheet.cells, [*answers.predictions(model, X, None, ())[:1], scores])
 
 
 def _say_spread(estimator: SavedEstimator) -> None:
     """How each weight varies among the tasks."""
     if estimator.coef_.ndim != 2:
         return
-    table = _coefficients(estimator)
+    table = answers.as_polars(estimator.coef_table())
     names = table.columns[-estimator.coef_.shape[1] - 1 :]
     shown = names[:_SHOWN_FEATURES]
     quantiles = np.quantile(table.select(shown).to_numpy(), [0.5, 0.05, 0.95], axis=0).tolist()

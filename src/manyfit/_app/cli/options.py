@@ -59,6 +59,7 @@ class Method:
     jobs: int | None = None
     settings: tuple[str, ...] = ()
     weights: str | None = None
+    typos: str | None = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,10 @@ class Auto:
     order: str | None = None
     shared: str | None = None
     slopes: tuple[str, ...] = ()
+    interaction: tuple[str, ...] = ()
+    encoder: str | None = None
+    gaps: str | None = None
+    typos: str | None = None
     noise: str | None = None
     weights: str | None = None
     folds: int | None = None
@@ -99,9 +104,9 @@ class _Loss(_Name):
 
 def is_for_classes(loss: str | None) -> bool | None:
     """None if the name settles nothing."""
-    from manyfit._model.likelihoods import LOSSES
+    from manyfit._model.likelihoods import CLASS_LOSSES, LOSSES, Hinge
 
-    return loss in ("logistic", "hinge", "ordinal") if loss in LOSSES else None
+    return loss in (*CLASS_LOSSES, Hinge.name) if loss in LOSSES else None
 
 
 def with_flags(command: Command, options: Sequence[Command]) -> Command:
@@ -204,6 +209,8 @@ every_role = _gathered(
         help="The other columns are the times of each --task, or the tasks at each --time.",
     ),
     _EXPOSURE,
+    click.option("--trials", metavar="COLUMN", help="Of which the target counts the successes."),
+    columns("--text", help="A column of free text, or the word none. [default: from the data]"),
 )
 
 _SEED_AND_JOBS = (
@@ -212,8 +219,12 @@ _SEED_AND_JOBS = (
 )
 _WEIGHTS = click.option(
     "--weights",
-    type=click.Choice(["auto", "repeats", "relative"]),
-    help="Whether --weight counts repeated rows, or only its ratios matter.",
+    type=click.Choice(["auto", "repeats", "relative", "precision"]),
+    help="Whether --weight counts repeated rows, matters only in its ratios or, for auto, is one "
+    "over each row's known variance.",
+)
+_TYPOS = click.option(
+    "--typos", type=click.Choice(["auto", "keep"]), help="keep takes every value as it is."
 )
 
 auto = _gathered(
@@ -224,7 +235,21 @@ auto = _gathered(
     click.option(
         "--shared", type=click.Choice(["auto", "linear", "trees"]), help="What all tasks share."
     ),
-    columns("--slopes", help="A feature whose effect varies by task, or the word none."),
+    columns(
+        "--slopes",
+        help="A feature whose effect varies by task, or the word none. 'dose|site' varies by a "
+        "factor, and 'dose||site' without correlations.",
+    ),
+    click.option(
+        "--interaction", metavar="A:B", multiple=True, help="Features whose product has an effect."
+    ),
+    click.option(
+        "--gaps",
+        type=click.Choice(["auto", "zero"]),
+        help="zero: a period with no row had a target of 0.",
+    ),
+    click.option("--encoder", metavar="NAME", help="A pretrained sentence encoder for the text."),
+    _TYPOS,
     click.option(
         "--noise", type=click.Choice(["auto", "shared", "task"]), help="Whether it varies by task."
     ),
@@ -264,6 +289,7 @@ method = _gathered(
         "--loss", metavar="NAME", help="squared, huber, absolute, poisson; logistic, hinge."
     ),
     _WEIGHTS,
+    _TYPOS,
     *_TUNING,
 )
 

@@ -8,7 +8,7 @@ import click
 
 from manyfit._app.cli import console, tables
 from manyfit._app.cli.options import Reading, Roles
-from manyfit._app.cli.training import read_factors
+from manyfit._app.cli.training import listed_or_none, read_factors
 from manyfit._app.files import wide
 from manyfit._app.files.columns import kind_of, read_column
 from manyfit._app.files.sheet import Sheet, Wide
@@ -45,11 +45,12 @@ def _lengthened(sheet: Sheet, roles: Roles, weight: str | None) -> tuple[Sheet, 
     if len(roles.target) > 1:
         raise click.UsageError("With --wide, --target is one name, for the values in the columns.")
     given = {
-        "--task": roles.task, "--time": roles.time, "--drop": roles.drop, "--text": roles.text,
+        "--task": roles.task, "--time": roles.time, "--drop": roles.drop,
         "--categorical": roles.categorical,
     }  # fmt: skip
     taken = {name for flag, names in given.items() for name in sheet.columns(names, flag)}
-    taken |= {name for factor in read_factors(sheet, roles.factor) for name in factor}
+    taken |= {name for factor in read_factors(sheet, roles.factor).values() for name in factor}
+    taken |= set(listed_or_none(sheet, roles.text, "--text"))
     taken |= {sheet.find(name) or "" for name in (weight, roles.exposure, roles.trials) if name}
     others = [name for name in sheet.names if name not in taken]
     value = roles.target[0] if roles.target else "value"

@@ -1,5 +1,6 @@
 """A file's columns, read the way that a fitted model needs them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -7,11 +8,11 @@ import polars as pl
 from manyfit._app.cli import tables
 from manyfit._app.cli.options import Reading
 from manyfit._app.cli.targets import for_estimator, read_known_targets, with_target
-from manyfit._app.cli.training import note_empty_cells, read_exposure, read_time
+from manyfit._app.cli.training import note_empty_cells, read_size, read_time
 from manyfit._app.files import wide
 from manyfit._app.files.columns import as_integers, read_column, read_ids, read_task_ids
 from manyfit._app.files.missing import read_categories
-from manyfit._app.files.sheet import Sheet, Wide
+from manyfit._app.files.sheet import ReadOptions, Sheet, Wide
 from manyfit._checks import preview
 from manyfit._predictors import Column, Predictor
 from manyfit._table.levels import as_text
@@ -25,8 +26,14 @@ def id_names(model: Predictor) -> list[str]:
 def target_names(model: Predictor) -> list[str]:
     """The names of the target's columns, if they are known."""
     if model.is_wide:
-        return [as_text(label) for label in model.tasks.labels]
+        return [as_text(label) for label in model.targets]
     return model.origin.get("targets", [])
+
+
+def model_columns(model: Predictor, texts: Sequence[str], flag: str) -> list[str]:
+    """The model's own names for the columns that the user asked for with `flag`."""
+    header = pl.DataFrame(schema=[column.name for column in model.columns])
+    return Sheet("the model", header, pl.Series(), ReadOptions()).columns(texts, flag)
 
 
 def read_for(model: Predictor, path: str, reading: Reading) -> Sheet:
@@ -48,7 +55,23 @@ def read_for(model: Predictor, path: str, reading: Reading) -> Sheet:
 
 def read_columns(model: Predictor, sheet: Sheet, spare: list[str]) -> list[pl.Series]:
     """Each column of X, under its name in the file. `spare` ones are known to be none."""
-    pairs = list(zip(model.columns, _names(model, sheet, spare), strict=True))
+    return _read_each(model, sheet, list(zip(model.columns, _names(model, sheet, spare), strict=True)))
+
+
+def read_some_columns(model: Predictor, path: str, reading: Reading) -> pl.DataFrame:
+    """Those columns of X that a file has, under the model's names."""
+    sheet = read_for(model, path, reading)
+    if not model.has_names:
+        return as_X(model, read_columns(model, sheet, []))
+    pairs = [(column, name) for column in model.columns if (name := sheet.find(column.name))]
+    if not pairs:
+        names = preview(column.name for column in model.columns)
+        raise ValueError(f"{sheet.source} has none of the model's columns, {names}.")
+    columns = _read_each(model, sheet, pairs)
+    return pl.DataFrame([v.alias(c.name) for v, (c, _) in zip(columns, pairs, strict=True)])
+
+
+def _read_each(model: Predictor, sheet: Sheet, pairs: list[tuple[Column, str]]) -> list[pl.Series]:
     ids = read_task_ids(sheet, [name for column, name in pairs if column.role == "task"])
     tasks = {part.name: part for part in ids}
     columns = [
@@ -73,11 +96,15 @@ def read_labelled(
     names = sheet.columns(target, "--target") or _usual_targets(target_names(model), sheet)
     if len(names) > 1 and not model.is_wide:
         raise ValueError(f"This model has one target, but --target names {preview(names)}.")
-    sheet, y = with_target(sheet, read_known_targets(sheet, names, model.classes))
+    sheet, y = with_target(sheet, read_targets_for(model, sheet, names))
     X = as_X(model, read_columns(model, sheet, names))
-    if not model.is_wide:
-        return sheet, X, for_estimator(y)
-    return sheet, X, y.rename({sheet.find(n) or "": n for n in target_names(model)}, strict=False)
+    return sheet, X, y if model.is_wide else for_estimator(y)
+
+
+def read_targets_for(model: Predictor, sheet: Sheet, names: list[str]) -> pl.DataFrame:
+    """These columns, under the model's names for those that are its targets."""
+    y = read_known_targets(sheet, names, model.classes)
+    return y.rename({sheet.find(n) or "": n for n in target_names(model)}, strict=False)
 
 
 def _usual_targets(targets: list[str], sheet: Sheet) -> list[str]:
@@ -121,8 +148,10 @@ def _read(model: Predictor, column: Column, sheet: Sheet, name: str) -> pl.Serie
     if column.role == "time":
         is_part = sum(other.role == "time" for other in model.columns) > 1
         return read_time(sheet, name, kind, is_part)
-    if column.role == "exposure":
-        return read_exposure(sheet, name)
+    if column.role in ("exposure", "trials"):
+        return read_size(sheet, name, column.role)
+    if column.role == "text":
+        return sheet.text(name)
     if column.levels is None:
         values = read_column(sheet, name, kind)
         values = read_column(sheet, name, "number") if values.dtype == pl.String else values

@@ -8,12 +8,14 @@ from dataclasses import asdict
 from sklearn.base import BaseEstimator
 
 from manyfit._app.cli import saved
-from manyfit._app.cli.console import say, say_table
+from manyfit._app.cli.console import say
 from manyfit._app.cli.estimators import part_name
 from manyfit._app.files.sheet import count
 from manyfit._checks import preview
 from manyfit._predictors import Predictor, predictor_of
 from manyfit._predictors.summary import Summary
+
+_SAID_ELSEWHERE = ("Model", "Blend", "Notes", "Share of the variance")  # the last only with --json
 
 
 def summarize(estimator: BaseEstimator) -> dict[str, object]:
@@ -50,7 +52,7 @@ def say_summary(estimator: BaseEstimator) -> None:
     for label, text in lines(estimator):
         say_line(label, text)
     if hasattr(estimator, "summary"):
-        _say_errors(estimator.summary())
+        _say_sections(estimator.summary())
 
 
 def say_line(label: str, text: str) -> None:
@@ -83,14 +85,15 @@ def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
 
 def _findings(summary: Summary) -> Iterator[tuple[str, str]]:
     yield from summary.sections()["Model"].items()
-    yield "blend", ", ".join(f"{share:.0%} {name}" for name, share in summary.blend.items())
+    if blend := summary.sections().get("Blend"):
+        yield "blend", ", ".join(f"{share.strip()} {name}" for name, share in blend.items())
 
 
-def _say_errors(summary: Summary) -> None:
-    if summary.errors:
-        say_table(
-            [f"Held-out {summary.metric}", ""], [(f"  {n}", e) for n, e in summary.errors.items()]
-        )
+def _say_sections(summary: Summary) -> None:
+    for title, rows in summary.sections().items():
+        if not title.startswith(_SAID_ELSEWHERE):
+            width = max(map(len, rows))
+            say("\n".join([title, *(f"  {name:{width}}  {text}" for name, text in rows.items())]))
 
 
 def listed(settings: Mapping[str, object]) -> str:
@@ -120,9 +123,9 @@ def _problem(model: Predictor) -> str:
 def _features(model: Predictor) -> dict[str, str]:
     kinds = model.origin.get("kinds", {})
     return {
-        column.name: kinds.get(column.name, "number") if column.role == "number" else "category"
+        column.name: kinds.get(column.name, "number") if column.role == "number" else column.role
         for column in model.columns
-        if column.role in ("number", "category")
+        if column.role in ("number", "category", "text")
     }
 
 

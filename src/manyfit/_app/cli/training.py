@@ -46,6 +46,8 @@ class Training:
     factors: list[str | tuple[str, ...]] = field(default_factory=list)
     times: list[str] = field(default_factory=list)
     exposure: str | None = None
+    trials: str | None = None
+    texts: list[str] | None = None  # None if they are left to be found
 
     @property
     def task(self) -> str | list[str] | None:
@@ -87,31 +89,33 @@ def prepare(
     """Of a sample, the empty cells are not counted."""
     tasks, targets = sheet.columns(roles.task, "--task"), sheet.columns(roles.target, "--target")
     factors = read_factors(sheet, roles.factor)
-    ids = [name for factor in factors for name in factor if name not in tasks]
+    ids = [name for factor in factors.values() for name in factor if name not in tasks]
     times = sheet.columns(roles.time, "--time")
-    singles = {"--weight": weight, "--exposure": roles.exposure}
+    texts = listed_or_none(sheet, roles.text, "--text")
+    singles = {"--weight": weight, "--exposure": roles.exposure, "--trials": roles.trials}
     single = {flag: sheet.column(name, flag) for flag, name in singles.items() if name is not None}
     taken = _check_roles(
-        {"--task": tasks, "--target": targets, "--factor": ids, "--time": times}
+        {"--task": tasks, "--target": targets, "--factor": ids, "--time": times, "--text": texts}
         | {"--drop": sheet.columns(roles.drop, "--drop")}
         | {flag: [name] for flag, name in single.items()}
     )
-    if tasks and len(targets) > 1:
+    if tasks and len(targets) > 1 and not for_auto:
         raise ValueError(
-            "Several --target columns are each a task, which leaves no place for --task; fit one "
-            "target at a time, or drop --task to use that column as a feature."
+            "Several --target columns are each a task, which leaves no place for --task; use "
+            "manyfit auto, or drop --task to use that column as a feature."
         )
     y, classify = read_targets(sheet, targets, roles.classify)
     sheet, y = with_target(sheet, y, is_sample)
     columns = {part.name: as_new_ids(part) for part in read_task_ids(sheet, tasks)}
     columns |= {name: as_new_ids(read_ids(sheet, name, may_be_empty=True)) for name in ids}
     columns |= {name: read_time(sheet, name, is_part=len(times) > 1) for name in times}
-    if (exposure := single.get("--exposure")) is not None:
-        columns[exposure] = read_exposure(sheet, exposure)
+    sizes = {role: single[f"--{role}"] for role in ("exposure", "trials") if f"--{role}" in single}
+    columns |= {name: read_size(sheet, name, role) for role, name in sizes.items()}
+    columns |= {name: sheet.text(name) for name in texts}
     others = [name for name in sheet.names if name not in taken and not ids_only]
-    features = _read_features(
-        sheet, others, sheet.columns(roles.categorical, "--categorical"), for_auto
-    )
+    categorical = sheet.columns(roles.categorical, "--categorical")
+    columns |= {name: columns[name].cast(pl.String) for name in ids if name in categorical}
+    features = _read_features(sheet, others, categorical, for_auto)
     if not is_sample:
         note_empty_cells(list(features.values()), imputes=not for_auto)
     columns |= features
@@ -122,8 +126,14 @@ def prepare(
     X = pl.DataFrame([columns[name] for name in sheet.names if name in columns])
     return Training(
         X, for_estimator(y), read_weights(sheet, weight), tasks, targets, classify, sheet,
-        list(features), [f if len(f) > 1 else f[0] for f in factors], times, exposure,
+        list(features), list(factors), times,
+        sizes.get("exposure"), sizes.get("trials"), texts if roles.text else None,
     )  # fmt: skip
+
+
+def listed_or_none(sheet: Sheet, names: Sequence[str], flag: str) -> list[str]:
+    """Columns, for a flag that also takes the word none."""
+    return [] if list(names) == ["none"] and not sheet.find("none") else sheet.columns(names, flag)
 
 
 def as_new_ids(written: pl.Series) -> pl.Series:
@@ -165,13 +175,14 @@ def _with_serials(sheet: Sheet, column: pl.Series) -> pl.Series:
     return column
 
 
-def read_exposure(sheet: Sheet, name: str) -> pl.Series:
+def read_size(sheet: Sheet, name: str, role: str) -> pl.Series:
+    """An exposure, or a number of trials."""
     values = read_column(sheet, name, "number")
-    if (bad := (values <= 0).fill_null(True)).any():
-        raise ValueError(
-            f"{sheet.first(name, bad)}, but an exposure is a number above 0; correct it or delete "
-            "the row."
-        )
+    bad, rule = values <= 0, "an exposure is a number above 0"
+    if role == "trials":
+        bad, rule = values < 0, "a number of trials is 0 or more"
+    if (bad := bad.fill_null(True)).any():
+        raise ValueError(f"{sheet.first(name, bad)}, but {rule}; correct it or delete the row.")
     return values
 
 
@@ -216,13 +227,17 @@ def looks_like_ids(numbers: pl.Series) -> bool:
 
 def read_factors(
     sheet: Sheet, texts: Sequence[str], flag: str = "--factor"
-) -> list[tuple[str, ...]]:
-    """Commas part factors, and a colon joins the columns of one, as in school:class."""
-    parts = [part for text in texts for part in ([text] if sheet.find(text) else text.split(","))]
-    return [
-        tuple(sheet.columns([part] if sheet.find(part) else part.split(":"), flag))
-        for part in parts
-    ]
+) -> dict[str | tuple[str, ...], list[str]]:
+    """Each as the estimators take it, with its columns. Commas part them.
+
+    A colon or a star joins the columns of one, as in block:variety, and a slash nests them.
+    """
+    found: dict[str | tuple[str, ...], list[str]] = {}
+    for part in (part for text in texts for part in sheet.split(text, ",")):
+        names = [sheet.column(name, flag) for name in sheet.split(part, "[:*/]")]
+        is_nested = len(names) == 1 or "/" in part
+        found["/".join(names) if is_nested else tuple(names)] = names
+    return found
 
 
 def _check_roles(roles: dict[str, list[str]]) -> set[str]:

@@ -1,5 +1,6 @@
 """A table as a file holds it, before its columns have types."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -82,10 +83,12 @@ class Sheet:
 
     def columns(self, names: Sequence[str], flag: str) -> list[str]:
         """As `column`, for a flag that is repeated or that lists names with commas between."""
-        parts = [
-            part for name in names for part in ([name] if self.find(name) else name.split(","))
-        ]
+        parts = [part for name in names for part in self.split(name, ",")]
         return list(dict.fromkeys(self.column(part, flag) for part in parts))
+
+    def split(self, text: str, marks: str) -> list[str]:
+        """The parts between the marks, which are a pattern, unless the whole is a column's name."""
+        return [text] if self.find(text) else re.split(marks, text)
 
     def suggest(self, name: str, among: Sequence[str] = ()) -> str:
         if len(self.names) == 1:
