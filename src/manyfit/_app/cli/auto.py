@@ -65,7 +65,10 @@ def configure(
             "--shared": ("shared", auto.shared),
             "--slopes": ("slopes", slopes),
             "--slopes with ||": ("correlated", correlated),
-            "--interaction": ("interactions", _terms(sheet, auto.interaction, "--interaction") or None),
+            "--interaction": (
+                "interactions",
+                _terms(sheet, auto.interaction, "--interaction") or None,
+            ),
             "--noise": ("noise", auto.noise),
             "--gaps": ("gaps", auto.gaps),
             "--typos": ("typos", auto.typos),

@@ -16,11 +16,18 @@ def run(
     *, file: str, roles: Roles, model: str | None, folds: int, metric: str | None, per_task: bool,
     output: str | None, method: Method, reading: Reading, as_json: bool,
 ) -> None:  # fmt: skip
-    is_auto = model == "auto" or (model is None and any([roles.factor, roles.time, roles.wide, roles.trials, roles.text]))
+    is_auto = model == "auto" or (
+        model is None and any([roles.factor, roles.time, roles.wide, roles.trials, roles.text])
+    )
     tables.check_table_output(output, as_json, [file, method.edges, None if is_auto else model])
     if is_auto:
         flags = Auto(
-            method.loss, weights=method.weights, typos=method.typos, seed=method.seed, jobs=method.jobs)
+            method.loss,
+            weights=method.weights,
+            typos=method.typos,
+            seed=method.seed,
+            jobs=method.jobs,
+        )
         estimator, rows = auto.configure(file, roles, None, flags, reading)
         X, y = rows.X, rows.y
     elif model is not None:

@@ -82,9 +82,9 @@ def settings(method: Method) -> dict[str, object]:
         if not equals:
             raise ValueError(f"--set {setting!r} has no value; write NAME=VALUE, such as tol=1e-6.")
         name = name.strip().replace("-", "_").replace("__", ".")
-        if name in found:
-            raise ValueError(f"The setting {name!r} is given twice; give it once.")
-        found[name] = _ids(text) if name.endswith("order") else _value(text.strip())
+        value = _ids(text) if name.endswith("order") else _value(text.strip())
+        if found.setdefault(name, value) != value:
+            raise ValueError(f"The setting {name!r} is given twice, with unlike values; keep one.")
     return found
 
 

@@ -1,9 +1,9 @@
 """The `manyfit` command itself: its subcommands, and how it ends when something goes wrong."""
 
+import copy
 import errno
 import os
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -54,12 +54,16 @@ class _Group(click.Group):
 
 def _refuse_repeats(ctx: click.Context, args: list[str]) -> None:
     """Of a flag that takes one value, click would keep the last in silence."""
-    given = ctx.command.make_parser(ctx).parse_args(list(args))[2]
-    for flag, times in Counter(given).items():
-        is_switch = getattr(flag, "is_flag", False) and not flag.secondary_opts
-        if times > 1 and not flag.multiple and not is_switch:
+    counting = copy.copy(ctx.command)
+    counting.params = [copy.copy(param) for param in ctx.command.params]
+    single = [p for p in counting.params if isinstance(p, click.Option) and not p.multiple]
+    for flag in single:
+        flag.multiple = True
+    given = counting.make_parser(ctx).parse_args(list(args))[0]
+    for flag in single:
+        if len(set(given.get(flag.name or "", ()))) > 1:
             names = "/".join([*flag.opts, *flag.secondary_opts])
-            raise click.UsageError(f"{names} is given {times} times; give it once.", ctx)
+            raise click.UsageError(f"{names} is given twice, with unlike values; keep one.", ctx)
 
 
 def _text(problem: BaseException | str) -> str:

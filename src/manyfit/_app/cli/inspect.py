@@ -50,7 +50,9 @@ def run(
         else:
             table = _coefficients(estimator, interval)
         table = answers.as_polars(table)
-        tables.write(table, output, as_json, saved.id_names(predictor) if residuals else table.columns)
+        tables.write(
+            table, output, as_json, saved.id_names(predictor) if residuals else table.columns
+        )
     elif as_json:
         console.say_json(summary.summarize(estimator) | {"tasks": predictor.tasks.labels})
     else:

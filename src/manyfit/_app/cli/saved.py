@@ -55,7 +55,9 @@ def read_for(model: Predictor, path: str, reading: Reading) -> Sheet:
 
 def read_columns(model: Predictor, sheet: Sheet, spare: list[str]) -> list[pl.Series]:
     """Each column of X, under its name in the file. `spare` ones are known to be none."""
-    return _read_each(model, sheet, list(zip(model.columns, _names(model, sheet, spare), strict=True)))
+    return _read_each(
+        model, sheet, list(zip(model.columns, _names(model, sheet, spare), strict=True))
+    )
 
 
 def read_some_columns(model: Predictor, path: str, reading: Reading) -> pl.DataFrame:
