@@ -2,7 +2,7 @@
 
 import io
 import zipfile
-from datetime import datetime
+from datetime import datetime, time
 
 import click
 import numpy as np
@@ -16,6 +16,8 @@ from manyfit._app.cli import auto, main
 from manyfit._app.files.columns import read_column
 from manyfit._app.files.reading import read_sheet
 from manyfit._app.files.sheet import ReadOptions
+from manyfit._table.table import as_table
+from manyfit._table.times import TimeForm
 
 MONTHS = pd.date_range("2019", periods=14, freq="MS")
 CLEAN = pd.DataFrame(
@@ -122,6 +124,24 @@ def test_a_column_for_each_task(rows_of, name):
     assert rows.targets == ["sales"]
     for flags in (FLAGS, ""):
         assert "--time month --wide" in run(f"auto {name} {flags} -o m", 1).stderr
+
+
+def test_times_in_digits_and_in_several_columns_spell_the_same_days(rows_of):
+    month = CLEAN["month"].dt
+    split = CLEAN.assign(year=month.year, month=month.strftime("%b"))
+    by_season = split.pivot(index=["shop", "year"], columns="month", values="sales")
+    for table, flags in [
+        (CLEAN.assign(month=month.strftime("%Y%m")), FLAGS),
+        (split, f"--time year {FLAGS}"),
+        (split.assign(month=month.month), f"{FLAGS} --time year"),
+        (CLEAN.assign(at=time(0)), f"{FLAGS} --time at"),
+        (by_season.reset_index(), "--task shop --time year --wide"),
+    ]:
+        for name in ("panel.csv", "panel.xlsx"):
+            rows, _ = rows_of(f"{save(table, name)} {flags}")
+            X = as_table(rows.X[rows.y.argsort()])
+            days = TimeForm.learn(X, X.locate_all(rows.times)).read(X, range(X.n_columns))
+            assert days.tolist() == (CLEAN["month"] - datetime(1970, 1, 1)).dt.days.tolist()
 
 
 def test_a_stray_cell_of_a_wide_panel_is_named_as_the_file_has_it():

@@ -3,8 +3,9 @@
 from manyfit._app.cli import console, saved, tables
 from manyfit._app.cli.options import Reading
 from manyfit._app.cli.results import save
-from manyfit._app.cli.training import read_weights
+from manyfit._app.cli.roles import read_weights
 from manyfit._app.files.sheet import count
+from manyfit._checks import preview
 from manyfit._estimators.base import set_origin
 from manyfit._loading import load
 from manyfit._predictors import predictor_of
@@ -37,6 +38,8 @@ def run(
         if verb == "adapt"
         else f", and updated {known:,}"
     )
+    if ids and (targets := [name for name in after.targets if name not in before.targets]):
+        console.note(f"Added {preview(targets)} to the targets.")
     console.note(
         f"Added {count(added, 'task')} from {count(X.height, 'row')}{again if known else ''}."
     )

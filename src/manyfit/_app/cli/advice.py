@@ -49,7 +49,7 @@ def unnamed_roles(rows: Training, has_log_link: bool) -> Iterator[str]:
         if column.dtype == pl.Datetime:
             if rows.time is None:
                 yield f"{name!r} holds dates; to forecast later ones, add --time {flag}."
-        elif rows.time is None and holds_periods(rows.sheet, name):
+        elif rows.time is None and holds_periods(rows.sheet, name, may_be_numbers=False):
             yield f"{name!r} holds periods; to forecast later ones, add --time {flag}."
         elif is_id and 2 * n_levels > len(column):
             yield f"{name!r} looks like an id of the rows; to leave it out, add --drop {flag}."

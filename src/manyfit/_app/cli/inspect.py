@@ -6,7 +6,7 @@ import polars as pl
 
 from manyfit._app.cli import answers, console, saved, summary, tables
 from manyfit._app.cli.options import Reading
-from manyfit._app.cli.training import read_weights
+from manyfit._app.cli.roles import read_weights
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator
 from manyfit._loading import load

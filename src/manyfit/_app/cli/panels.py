@@ -8,7 +8,7 @@ import click
 
 from manyfit._app.cli import console, tables
 from manyfit._app.cli.options import Reading, Roles
-from manyfit._app.cli.training import listed_or_none, read_factors
+from manyfit._app.cli.roles import listed_or_none, read_factors
 from manyfit._app.files import wide
 from manyfit._app.files.columns import kind_of, read_column
 from manyfit._app.files.sheet import Sheet, Wide

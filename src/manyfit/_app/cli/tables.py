@@ -77,7 +77,7 @@ def echo(sheet: Sheet, parsed: Sequence[pl.Series]) -> pl.DataFrame:
     for values in (values for values in parsed if sheet.cells[values.name].dtype == pl.String):
         if values.dtype == pl.Datetime:
             tidied.append(as_text(values))
-        elif values.dtype.is_float():
+        elif values.dtype.is_numeric():
             # Where they can be, the digits are kept as they were written: 1,50 becomes 1.50.
             text = sheet.cells[values.name].str.replace(",", ".", literal=True)
             is_clock = text.str.contains(":", literal=True)

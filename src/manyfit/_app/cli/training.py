@@ -11,6 +11,7 @@ import polars as pl
 
 from manyfit._app.cli.console import note, notes
 from manyfit._app.cli.options import Roles
+from manyfit._app.cli.roles import listed_or_none, read_factors, read_size, read_time, read_weights, with_serials
 from manyfit._app.cli.targets import for_estimator, read_targets, with_target
 from manyfit._app.files.columns import (
     Kind,
@@ -131,69 +132,11 @@ def prepare(
     )  # fmt: skip
 
 
-def listed_or_none(sheet: Sheet, names: Sequence[str], flag: str) -> list[str]:
-    """Columns, for a flag that also takes the word none."""
-    return [] if list(names) == ["none"] and not sheet.find("none") else sheet.columns(names, flag)
-
-
 def as_new_ids(written: pl.Series) -> pl.Series:
     ids = as_integers(written)
     if ids.dtype == pl.String:
         _note_lookalikes(ids)
     return ids
-
-
-def read_time(
-    sheet: Sheet, name: str, kind: Kind | None = None, is_part: bool = False
-) -> pl.Series:
-    """Dates or numbers. One part of a time, such as its month, may be words too."""
-    if kind is None and not is_part and holds_periods(sheet, name):
-        kind = "date"
-    times = read_column(sheet, name, kind)
-    if kind_of(times) not in ("number", "date") and not is_part:
-        times = read_column(sheet, name, "date")
-    if kind is None:
-        times = _with_serials(sheet, times)
-    if times.has_nulls():
-        raise ValueError(
-            f"{sheet.first(name, times.is_null())}, but every row needs a time; fill it in or "
-            "delete the row."
-        )
-    return times
-
-
-def _with_serials(sheet: Sheet, column: pl.Series) -> pl.Series:
-    """Numbers that could be a spreadsheet's days are dates only if the user says so."""
-    if not column.dtype.is_float() or (days := from_serial(column)).count() < column.count():
-        return column
-    if sheet.options.dates == "serial":
-        return days
-    note(
-        f"The numbers in {column.name!r} look like a spreadsheet's days, from "
-        f"{days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}; --dates serial reads them as dates."
-    )
-    return column
-
-
-def read_size(sheet: Sheet, name: str, role: str) -> pl.Series:
-    """An exposure, or a number of trials."""
-    values = read_column(sheet, name, "number")
-    bad, rule = values <= 0, "an exposure is a number above 0"
-    if role == "trials":
-        bad, rule = values < 0, "a number of trials is 0 or more"
-    if (bad := bad.fill_null(True)).any():
-        raise ValueError(f"{sheet.first(name, bad)}, but {rule}; correct it or delete the row.")
-    return values
-
-
-def read_weights(sheet: Sheet, weight: str | None) -> Floats | None:
-    if weight is None:
-        return None
-    values = read_column(sheet, sheet.column(weight, "--weight"), "number")
-    bad = (values < 0).fill_null(True)
-    if bad.any():
-        raise ValueError(f"{sheet.first(values.name, bad)}, but a weight is a number of 0 or more.")
-    return values.to_numpy()
 
 
 def note_empty_cells(features: list[pl.Series], imputes: bool) -> None:
@@ -225,21 +168,6 @@ def looks_like_ids(numbers: pl.Series) -> bool:
     return is_id_name(numbers.name) or (is_count and numbers.n_unique() == len(values))
 
 
-def read_factors(
-    sheet: Sheet, texts: Sequence[str], flag: str = "--factor"
-) -> dict[str | tuple[str, ...], list[str]]:
-    """Each as the estimators take it, with its columns. Commas part them.
-
-    A colon or a star joins the columns of one, as in block:variety, and a slash nests them.
-    """
-    found: dict[str | tuple[str, ...], list[str]] = {}
-    for part in (part for text in texts for part in sheet.split(text, ",")):
-        names = [sheet.column(name, flag) for name in sheet.split(part, "[:*/]")]
-        is_nested = len(names) == 1 or "/" in part
-        found["/".join(names) if is_nested else tuple(names)] = names
-    return found
-
-
 def _check_roles(roles: dict[str, list[str]]) -> set[str]:
     taken: dict[str, str] = {}
     for flag, names in roles.items():
@@ -263,7 +191,7 @@ def _read_features(
         if not column.count():
             empty.append(name)
         elif column.dtype != pl.String or _check_categories(column, name in categorical):
-            features[name] = _with_serials(sheet, column) if _DATE_NAME.search(name) else column
+            features[name] = with_serials(sheet, column) if _DATE_NAME.search(name) else column
     if empty:
         note(f"Left out {preview(empty)}, with no value in any row.")
     if for_auto:  # which goes on to say what each column is

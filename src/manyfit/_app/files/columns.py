@@ -35,7 +35,7 @@ def read_column(sheet: Sheet, name: str, kind: Kind | None = None, remedy: str =
     column = sheet.cells[name]
     if kind == "category" or (kind is None and column.dtype in (pl.Categorical, pl.Enum)):
         return read_categories(sheet, name)
-    values = _typed(column, sheet.numbers(name), sheet.options.in_utc)
+    values = _typed(column, sheet.numbers(name))
     if values is None or kind not in (None, kind_of(values)):
         values = _from_text(sheet, name, kind, remedy)
     if values.dtype.is_float() and (codes := missing_codes(sheet.options.missing)):
@@ -77,7 +77,7 @@ def as_integers(ids: pl.Series) -> pl.Series:
     return integers if integers.cast(ids.dtype).equals(ids) else ids
 
 
-def _typed(column: pl.Series, numbers: pl.Series, in_utc: bool) -> pl.Series | None:
+def _typed(column: pl.Series, numbers: pl.Series) -> pl.Series | None:
     """The values of a column whose type the file gives."""
     if column.dtype == pl.Boolean:
         return column
@@ -85,10 +85,8 @@ def _typed(column: pl.Series, numbers: pl.Series, in_utc: bool) -> pl.Series | N
         return numbers
     if column.dtype in (pl.Duration, pl.Time):
         return column.cast(pl.Duration("us")).dt.total_microseconds() / 86_400e6
-    if column.dtype == pl.Datetime and not in_utc:
-        column = column.dt.replace_time_zone(None)
     if column.dtype in (pl.Date, pl.Datetime):
-        return column.cast(pl.Datetime("us"))
+        return column.cast(pl.Datetime("us", getattr(column.dtype, "time_zone", None)))
     return None
 
 
@@ -165,7 +163,7 @@ def _read_dates_or_serials(sheet: Sheet, name: str, text: pl.Series) -> pl.Serie
     serials = from_serial(text.str.replace(",", ".").cast(pl.Float64, strict=False))
     if serials.count() and sheet.options.dates != "serial":
         sheet.options.note(f"Read the numbers in {name!r} as a spreadsheet's serial dates.")
-    return dates.fill_null(serials)
+    return dates.fill_null(serials) if serials.count() else dates
 
 
 def _refuse_units(sheet: Sheet, name: str, text: pl.Series, remedy: str) -> None:

@@ -45,14 +45,18 @@ _SERIAL_OF_1970 = 25_569  # spreadsheets count days from the end of 1899
 
 
 def read_dates(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
-    """Times for `text`, a column without its missing values, and null for other words."""
+    """Local times for `text`, a column without its missing values, and null for other words."""
     day, time, zone = text.str.extract_groups(_DAY_AND_TIME).struct.unnest()
     readings = _days(day, sheet)
     days = readings[_order(sheet, name, text, readings)]
     if 2 * days.count() >= text.count():
         check_century(sheet, name, days.dt.year(), day)
     times = days.cast(pl.Datetime("us")) + _since_midnight(time)
-    return (times - _offset(zone) if sheet.options.in_utc else times).alias(name)
+    if sheet.options.in_utc:
+        times -= _offset(zone)
+    elif zone.count() == times.count() > 0 and zone.str.contains("Z|UTC").all():
+        times = times.dt.replace_time_zone("UTC")  # which a model may move to its own clock
+    return times.alias(name)
 
 
 def _order(sheet: Sheet, name: str, text: pl.Series, readings: dict[str, pl.Series]) -> str:

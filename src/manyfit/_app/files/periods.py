@@ -39,11 +39,13 @@ _SHAPES = {  # by the periods in a year
 }
 
 
-def holds_periods(sheet: Sheet, name: str) -> bool:
-    """Whether a column's text is all periods, even those such as 01.2021 that are numbers too."""
+def holds_periods(sheet: Sheet, name: str, may_be_numbers: bool = True) -> bool:
+    """Whether a column's text is all periods. Those such as 01.2021 are numbers too."""
     if sheet.cells[name].dtype != pl.String or sheet.numbers(name).count():
         return False
     words = sheet.cells[name].drop_nulls().unique()
+    if not may_be_numbers and not words.cast(pl.Float64, strict=False).has_nulls():
+        return False
     return all(0 < len(some) == first_days(sheet, some).count() for some in (words[:1], words))
 
 
@@ -56,7 +58,7 @@ def read_periods(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     days = text.replace_strict(words, starts, default=None, return_dtype=pl.Datetime("us"))
     _check_years(sheet, name, text, days)
     check_century(sheet, name, days.dt.year(), text)
-    return days.fill_null(read_dates(sheet, name, text.set(days.is_not_null(), None)))
+    return days.fill_null(read_dates(sheet, name, text.set(days.is_not_null(), None)).cast(days.dtype))
 
 
 def first_days(sheet: Sheet, words: pl.Series) -> pl.Series:

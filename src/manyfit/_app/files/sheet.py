@@ -28,7 +28,7 @@ class ReadOptions:
     missing: Sequence[str] = ()
     expected: Sequence[str] = ()  # names of columns, which give the header away
     usual: Mapping[str, str] = field(default_factory=dict)  # an earlier file's `spellings`
-    in_utc: bool = False  # whether times with a zone go by UTC, and not by their local clock
+    in_utc: bool = False  # whether times written with an offset go by UTC, and not by their local clock
     note: Callable[[str], None] = lambda sentence: None  # is told what was done to the data
 
 
@@ -153,7 +153,7 @@ def as_text(column: pl.Series) -> pl.Series:
     if column.dtype.is_float():
         return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     if column.dtype == pl.Datetime:
-        return column.cast(pl.String).str.replace(r"( 00:00:00)?\.0+$", "")
+        return column.cast(pl.String).str.replace(r"( 00:00:00)?\.0+$|\.0+([-+])", "$2")
     if column.dtype == pl.Duration:
         return column.dt.to_string()
     return column.cast(pl.String)
