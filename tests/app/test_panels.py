@@ -134,7 +134,10 @@ def test_times_in_digits_and_in_several_columns_spell_the_same_days(rows_of):
         (CLEAN.assign(month=month.strftime("%Y%m")), FLAGS),
         (split, f"--time year {FLAGS}"),
         (split.assign(month=month.month), f"{FLAGS} --time year"),
-        (CLEAN.assign(at=time(0)), f"{FLAGS} --time at"),
+        (
+            CLEAN.rename(columns={"month": "day"}).assign(at=time(0)),
+            f"{FLAGS.replace('month', 'day')} --time at",
+        ),
         (by_season.reset_index(), "--task shop --time year --wide"),
     ]:
         for name in ("panel.csv", "panel.xlsx"):

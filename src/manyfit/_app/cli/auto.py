@@ -9,8 +9,8 @@ from manyfit import ManyfitClassifier, ManyfitRegressor
 from manyfit._app.cli import advice, console, estimators, panels, results
 from manyfit._app.cli.flags import in_flags
 from manyfit._app.cli.options import Auto, Reading, Roles, is_for_classes
-from manyfit._app.cli.training import Training, prepare
 from manyfit._app.cli.roles import read_factors
+from manyfit._app.cli.training import Training, prepare
 from manyfit._app.files.sheet import Sheet
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator, set_origin

@@ -52,7 +52,9 @@ def read_time(
             f"{sheet.first(name, times.is_null())}, but every row needs a time; fill it in or "
             "delete the row."
         )
-    is_whole = times.dtype.is_float() and (times.cast(pl.Int64, strict=False) == times).sum() == len(times)
+    is_whole = times.dtype.is_float() and (
+        times.cast(pl.Int64, strict=False) == times
+    ).sum() == len(times)
     return times.cast(pl.Int64) if is_whole else times
 
 

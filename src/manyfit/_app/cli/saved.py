@@ -7,8 +7,8 @@ import polars as pl
 
 from manyfit._app.cli import tables
 from manyfit._app.cli.options import Reading
-from manyfit._app.cli.targets import for_estimator, read_known_targets, with_target
 from manyfit._app.cli.roles import read_size, read_time
+from manyfit._app.cli.targets import for_estimator, read_known_targets, with_target
 from manyfit._app.cli.training import note_empty_cells
 from manyfit._app.files import wide
 from manyfit._app.files.columns import as_integers, read_column, read_ids, read_task_ids

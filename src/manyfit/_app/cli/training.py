@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -11,7 +10,14 @@ import polars as pl
 
 from manyfit._app.cli.console import note, notes
 from manyfit._app.cli.options import Roles
-from manyfit._app.cli.roles import listed_or_none, read_factors, read_size, read_time, read_weights, with_serials
+from manyfit._app.cli.roles import (
+    listed_or_none,
+    read_factors,
+    read_size,
+    read_time,
+    read_weights,
+    with_serials,
+)
 from manyfit._app.cli.targets import for_estimator, read_targets, with_target
 from manyfit._app.files.columns import (
     Kind,
@@ -21,8 +27,6 @@ from manyfit._app.files.columns import (
     read_ids,
     read_task_ids,
 )
-from manyfit._app.files.dates import from_serial
-from manyfit._app.files.periods import holds_periods
 from manyfit._app.files.reading import spellings
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview

@@ -58,7 +58,9 @@ def read_periods(sheet: Sheet, name: str, text: pl.Series) -> pl.Series:
     days = text.replace_strict(words, starts, default=None, return_dtype=pl.Datetime("us"))
     _check_years(sheet, name, text, days)
     check_century(sheet, name, days.dt.year(), text)
-    return days.fill_null(read_dates(sheet, name, text.set(days.is_not_null(), None)).cast(days.dtype))
+    return days.fill_null(
+        read_dates(sheet, name, text.set(days.is_not_null(), None)).cast(days.dtype)
+    )
 
 
 def first_days(sheet: Sheet, words: pl.Series) -> pl.Series:

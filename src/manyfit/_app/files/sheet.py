@@ -28,7 +28,9 @@ class ReadOptions:
     missing: Sequence[str] = ()
     expected: Sequence[str] = ()  # names of columns, which give the header away
     usual: Mapping[str, str] = field(default_factory=dict)  # an earlier file's `spellings`
-    in_utc: bool = False  # whether times written with an offset go by UTC, and not by their local clock
+    in_utc: bool = (
+        False  # whether times written with an offset go by UTC, and not by their local clock
+    )
     note: Callable[[str], None] = lambda sentence: None  # is told what was done to the data
 
 
