@@ -61,14 +61,26 @@ def _lengthened(sheet: Sheet, roles: Roles, weight: str | None) -> tuple[Sheet, 
     else:
         layout = Wide("tasks", "series" if sheet.find("task") else "task", value)
     headers = wide.HEADERS[layout.across](sheet, others)
-    if not headers:
-        wanted = "holds numbers" if roles.time else "is named by a time, such as 2024-01 or 2024"
-        raise ValueError(f"With --wide, no other column of {sheet.source} {wanted}.")
+    _check_headers(sheet, headers, others, layout)
     if layout.across == "tasks":
         roles = replace(roles, task=(*roles.task, layout.header))
     else:
         roles = replace(roles, time=(*roles.time, layout.header))
     return wide.lengthen(sheet, headers, layout), replace(roles, target=(value,))
+
+
+def _check_headers(sheet: Sheet, headers: dict[str, str], others: list[str], layout: Wide) -> None:
+    if not headers:
+        wanted = "holds numbers"
+        if layout.across == "times":
+            wanted = "is named by a time, such as 2024-01; months with no year need --time YEAR too"
+        raise ValueError(f"With --wide, no other column of {sheet.source} {wanted}.")
+    again = wide.time_headers(sheet, [name for name in others if name not in headers])
+    if layout.across == "times" and len(set(again.values()) & set(headers.values())) > 1:
+        raise ValueError(
+            f"{sheet.source} has several columns for each time, such as {next(iter(headers))!r} "
+            f"and {next(iter(again))!r}; leave one set out with --drop, or give each time a row."
+        )
 
 
 def _advice(sheet: Sheet, roles: Roles, has_target: bool) -> str | None:

@@ -14,6 +14,8 @@ from manyfit._app.files.periods import first_days
 from manyfit._app.files.sheet import Sheet, Wide
 from manyfit._checks import preview
 
+_FOOTNOTE = r" *(\*+|\(.*\)|\[.*\])$"  # as in 2024 (provisional)
+
 
 def time_headers(sheet: Sheet, names: Sequence[str]) -> dict[str, str]:
     """Of these columns, those that are named by a time, each with the words that say it.
@@ -26,7 +28,7 @@ def time_headers(sheet: Sheet, names: Sequence[str]) -> dict[str, str]:
     options = replace(sheet.options, dates=None, last_year=2068, note=lambda sentence: None)
     found: dict[str, str] = {}
     for beginning in ["", *beginnings.head(1)]:
-        words = headers.str.strip_prefix(beginning)
+        words = headers.str.strip_prefix(beginning).str.replace(_FOOTNOTE, "")
         is_time = words.str.contains(r"^\d+(\.\d+)?$") | first_days(sheet, words).is_not_null()
         for order in ("day-first", "month-first"):
             any_order = replace(sheet, options=replace(options, dates=order), spellings={})
