@@ -105,7 +105,9 @@ def test_days_with_no_year_are_not_taken_for_months():
     assert times_of(days, last_year=2040)[0] == datetime(2020, 1, 1)
 
 
-@pytest.mark.parametrize("form", ["%Y-%m", "%b-%y", "%d.%m.%Y", "X%Y.%m.%d", "sales_%Ym%m", "%b %Y*", None])
+@pytest.mark.parametrize(
+    "form", ["%Y-%m", "%b-%y", "%d.%m.%Y", "X%Y.%m.%d", "sales_%Ym%m", "%b %Y*", None]
+)
 @pytest.mark.parametrize("name", ["panel.csv", "panel.xlsx"])
 def test_a_column_for_each_time(rows_of, form, name):
     table = BY_MONTH.set_axis(MONTHS.strftime(form) if form else MONTHS, axis=1)
@@ -147,10 +149,23 @@ def test_times_in_digits_and_in_several_columns_spell_the_same_days(rows_of):
             assert days.tolist() == (CLEAN["month"] - datetime(1970, 1, 1)).dt.days.tolist()
 
 
+def test_a_model_reads_later_files_of_its_wide_layout_and_long_ones():
+    save(BY_MONTH.T.assign(budget=np.arange(14.0)), "panel.csv", index=True)
+    run("auto panel.csv --time month --wide --drop budget --shared linear --folds 2 -o m")
+    later = "month,b,a,budget\n2020-03,,14.5,7\n"
+    wide = pl.read_csv(run("predict m - --unseen error", input=later).stdout_bytes)
+    assert wide["task", "value"].rows() == [("b", None), ("a", 14.5)]
+    long = run("predict m -", input="month,task\nMar-20,b\nMar-20,a\n").stdout_bytes
+    assert pl.read_csv(long)["prediction"].equals(wide["prediction"])
+    assert "from 1 row" in run("update m - -o n", input=later).stderr
+
+
 def test_two_columns_for_each_time_are_refused():
     years = BY_MONTH.iloc[:, :3].set_axis([2019, 2020, 2021], axis=1)
     save(years.add_prefix("sales").join(years.add_prefix("price")), "panel.csv", index=True)
-    assert "several columns for each time" in run("auto panel.csv --task shop --wide -o m", 1).stderr
+    assert (
+        "several columns for each time" in run("auto panel.csv --task shop --wide -o m", 1).stderr
+    )
 
 
 def test_a_stray_cell_of_a_wide_panel_is_named_as_the_file_has_it():

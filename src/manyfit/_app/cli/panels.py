@@ -53,13 +53,14 @@ def _lengthened(sheet: Sheet, roles: Roles, weight: str | None) -> tuple[Sheet, 
     taken |= set(listed_or_none(sheet, roles.text, "--text"))
     taken |= {sheet.find(name) or "" for name in (weight, roles.exposure, roles.trials) if name}
     others = [name for name in sheet.names if name not in taken]
+    kept = [name for name in sheet.names if name in taken]
     value = roles.target[0] if roles.target else "value"
     if not roles.time:
-        layout = Wide("times", "time", value)
+        layout = Wide("times", "time", value, kept)
     elif seasons := wide.season_headers(sheet, others):
-        layout = Wide("seasons", "month" if len(seasons) > 4 else "quarter", value)
+        layout = Wide("seasons", "month" if len(seasons) > 4 else "quarter", value, kept)
     else:
-        layout = Wide("tasks", "series" if sheet.find("task") else "task", value)
+        layout = Wide("tasks", "series" if sheet.find("task") else "task", value, kept)
     headers = wide.HEADERS[layout.across](sheet, others)
     _check_headers(sheet, headers, others, layout)
     if layout.across == "tasks":

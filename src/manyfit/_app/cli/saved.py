@@ -49,7 +49,7 @@ def read_for(model: Predictor, path: str, reading: Reading) -> Sheet:
     )  # fmt: skip
     if not (layout := model.origin.get("wide")) or sheet.find(layout["header"]):
         return sheet
-    taken = [sheet.find(column.name) for column in model.columns]
+    taken = [sheet.find(name) for name in (*layout["kept"], *(c.name for c in model.columns))]
     headers = wide.HEADERS[layout["across"]](sheet, [n for n in sheet.names if n not in taken])
     return wide.lengthen(sheet, headers, Wide(**layout)) if headers else sheet
 

@@ -41,6 +41,7 @@ class Wide:
     across: Literal["times", "seasons", "tasks"]  # what the file has a column for
     header: str  # the new column of their names
     value: str  # and that of their cells
+    kept: Sequence[str]  # the columns that have other roles
 
 
 @dataclass(frozen=True)
