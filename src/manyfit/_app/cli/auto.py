@@ -91,7 +91,7 @@ def _slopes(rows: Training, texts: Sequence[str]) -> tuple[object, object]:
     sheet = rows.sheet
     if not texts or (list(texts) == ["none"] and not sheet.find("none")):
         return ([] if texts else None), None
-    task = tuple(rows.tasks) if len(rows.tasks) > 1 else rows.task
+    task = rows.tasks[0] if len(rows.tasks) == 1 else tuple(rows.tasks)
     slopes: dict[object, list[str | tuple[str, ...]]] = {}
     uncorrelated = set()
     for text in texts:
@@ -99,7 +99,7 @@ def _slopes(rows: Training, texts: Sequence[str]) -> tuple[object, object]:
         for ids in _terms(sheet, named, "--slopes") or [task]:
             slopes.setdefault(ids, []).extend(_terms(sheet, [features], "--slopes"))
             uncorrelated |= {ids} if named and "||" in text else set()
-    if None in slopes:
+    if () in slopes:
         raise ValueError("With no --task, say whose slopes they are, as in --slopes 'dose|site'.")
     correlated = [ids for ids in slopes if ids not in uncorrelated] if uncorrelated else None
     return slopes[task] if list(slopes) == [task] else slopes, correlated

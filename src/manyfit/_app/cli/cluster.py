@@ -45,10 +45,12 @@ def fit_on_cluster(
     typed = rows.X.with_columns(pl.Series(target, rows.y.tolist()))
     keys = pl.DataFrame([partition_keys(path, folder.resolve()) for path in paths])
     # Text is read as whole numbers only where all of it has been seen.
-    dtypes = {name: pl.String for name in rows.tasks if not sample.cells[name].dtype.is_numeric()}
+    dtypes: dict[str, pl.DataType] = {
+        name: pl.String() for name in rows.tasks if not sample.cells[name].dtype.is_numeric()
+    }
     dtypes |= {key.name: as_integers(key).dtype for key in keys if key.name in rows.tasks}
-    dtypes |= {column.name: pl.Float64 for column in rows.X if column.dtype == pl.Boolean}
-    typed = typed.cast(dtypes)
+    dtypes |= {column.name: pl.Float64() for column in rows.X if column.dtype == pl.Boolean}
+    typed = typed.cast(pl.Schema(dtypes))
     reader = _PartReader(
         folder.resolve(), replace(options, usual=spellings(sample)), rows.tasks, target,
         {c.name: kind_of(c) for c in typed if c.name not in rows.tasks} | rows.kinds, typed.schema,

@@ -34,7 +34,7 @@ def _spelled(option: "Option") -> str:
     running = root.invoked_subcommand
     for name in sorted(commands, key=lambda name: (name != running, name != "auto")):
         known = {spelling: param for param in commands[name].params for spelling in param.opts}
-        if flag in known:
+        if flag and flag in known:
             words = [f"{flag} {v}" for v in values] if known[flag].multiple else []
             given = " ".join(words or [flag, *values])
             return given if name == running else f"manyfit {name} {given}"

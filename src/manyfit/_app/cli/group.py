@@ -26,7 +26,8 @@ class _Group(click.Group):
 
     def main(self, *args: Any, **settings: Any) -> Any:
         # On Windows click would expand a word such as the * of --missing into file names.
-        return super().main(*args, **{"windows_expand_args": False} | settings)
+        settings.setdefault("windows_expand_args", False)
+        return super().main(*args, **settings)
 
     def resolve_command(
         self, ctx: click.Context, args: list[str]

@@ -64,9 +64,10 @@ def with_serials(sheet: Sheet, column: pl.Series) -> pl.Series:
         return column
     if sheet.options.dates == "serial":
         return days
+    first, last = days.drop_nulls().sort().dt.date().gather([0, -1])
     note(
         f"The numbers in {column.name!r} look like a spreadsheet's days, from "
-        f"{days.min():%Y-%m-%d} to {days.max():%Y-%m-%d}; --dates serial reads them as dates."
+        f"{first} to {last}; --dates serial reads them as dates."
     )
     return column
 

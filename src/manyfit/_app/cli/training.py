@@ -60,8 +60,8 @@ class Training:
         return self.tasks[0] if len(self.tasks) == 1 else self.tasks or None
 
     @property
-    def time(self) -> str | list[str] | None:
-        return self.times[0] if len(self.times) == 1 else self.times or None
+    def time(self) -> str | tuple[str, ...] | None:
+        return self.times[0] if len(self.times) == 1 else tuple(self.times) or None
 
     @property
     def kinds(self) -> dict[str, Kind]:

@@ -118,7 +118,7 @@ def _plain(column: "pa.ChunkedArray", field: "pa.Field") -> pl.Series:
 
     kind, tags = field.type, field.metadata or {}
     extension = tags.get(b"ARROW:extension:name", b"").decode()
-    about = tags.get(b"ARROW:extension:metadata")
+    about = tags.get(b"ARROW:extension:metadata", b"")
     if isinstance(kind, pa.BaseExtensionType):  # as it is once pandas has registered its own
         extension, about = kind.extension_name, getattr(kind, "__arrow_ext_serialize__", bytes)()
         kind = kind.storage_type
@@ -137,8 +137,8 @@ def _plain(column: "pa.ChunkedArray", field: "pa.Field") -> pl.Series:
         return from_periods(values, json.loads(about)["freq"])
     if extension == "pandas.interval":
         left, right = map(as_text, values.struct.unnest())
-        before, after = _BRACKETS[json.loads(about)["closed"]]
-        return before + left + ", " + right + after
+        brackets = _BRACKETS[json.loads(about)["closed"]]
+        return brackets[0] + left + ", " + right + brackets[1]
     if kind == pa.binary(16):
         return values.bin.encode("hex").str.replace(r"(.{8})(.{4})(.{4})(.{4})", "$1-$2-$3-$4-")
     return values

@@ -4,6 +4,7 @@ import re
 from contextlib import suppress
 from datetime import datetime
 
+import numpy as np
 import polars as pl
 
 from manyfit._app.files.dates import MONTHS, check_century, in_english, read_dates, whole_year
@@ -97,14 +98,10 @@ def _check_years(sheet: Sheet, name: str, text: pl.Series, days: pl.Series) -> N
     if (
         digits.is_between(1, 31).all()
         and month.n_unique() > 1
-        and _span(as_days) < _span(as_months)
+        and np.ptp(as_days.to_numpy()) < np.ptp(as_months.to_numpy())
     ):
         raise ValueError(
             f"{sheet.first(name, days.is_not_null())}, which looks like a day with no year; write "
             "the year too or, if those digits are years, give the latest with --last-year."
         )
     sheet.spellings[topic] = "year"
-
-
-def _span(values: pl.Series) -> int:
-    return int(values.max()) - int(values.min())
