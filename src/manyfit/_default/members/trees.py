@@ -25,7 +25,7 @@ from manyfit._progress import Report, part, silent
 from manyfit._typing import Bools
 
 MOST_ROUNDS = 350
-ROUNDS_A_ROW = 0.5  # a small table has nothing for more rounds to find
+ROUNDS_A_ROW = 0.25  # a small table has nothing for more rounds to find
 FEW_CLASSES = 4
 FEW_ROWS = 150  # below this, validation cannot tell four members apart
 MANY_CELLS = 3_000_000  # rows times columns times outputs, past which two members must do

@@ -60,7 +60,7 @@ def read_forest(texts: Sequence[str], n_outputs: int, scale: float = 1.0) -> For
 
 def compact(forest: Forest) -> Forest:
     """Without the digits that no answer shows, so that a model's file compresses well."""
-    return replace(forest, value=_rounded(forest.value, 24), mass=_rounded(forest.mass, 8))
+    return replace(forest, value=_rounded(forest.value, 20), mass=_rounded(forest.mass, 6))
 
 
 def _rounded(values: np.ndarray, bits: int) -> np.ndarray:
