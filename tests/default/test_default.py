@@ -34,13 +34,13 @@ def fitted():
     return ManyfitRegressor("task", factors=["shop"], cv=3, unseen="ignore").fit(X, y), X, y
 
 
-def test_trees_find_a_curve_and_the_summary_says_what_they_gained(fitted):
+def test_a_curve_is_found_and_the_summary_says_what_it_gained(fitted):
     model, (X, truth, rng) = fitted[0], curved(2000, 1)
     assert rmse(model.predict(X), truth) < 0.15
     summary, error = model.summary(), rmse(model.predict(X), truth + rng.normal(0, 0.3, len(X)))
     assert summary.errors["manyfit"] == pytest.approx(error, rel=0.1)
     assert summary.gain_of_trees > 0.5
-    assert "trees" in model.blend_[0][0]
+    assert model.blend_[0][0] == "kernel"
     assert sum(summary.blend.values()) == pytest.approx(1)
 
 

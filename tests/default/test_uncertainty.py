@@ -66,9 +66,9 @@ def planted():
     return ManyfitRegressor("task", cv=3, unseen="ignore").fit(X[:1200], y[:1200]), X, y, effects
 
 
-def test_effects_beside_trees_cover_the_planted_ones(planted):
+def test_effects_beside_a_curve_cover_the_planted_ones(planted):
     model, *_, effects = planted
-    assert "trees" in model.blend_[0][0]
+    assert model.blend_[0][0] == "kernel"
     for place, term in enumerate(["intercept", "x"]):
         found = model.effects().set_index("term").loc[term]
         truth = effects[found["level"], place]

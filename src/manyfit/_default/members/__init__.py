@@ -5,7 +5,15 @@ work if what came before is far ahead.
 """
 
 from manyfit._default.contest import Proposer
-from manyfit._default.members import baselines, directions, drift, interaction, linear, trees
+from manyfit._default.members import (
+    baselines,
+    directions,
+    drift,
+    interaction,
+    kernel,
+    linear,
+    trees,
+)
 
 PROPOSERS: list[Proposer] = [
     baselines.propose,
@@ -13,5 +21,6 @@ PROPOSERS: list[Proposer] = [
     directions.propose,
     interaction.propose,
     drift.propose,
+    kernel.propose,
     trees.propose,
 ]
