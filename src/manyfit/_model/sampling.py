@@ -25,6 +25,7 @@ class Sampling:
     open: Floats  # (p, r): orthonormal directions in which the data leave the weights open
     objective: float  # the negative log likelihood, on the design's scale
     n_parameters: int
+    overlap: float  # as in `Model`
 
     def is_estimable(self, contrasts: Floats) -> Bools:
         leaning = ((contrasts @ self.open) ** 2).sum(axis=1)

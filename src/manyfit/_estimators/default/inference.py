@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyfit._checks import preview, warn
 from manyfit._default.study import Study
 from manyfit._estimators.default.target import Target
 from manyfit._estimators.fitted_rows import fitted_rows
@@ -21,10 +20,6 @@ from manyfit._table.targets import read_sample_weight, read_target
 from manyfit._typing import Bools, Floats, UserTable
 
 SAMPLE_ROWS = 1000  # over which the noise on the link's scale is averaged
-CONFOUNDED = (
-    "The effects of {} are not identified, since a grouping has too few levels to tell them from "
-    "its own; they have no interval and no p-value."
-)
 
 
 class Inference(ABC):
@@ -132,12 +127,6 @@ def concluded(predictor: RolePredictor, study: Study) -> RolePredictor:
     inputs, model = study.inputs.take(rows), predictor.model
     links = predict_sum(model.anchor_terms, inputs) + inputs.offset[:, None]
     noise = model.likelihood.link_noise(study.y[rows, None], links)
-    summary = plain_summary.with_tables(predictor, noise, study.is_noise_known)
-    if (sampling := predictor.sampling) is not None:
-        weights = Weights.of(predictor)
-        contrasts = weights.contrasts[:, : len(sampling.open)]
-        lost = np.isnan(sampling.df(contrasts)) & sampling.is_estimable(contrasts)
-        if lost[1:].any():
-            warn(note := CONFOUNDED.format(preview(np.array(weights.names)[lost])))
-            summary = replace(summary, notes=[*summary.notes, note])
-    return replace(predictor, summary=summary)
+    return replace(
+        predictor, summary=plain_summary.with_tables(predictor, noise, study.is_noise_known)
+    )

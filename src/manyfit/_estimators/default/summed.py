@@ -17,6 +17,7 @@ from manyfit._estimators.default.inference import concluded
 from manyfit._estimators.default.prepare import Prepared, column_notes, observations
 from manyfit._estimators.default.screening import Screening, report_typos
 from manyfit._estimators.default.target import Target
+from manyfit._estimators.default.unidentified import report_unidentified
 from manyfit._methods.mixed.blocks import fit_blocks
 from manyfit._methods.mixed.fit import fit_mixed
 from manyfit._model.design import Design
@@ -76,7 +77,7 @@ def fit_summed(
 
     levels = frame.index.lookup(task.index.columns())[study.inputs.levels]
     study = replace(study, inputs=replace(study.inputs, levels=levels), n_levels=[len(frame.index)])
-    doubts = reporting.report_unidentified(roles, fit.unidentified)
+    doubts = report_unidentified(roles, fit)
     outcome = Outcome(plain_model(study, fit), fit.covariance, [], notes=doubts)
     prepared = replace(pilot, roles=roles, study=study, notes=notes)
     count, total, logs = sum(own.weights for own in tallies)

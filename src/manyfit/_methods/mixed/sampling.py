@@ -40,7 +40,7 @@ def sampling_of(
     information, doubled = model.informations(jacobians, point.terms.solution.effects)
     if is_restricted:
         information = doubled - information
-    curvings, scores, traces, moves = [], [], [], []
+    curvings, scores, traces, moves, leverage = [], [], [], [], 0.0
     for root, factor, J, moments, shifts in zip(
         roots, factors, jacobians, point.terms.moments, model.shifts, strict=True
     ):
@@ -49,6 +49,7 @@ def sampling_of(
         curvings.append(root.curving(factor, slope))
         scores.append(-np.tensordot(J, slope))
         traces.append(np.tensordot(J, moments.learned - taken) / 2)
+        leverage += float(np.trace(moments.learned - taken))
         moves += [shifts.reshape(-1, p).T @ _turned(one, shifts).reshape(-1, p) for one in J]
     information, score = information + block_diagonal(*curvings), np.concatenate(scores)
     has_scale = getattr(units.likelihood, "noise", None) is not None and units.known_noise is None
@@ -70,7 +71,19 @@ def sampling_of(
         turn @ turn.T, errors, np.tensordot(step, errors, 1),
         open_directions(units, None if is_restricted else products.XX[:p, :p]), np.nan,
         p + n_variances + len(units.likelihood.parameters) * (units.known_noise is None),
+        (p + leverage) / _apart(units, products, factors, point, turn @ turn.T),
     )  # fmt: skip
+
+
+def _apart(
+    units: Units, products: Products, factors: list[Floats], point: Point, covariance: Floats
+) -> float:
+    """What the rows' leverages would add up to, if the terms' errors were independent."""
+    back = np.linalg.pinv(units.basis)[:, 1:]
+    shared = np.vdot(back.T @ products.XX[:-1, :-1] @ back, covariance[1:, 1:])
+    parts = zip(products.ZZ.own, factors, point.terms.solution.variances, strict=True)
+    own = (np.einsum("abcd,ac,bd->", np.tensordot(G, V, (0, 0)), F, F) for G, F, V in parts)
+    return max(float(shared + sum(own)), 1.0)
 
 
 @dataclass(frozen=True)
