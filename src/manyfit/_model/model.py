@@ -74,6 +74,7 @@ class Model:
     surprises: tuple[Surprise, ...] = (Surprise(0, True, 0.5),)  # that forecasts share
     n_rows: float = 0.0  # of the fit, if known
     is_loss_chosen: bool = False  # by the fit, so that later rows are not bound to it
+    overlap: float = 1.0  # the share of known levels' variance that is left, as their errors cancel
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -128,6 +129,7 @@ class Model:
         variance = self.variance(inputs)
         if inputs.trials is not None:
             likelihood = likelihood.of_trials(inputs.trials[:, None])
+        variance = variance * np.where((inputs.levels >= 0).all(axis=1), self.overlap, 1.0)[:, None]
         if self.blends_means:
             return likelihood, likelihood.link_around(link, variance), variance
         return likelihood, likelihood.centre(link, variance) if self.averages else link, variance

@@ -28,6 +28,7 @@ from manyfit._estimators.default.inference import Inference, concluded
 from manyfit._estimators.default.learning import learn
 from manyfit._estimators.default.prepare import Prepared, prepare
 from manyfit._estimators.default.target import Target
+from manyfit._estimators.default.unidentified import report_unidentified
 from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.splitters import check_cv, holds_out_tasks, split_rows
 from manyfit._methods.numerics.status import warning_if_short
@@ -167,7 +168,7 @@ class ManyfitEstimator(Inference, SavedEstimator):
             return fit_default(study, splits(), self._available_shared(), noise, proposers)
         validates = noise == "task" or len(study) <= VALIDATED_ROWS
         outcome, fit = fit_plain(study, splits() if validates else [], noise)
-        notes = reporting.report_unidentified(prepared.roles, fit.unidentified)
+        notes = report_unidentified(prepared.roles, fit)
         return replace(outcome, notes=notes)
 
     def _splits(self, prepared: Prepared, X: UserTable, y: UserTable) -> list[Split]:

@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit._checks import preview, warn
 from manyfit._default.calibrate import HeldOut, Outcome
 from manyfit._default.members import baselines
 from manyfit._default.study import Study
 from manyfit._estimators.default.prepare import Prepared
-from manyfit._methods.mixed.problem import Unidentified
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.model import KNOWN, NEW, Model
 from manyfit._predictors.summary import Summary
@@ -19,22 +17,6 @@ from manyfit._typing import Floats, Ints
 
 SAMPLE_ROWS = 1000  # over which the terms' variances are taken
 TITLES = {"model": "manyfit", "alone": ALONE, "linear": "the linear model", **baselines.TITLES}
-COLLINEAR = (
-    "Other columns can stand in for {}, so those weights are not identified; drop one of the "
-    "collinear columns."
-)
-SEPARATED = (
-    "The targets are perfectly separated along {}, so those weights are not identified and have no "
-    "finite estimate; use slopes='auto', which shrinks them."
-)
-UNBOUNDED = (
-    "The levels of {} alone all but separate the targets, so that variance is not identified and "
-    "its size means nothing; if each level has one target, fit one row a level."
-)
-CONFOUNDED = (
-    "The variance of {} is not identified, since another term or the noise can stand in for it; "
-    "drop that grouping or some of its slopes."
-)
 
 
 @dataclass(frozen=True)
@@ -104,21 +86,6 @@ def results(prepared: Prepared, outcome: Outcome) -> dict[str, list[str] | Float
         "mean_test_loss": np.array([tried.error(study.y, study.weight) for tried in outcome.tried]),
         "weight": np.array([tried.share for tried in outcome.tried]),
     }
-
-
-def report_unidentified(roles: Roles, found: Unidentified) -> list[str]:
-    """Warn, and return notes."""
-    names, groupings = roles.term_names(), [roles.name(ids.columns) for ids in roles.groupings]
-    causes = {
-        COLLINEAR: [names[j] for j in found.collinear],
-        SEPARATED: [names[j] for j in found.separated],
-        CONFOUNDED: [groupings[g] for g in found.variances],
-        UNBOUNDED: [groupings[g] for g in found.unbounded],
-    }
-    notes = [text.format(preview(items)) for text, items in causes.items() if items]
-    if notes:
-        warn(" ".join(notes))
-    return notes
 
 
 def _errors(study: Study, model: Model, held_out: HeldOut | None) -> dict[str, float]:
