@@ -7,6 +7,7 @@ them. Names of tasks and features are shown as they are, never read as mathtext.
 from manyfit.plot._bounds import bound_curves
 from manyfit.plot._effects import ranked_effects
 from manyfit.plot._gains import task_gains
+from manyfit.plot._residuals import residuals
 from manyfit.plot._structure import coefficient_map, directions, spectrum, task_map
 from manyfit.plot._validation import validation_path
 
@@ -15,6 +16,7 @@ __all__ = [
     "coefficient_map",
     "directions",
     "ranked_effects",
+    "residuals",
     "spectrum",
     "task_gains",
     "task_map",
