@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from manyfit._checks import Message, Option, check_share
 from manyfit._predictors.outlook import Outlook
+from manyfit._table.levels import as_text
 from manyfit._typing import Array, UserTable
 
 if TYPE_CHECKING:
@@ -25,10 +26,10 @@ def forecast(
     if predictor.classes is None:
         answers["lower"], answers["upper"] = predictor.predict_interval(X, coverage).T
     else:
-        names = (f"p({label})" for label in predictor.classes)
+        names = (f"probability_{as_text(label)}" for label in predictor.classes)
         answers |= zip(names, predictor.predict_proba(X).T, strict=True)
     named = [j for ids in roles.groupings if ids.role != "category" for j in ids.columns]
-    return _frame(predictor, {j: columns[j] for j in [*named, roles.time]}, answers)
+    return _frame(predictor, {j: columns[j] for j in [*named, *roles.time_columns]}, answers)
 
 
 def _outlook(predictor: "RolePredictor") -> Outlook:

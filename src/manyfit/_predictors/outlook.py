@@ -12,7 +12,6 @@ from manyfit._model.series import numbered, positions, series_groupings, series_
 from manyfit._model.terms.base import Inputs
 from manyfit._model.timetable import Timetable
 from manyfit._table.cells import blank
-from manyfit._table.features import holds_dates, read_role
 from manyfit._table.levels import Levels, as_text
 from manyfit._table.roles import Roles
 from manyfit._table.table import Table, as_table
@@ -29,27 +28,25 @@ class Outlook:
     ids: list[int]  # the columns that name a series
     cells: dict[int, Array]  # of those and of the other columns that never change: one a series
     changing: list[int]
-    is_date: bool
 
     @classmethod
     def learn(cls, table: Table, roles: Roles, rows: Ints, inputs: Inputs) -> Self | None:
         """`inputs` are these rows of the table."""
-        if inputs.time is None:
+        if inputs.time is None or roles.time_form is None:
             return None
         groupings = series_groupings(inputs.levels, inputs.time)
         series = series_of(inputs.levels, groupings)
         first, cells, changing = np.unique(series, return_index=True)[1], {}, []
         for j in range(table.n_columns):
-            if j != roles.time:
+            if j not in roles.time_columns:
                 levels, codes = Levels.find(table.labels(j)[rows])
                 if (codes == codes[first][series]).all():
                     cells[j] = _labels(levels, codes[first])
                 else:
                     changing.append(j)
         ids = list(dict.fromkeys(j for g in groupings for j in roles.groupings[g].columns))
-        is_date = holds_dates(table, roles.time)
-        timetable = Timetable.learn(series, inputs.time, is_date)
-        return cls(timetable, float(inputs.time.max()), ids, cells, changing, is_date)
+        timetable = Timetable.learn(series, inputs.time, roles.time_form.is_date)
+        return cls(timetable, float(inputs.time.max()), ids, cells, changing)
 
     def extended(self, table: Table, places: Sequence[int], counted: Bools, inputs: Inputs) -> Self:
         """With these rows, which are the `inputs`. A series keeps the cells of its latest."""
@@ -75,9 +72,10 @@ class Outlook:
                     f"limit of {MOST_ROWS:,}; forecast fewer periods.",
                 )
             )  # fmt: skip
-        times = np.tile(self.timetable.following(self.last, horizon), n_series)
+        assert roles.time_form is not None
+        times = self.timetable.following(self.last, horizon)
         columns = {j: cells.repeat(horizon) for j, cells in self.cells.items()}
-        columns |= self._written(roles, times)
+        columns |= {j: np.tile(own, n_series) for j, own in roles.time_form.write(times).items()}
         table = None if future is None else as_table(future)
         places = {} if table is None else _places(roles, table)
         if absent := [roles.schema.name(j) for j in self.changing if j not in places]:
@@ -89,16 +87,10 @@ class Outlook:
                 )
             )  # fmt: skip
         if table is not None:
-            source = self._matched(roles, table, places, columns, times)
-            given = set(places) - {*self.ids, roles.time}
+            source = self._matched(roles, table, places, columns, np.tile(times, n_series))
+            given = set(places) - {*self.ids, *roles.time_columns}
             columns |= {j: table.column(places[j])[source] for j in given}
         return dict(sorted(columns.items()))
-
-    def _written(self, roles: Roles, times: Floats) -> dict[int, Array]:
-        assert roles.time is not None
-        if self.is_date:
-            return {roles.time: np.rint(times * 86_400_000).astype("M8[ms]").astype("M8[us]")}
-        return {roles.time: times if (times % 1).any() else times.astype(int)}
 
     def _matched(
         self, roles: Roles, table: Table, places: dict[int, int], columns: dict[int, Array],
@@ -112,10 +104,10 @@ class Outlook:
             levels, codes = Levels.find(columns[j])
             wanted.append(codes)
             given.append(levels.lookup(table.labels(places[j])))
-        if roles.time in places:
-            keys.append(roles.time)
+        if roles.time_form is not None and all(j in places for j in roles.time_columns):
+            keys += roles.time_columns
             wanted.append(self.timetable.periods(times))
-            given.append(self.timetable.periods(read_role(table, places[roles.time], "time")))
+            given.append(self.timetable.periods(roles.time_form.read(table, places)))
         asked, offered = np.column_stack(wanted), np.column_stack(given)
         source = positions(offered, asked)
         counts = np.bincount(positions(offered, offered), minlength=table.n_rows)
