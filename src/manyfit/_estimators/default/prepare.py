@@ -18,7 +18,7 @@ from manyfit._model.terms.base import Inputs
 from manyfit._table.assignment import Assignment
 from manyfit._table.copies import find_observations
 from manyfit._table.features import TASK_MEAN
-from manyfit._table.reading import MANY_LEVELS, Reading
+from manyfit._table.reading import Reading
 from manyfit._table.roles import Roles
 from manyfit._table.schema import Schema
 from manyfit._table.table import Table
@@ -63,7 +63,7 @@ def prepare(
     notes += screening.run(is_plain=is_plain)
     kept = trust[origin] > 0
     inputs, count, origin = screening.inputs, (count * trust[origin])[kept], origin[kept]
-    if assignment.task:
+    if assignment.task and not assignment.has_precisions:  # a study is often one row
         where = table.names[assignment.task[0]] if table.names else assignment.task[0]
         warn_if_all_distinct(len(groupings[0].index), len(origin), where)
 
@@ -101,7 +101,7 @@ def prepare(
     )  # fmt: skip
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
-        design.source, slope_columns(table, roles, assignment.slopes),
+        design.source,
     )  # fmt: skip
     notes += reading.notes + column_notes(roles, assignment, reading.renaming)
     return Prepared(roles, study, origin, weight_unit, notes)
@@ -150,24 +150,6 @@ def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tupl
         math.e * (np.arange(len(y)) - np.searchsorted(sorted_mixture, sorted_mixture)) ** 2
     )
     return np.lexsort((np.sin(1000 * mixture).round(6), task)), keys
-
-
-def slope_columns(table: Table, roles: Roles, named: list[int] | None) -> Ints | None:
-    """The columns of the design that come from these columns of X, in their order."""
-    if named is None:
-        return None
-    design, columns = roles.design, []
-    is_own = np.array([roles.features[j].part is None for j in design.source], bool)
-    is_own &= design.level != EMPTY
-    for j in named:
-        own = np.flatnonzero((roles.term_columns() == j) & is_own) + 1
-        if not len(own):
-            raise ValueError(
-                f"slopes names the {table.describe(j)}, which is constant or has more than "
-                f"{MANY_LEVELS} categories, so it can have no slope; leave it out of slopes."
-            )
-        columns += own.tolist()
-    return np.array(columns, int)
 
 
 def column_notes(roles: Roles, assignment: Assignment, explained: Sequence[int] = ()) -> list[str]:
