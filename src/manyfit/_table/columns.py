@@ -100,6 +100,13 @@ def read_exposure(table: Table, position: int) -> Floats:
     return required(numbers, np.isfinite(numbers) & (numbers > 0), what, "a finite number above 0")
 
 
+def read_trials(table: Table, position: int) -> Floats:
+    what = f"the trials {table.describe(position)}"
+    numbers = as_numbers(table.column(position), what)
+    is_whole = np.isfinite(numbers) & (numbers >= 0) & (numbers == numbers.round())
+    return required(numbers, is_whole, what, "a whole number of 0 or more")
+
+
 def required(numbers: Floats, is_valid: Bools, what: str, wanted: str) -> Floats:
     """The numbers of a column with a role, which every row must have."""
     if len(bad := np.flatnonzero(~is_valid)):

@@ -12,7 +12,7 @@ from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.ranges import OwnRanges
 from manyfit._table.cells import is_empty
-from manyfit._table.columns import read_exposure
+from manyfit._table.columns import read_exposure, read_trials
 from manyfit._table.features import TASK_MEAN, Feature, read_features
 from manyfit._table.levels import as_text
 from manyfit._table.schema import Schema
@@ -91,6 +91,7 @@ class Roles:
     time: int | None  # its first column
     ranges: OwnRanges | None = None
     time_form: TimeForm | None = None  # older files do not say how the time was spelled
+    trials: int | None = None
 
     @property
     def time_columns(self) -> list[int]:
@@ -157,7 +158,8 @@ class Roles:
         offset, time = read_offset_and_time(
             table, places, self.exposure, self.time_form or self.time
         )
-        return Inputs(values, values[:, :0], levels, offset, time)
+        trials = None if self.trials is None else read_trials(table, places[self.trials])
+        return Inputs(values, values[:, :0], levels, offset, time, trials=trials)
 
 
 def read_offset_and_time(
