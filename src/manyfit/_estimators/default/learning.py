@@ -62,7 +62,10 @@ def learn(
         model = replace(model, relearned=model.relearned + (1 - model.relearned) * later)
     notes = [note for note in predictor.summary.notes if note != LATER_ROWS]
     summary = replace(predictor.summary, notes=[*notes, LATER_ROWS])
-    return replace(predictor, roles=roles, model=model, sizes=sizes, summary=summary)
+    outlook = predictor.outlook and predictor.outlook.extended(table, places, counted, inputs)
+    return replace(
+        predictor, roles=roles, model=model, sizes=sizes, summary=summary, outlook=outlook
+    )
 
 
 def _start_again(ids: Ids, source: Ints, is_present: Bools) -> Bools:

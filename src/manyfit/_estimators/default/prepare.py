@@ -15,6 +15,7 @@ from manyfit._estimators.default.screening import Screening, rough_links
 from manyfit._estimators.default.target import Target
 from manyfit._model.design import EMPTY, Design
 from manyfit._model.terms.base import Inputs
+from manyfit._predictors.outlook import Outlook
 from manyfit._table.assignment import Assignment
 from manyfit._table.copies import find_observations
 from manyfit._table.features import TASK_MEAN
@@ -35,6 +36,7 @@ class Prepared:
     origin: Ints  # each of the study's rows, as a row of X
     weight_unit: float
     notes: list[str]
+    outlook: Outlook | None = None
 
 
 def prepare(
@@ -104,7 +106,8 @@ def prepare(
         design.source,
     )  # fmt: skip
     notes += reading.notes + column_notes(roles, assignment, reading.renaming)
-    return Prepared(roles, study, origin, weight_unit, notes)
+    outlook = Outlook.learn(table, roles, origin, inputs)
+    return Prepared(roles, study, origin, weight_unit, notes, outlook)
 
 
 def _take(inputs: Inputs, rows: Ints) -> Inputs:
