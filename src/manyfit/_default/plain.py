@@ -70,4 +70,5 @@ def plain_model(study: Study, fit: MixedFit, noise_ratios: Floats | None = None)
     return Model(
         fit.likelihood.name, asdict(fit.likelihood), [BlendMember(NAME, terms)],  # type: ignore[call-overload]
         np.ones((3, 1)), np.zeros((3, study.n_outputs)), 0, np.zeros(n_tasks), False, noise_ratios,
+        overlap=1.0 if fit.sampling is None else min(fit.sampling.overlap, 1.0),
     )  # fmt: skip

@@ -37,7 +37,7 @@ def quantile_residuals(
         return likelihood.score(column, link, variance, uniform)[:, 0]
     classes, chances = model.likelihood, model.mean(inputs)
     if pull.any():
-        link, variance = classes.link_for(chances), model.variance(inputs)
+        link, variance = classes.link_for(chances), model.overlap * model.variance(inputs)
         moved = _without_own_row(classes, column, link, variance, pull)[0]
         chances = chances * (classes.mean(moved, 0 * link) + 1e-12)
         chances /= classes.mean(link, 0 * link) + 1e-12
