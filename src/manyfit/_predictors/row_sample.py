@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -34,6 +34,14 @@ class RowSample:
         distinct, place = np.unique(hashes, return_inverse=True)
         counts = np.bincount(place, repeats)[:KEPT]
         return cls(distinct[:KEPT].copy(), counts.astype(np.float32), int(repeats.sum()))
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """That of all the parts' tables together."""
+        hashes, counts = (
+            np.concatenate(own) for own in zip(*((p.hashes, p.counts) for p in parts), strict=True)
+        )
+        return replace(cls.of(hashes, counts), n_rows=sum(part.n_rows for part in parts))
 
 
 def column_places(predictor: Predictor, table: Table) -> list[int]:

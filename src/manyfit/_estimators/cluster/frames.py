@@ -1,49 +1,31 @@
 """From a Dask frame to the blocks that the linear estimators' solvers take."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
-import dask
 import numpy as np
 import pandas as pd
 
 from manyfit._estimators.cluster.remote import Held, RemoteData
-from manyfit._estimators.cluster.shuffle import (
-    COUNT,
-    TARGET,
-    assemble,
-    current_client,
-    join_labels,
-    join_tasks,
-    shuffle,
-    table_of,
-)
+from manyfit._estimators.cluster.sample import Reading, SampledFrame
+from manyfit._estimators.cluster.shuffle import COUNT, TARGET, assemble, header_of, table_of
 from manyfit._methods.rows.build import Rows, Weighting, build
 from manyfit._methods.rows.scaling import Scaling, moments
 from manyfit._model.likelihoods import Loss
 from manyfit._table.cells import ROUNDING
-from manyfit._table.levels import Levels
-from manyfit._table.schema import Schema
-from manyfit._table.targets import (
-    class_positions,
-    find_classes,
-    numeric_target,
-    read_sample_weight,
-    read_target,
-)
+from manyfit._table.schema import MAX_LEVELS, Schema, read_spelled
+from manyfit._table.table import Table
+from manyfit._table.targets import class_positions, find_classes, numeric_target, read_target
 from manyfit._table.task_index import TaskIndex
-from manyfit._typing import Array, UserTable
+from manyfit._typing import Array, Floats, UserTable
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What one pass over the rows finds: nothing in it grows with their number."""
-
     schema: Schema
     index: TaskIndex
-    task_counts: Array
     task_rows: Array
-    filled: Array  # for each numeric column, the weight of the cells that are not empty
     classes: Array | None
 
 
@@ -54,16 +36,20 @@ class RemoteTable:
         self, X: UserTable, y: UserTable, sample_weight: UserTable, task: Any, impute: bool,
         classify: bool, loss: Loss, exposure: object = None,
     ) -> None:  # fmt: skip
-        self.loss = loss
-        self.client, frame = current_client(), assemble(X, y, sample_weight)
-        parts = [
-            dask.delayed(_survey)(part, number, task, impute, classify, loss, exposure)
-            for number, part in enumerate(frame.to_delayed())
-        ]
-        self.survey = _combine([part for part in self.client.compute(parts, sync=True) if part])
-        self.partitions = shuffle(
-            frame, self.survey.schema.task_columns, self.survey.index, self.survey.task_rows
-        )
+        header = header_of(assemble(X, y, sample_weight))
+        learn = partial(Schema.learn, task=task, impute=impute, exposure=exposure)
+        ids, check = header.locate_all(task), partial(_check, learn, None if classify else loss)
+        reading = Reading(ids, ids, [header.n_columns] * classify, check, MAX_LEVELS + 1)
+        self.loss, self.frame = loss, SampledFrame(X, y, sample_weight, reading)
+        self.client, witnesses = self.frame.client, self.frame.witnesses
+        schema = learn(table_of(witnesses))
+        classes = find_classes(np.asarray(witnesses[TARGET])) if classify else None
+        self.survey = Survey(schema, self.frame.index, self.frame.task_rows, classes)
+        self.partitions = self.frame.by_task()
+        if impute:
+            sums, mass = np.sum(self.client.gather(self._map(_filled)), axis=0)
+            schema = replace(schema, fill=sums / np.where(mass > 0, mass, 1.0))
+            self.survey = replace(self.survey, schema=schema)
 
     def count_observations(self, meaning: str) -> tuple[Array, float, bool]:
         """Each task's observations, the weight of one, and whether rows are equal by chance.
@@ -75,7 +61,7 @@ class RemoteTable:
         is_discrete = bool(2 * weight[verdicts].sum() > weight.sum())
         agree = verdicts == is_discrete
         unit = float(weight[agree].sum() / number[agree].sum())
-        return self.survey.task_counts / unit, unit, is_discrete
+        return self.frame.task_counts / unit, unit, is_discrete
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and variance of each encoded feature, then of y and of the exposure."""
@@ -99,66 +85,13 @@ class RemoteTable:
         return self.client.map(function, self.partitions, reader=reader, pure=False, **arguments)
 
 
-def _survey(
-    part: pd.DataFrame, number: int, task: Any, impute: bool, classify: bool, loss: Loss,
-    exposure: object,
-) -> Survey | None:  # fmt: skip
-    if not (part[COUNT] != 0).any():
-        return None
-    try:
-        table = table_of(part)
-        count = read_sample_weight(part[COUNT], len(part))
-        schema = Schema.learn(table, task, impute, count, exposure)
-        places = list(range(table.n_columns))
-        features, _ = schema.features(table, places, quiet=True), schema.offsets(table, places)
-        target = read_target(part[TARGET], len(part), wide=False)[0]
-        classes = pd.unique(target[count > 0]) if classify else None
-        kept = np.flatnonzero(count)
-        index, own = TaskIndex.find(schema.ids(table, places, count > 0))
-        if classes is None:
-            y = numeric_target(target)[kept]
-            Rows(features, own, len(index), y, count[kept], kept).under(loss)
-    except ValueError as error:
-        raise ValueError(f"In partition {number}: {error}") from None
-    filled = count @ np.isfinite(table.numbers(schema.numeric_columns)) if impute else np.empty(0)
-    return Survey(
-        schema, index, np.bincount(own, count[count > 0]), np.bincount(own), filled, classes
-    )
-
-
-def _combine(parts: list[Survey]) -> Survey:
-    index, task = join_tasks([part.index for part in parts])
-    counts, rows = (
-        np.bincount(task, np.concatenate([getattr(part, name) for part in parts]))
-        for name in ("task_counts", "task_rows")
-    )
-    schemas = [part.schema for part in parts]
-    categories = {
-        j: Levels.find(join_labels([s.categories[j].labels for s in schemas if j in s.categories]))[
-            0
-        ]
-        for j in sorted({j for schema in schemas for j in schema.categories})
-    }
-    schema, filled = replace(schemas[0], categories=categories), np.empty(0)
-    if schema.fill is not None:
-        # A column of text that is empty in one partition looks numeric there.
-        own = [np.isin(s.numeric_columns, schema.numeric_columns) for s in schemas]
-        filled = sum(
-            (part.filled[kept] for part, kept in zip(parts, own, strict=True)), np.zeros(1)
-        )
-        sums = sum(
-            (part.filled * part.schema.fill)[kept] for part, kept in zip(parts, own, strict=True)
-        )
-        schema = replace(schema, fill=sums / np.where(filled > 0, filled, 1.0))
-    labels = [part.classes for part in parts if part.classes is not None]
-    return Survey(
-        schema,
-        index,
-        counts,
-        rows,
-        filled,
-        find_classes(np.concatenate(labels)) if labels else None,
-    )
+def _check(learn: Any, loss: Loss | None, table: Table, y: pd.Series, count: Floats) -> None:
+    """Refuse a partition's bad cells. Classes have no `loss`."""
+    schema, places = learn(table, count=count), list(range(table.n_columns))
+    features, _ = schema.features(table, places, quiet=True), schema.offsets(table, places)
+    target, kept = read_target(y, table.n_rows, wide=False)[0], np.flatnonzero(count)
+    if loss is not None:
+        Rows(features, 0 * kept, 1, numeric_target(target)[kept], count[kept], kept).under(loss)
 
 
 @dataclass(frozen=True)
@@ -177,6 +110,13 @@ class _Reader:
             return Rows(X, task, task.max() + 1, y, count, offset=offset).under(self.loss)
         y = class_positions(self.classes, y)
         return Rows(X, task, task.max() + 1, y, count, n_classes=len(self.classes))
+
+
+def _filled(part: pd.DataFrame, reader: _Reader) -> tuple[Floats, Floats]:
+    """Each numeric column's weighted sum, and the weight of its cells that are not empty."""
+    values = read_spelled(table_of(part), reader.schema.numeric_columns)
+    count = part[COUNT].to_numpy(float)
+    return count @ np.nan_to_num(values), count @ np.isfinite(values)
 
 
 def _count_observations(

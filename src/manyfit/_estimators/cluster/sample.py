@@ -1,7 +1,8 @@
-"""A Dask frame as a sample of whole tasks, which the client holds, and the rest."""
+"""The first pass over a Dask frame, and then its rows: all, by task, or a sample of whole tasks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import dask
 import dask.dataframe as dd
@@ -21,12 +22,13 @@ from manyfit._estimators.cluster.shuffle import (
     shuffle,
     table_of,
 )
+from manyfit._estimators.fitted_rows import hash_rows
+from manyfit._predictors.row_sample import RowSample
 from manyfit._table.table import Table
 from manyfit._table.targets import read_sample_weight
 from manyfit._table.task_index import TaskIndex, read_ids
 from manyfit._typing import Bools, Floats, Ints, UserTable
 
-MOST_LABELS = 200  # of one column, for each of which a sample is sure to have a row
 LEAST_TASKS = 8  # that a sample has room for; a task too large for that gives only some rows
 GOLDEN = (5**0.5 - 1) / 2  # its multiples fall evenly between whole numbers
 
@@ -41,6 +43,7 @@ class Reading:
     ids: list[int]  # whose values a sample may miss
     labels: list[int]  # whose numbers stand for categories
     check: Check
+    most_labels: int = 200  # of one column, for each of which there is a witness
 
 
 @dataclass(frozen=True)
@@ -56,28 +59,38 @@ class Sample:
 @dataclass(frozen=True)
 class _Found:
     index: TaskIndex
-    task_rows: Ints
+    task_sums: Floats  # of each task's rows, and of their weights
     witnesses: pd.DataFrame
+    hashed: RowSample
 
 
 class SampledFrame:
-    """X, y and the sample weights on the current client, after one pass that checks them."""
+    """X, y and the sample weights on the current client, after one pass that checks them.
+
+    `witnesses` are a few rows that have every label and range, so the columns can be learned from
+    them as on one machine.
+    """
 
     def __init__(self, X: UserTable, y: UserTable, sample_weight: UserTable, reading: Reading):
         self.client, frame = current_client(), assemble(X, y, sample_weight)
         parts, self.meta = frame.to_delayed(), frame._meta.assign(**{ROW: 0})
-        surveys = [dask.delayed(_survey)(part, k, reading) for k, part in enumerate(parts)]
-        sizes, found = zip(*self.client.compute(surveys, sync=True), strict=True)
+        survey = dask.delayed(partial(_survey, reading=reading, share=1 / len(parts)))
+        surveys = map(survey, parts, range(len(parts)))
+        sizes, found = zip(*self.client.compute(list(surveys), sync=True), strict=True)
         starts = np.cumsum([0, *sizes])[:-1].tolist()
         self.parts = list(map(dask.delayed(_placed), parts, starts))
         present = [(own, start) for own, start in zip(found, starts, strict=True) if own]
         self.index, task = join_tasks([own.index for own, _ in present])
-        rows = np.concatenate([own.task_rows for own, _ in present])
+        rows, counts = np.hstack([own.task_sums for own, _ in present])
         self.task_rows = np.bincount(task, rows).astype(int)
+        self.task_counts = np.bincount(task, counts)
+        self.hashed = RowSample.join([own.hashed for own, _ in present])
         self.n_rows = int(self.task_rows.sum())
         self.numbering = Numbering(reading.task, self.index)
         placed = [own.witnesses.assign(**{ROW: own.witnesses[ROW] + at}) for own, at in present]
-        self.witnesses = _witnesses(pd.concat(placed), reading)
+        # Partitions may each have their own categories, which joining them forgets.
+        declared = dict.fromkeys(self.meta.select_dtypes("category"), "category")
+        self.witnesses = _witnesses(pd.concat(placed).astype(declared), reading)
 
     def whole(self) -> pd.DataFrame:
         return self._frame(self.parts).compute()
@@ -114,7 +127,9 @@ def _placed(part: pd.DataFrame, start: int) -> pd.DataFrame:
     return part.assign(**{ROW: start + np.arange(len(part))})
 
 
-def _survey(part: pd.DataFrame, number: int, reading: Reading) -> tuple[int, _Found | None]:
+def _survey(
+    part: pd.DataFrame, number: int, reading: Reading, share: float
+) -> tuple[int, _Found | None]:
     if not (part[COUNT] != 0).any():
         return len(part), None
     try:
@@ -124,7 +139,9 @@ def _survey(part: pd.DataFrame, number: int, reading: Reading) -> tuple[int, _Fo
     except ValueError as error:
         raise ValueError(f"In partition {number}: {error}") from None
     witnesses = _witnesses(_placed(part, 0)[count > 0], reading)
-    return len(part), _Found(index, np.bincount(task), witnesses)
+    sums = np.array([np.bincount(task), np.bincount(task, count[count > 0])])
+    hashed = hash_rows(part.iloc[:, : table.n_columns], part[TARGET], count, share=share)
+    return len(part), _Found(index, sums, witnesses, hashed)
 
 
 def _witnesses(part: pd.DataFrame, reading: Reading) -> pd.DataFrame:
@@ -133,7 +150,7 @@ def _witnesses(part: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     for j in set(range(part.columns.get_loc(TARGET) + 1)) - set(reading.ids):
         column = part.iloc[:, j].reset_index(drop=True)
         if j in reading.labels or column.dtype.kind not in "iufmM":
-            rows += list(column.drop_duplicates().index[:MOST_LABELS])
+            rows += list(column.drop_duplicates().index[: reading.most_labels])
             continue
         rows.append(column.isna().argmax())
         if len(column := column.dropna()):

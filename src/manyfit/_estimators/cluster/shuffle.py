@@ -62,10 +62,10 @@ def join_tasks(parts: Sequence[TaskIndex]) -> tuple[TaskIndex, Ints]:
     if not parts:
         raise ValueError("X has no rows, or every sample_weight is zero; there is nothing to fit.")
     columns = zip(*(part.columns() for part in parts), strict=True)
-    return TaskIndex.find([join_labels(column) for column in columns])
+    return TaskIndex.find([_join_labels(column) for column in columns])
 
 
-def join_labels(arrays: Sequence[Array]) -> Array:
+def _join_labels(arrays: Sequence[Array]) -> Array:
     arrays = [array for array in arrays if len(array)] or [np.empty(0, str)]
     alike = len({array.dtype.kind for array in arrays}) == 1
     return np.concatenate(arrays if alike else [array.astype(object) for array in arrays])

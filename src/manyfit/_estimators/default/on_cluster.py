@@ -23,6 +23,7 @@ from manyfit._estimators.default.summed import fit_summed
 from manyfit._estimators.default.target import Target
 from manyfit._predictors import predictor_of
 from manyfit._predictors.roles import RolePredictor
+from manyfit._predictors.row_sample import RowSample
 from manyfit._table.assignment import Assignment
 from manyfit._table.features import read_numbers
 from manyfit._table.roles import read_offset_and_time
@@ -38,6 +39,7 @@ PILOT_ROWS = 100_000  # whose fit is the start of one that is summed
 class DaskFit:
     predictor: RolePredictor
     results: dict[str, list[str] | Floats]
+    hashed: RowSample
     held_out: HeldOutRows | None = None
 
 
@@ -61,11 +63,15 @@ def fit_dask(model: BaseEstimator, X: UserTable, y: UserTable, sample_weight: Us
         pilot = _pilot(model, assignment, rows, target)
         is_summable = len(pilot.roles.groupings) == pilot.study.n_outputs == 1
         if is_summable and getattr(model, "noise", None) != "task":
-            return DaskFit(*fit_summed(frame, assignment, header, pilot, target, model.weights))
+            return DaskFit(
+                *fit_summed(frame, assignment, header, pilot, target, model.weights), frame.hashed
+            )
     if frame.n_rows <= most:
         local = clone(model).fit(*arguments(frame.whole()))
         note = "The Dask frame was small enough for one machine, which fitted all its rows."
-        return DaskFit(_noted(_predictor(local), note), local.cv_results_, local.held_out_)
+        return DaskFit(
+            _noted(_predictor(local), note), local.cv_results_, frame.hashed, local.held_out_
+        )
 
     sample, rows = frame.sample(most, seed)
     local = clone(model).fit(*arguments(rows))
@@ -82,7 +88,9 @@ def fit_dask(model: BaseEstimator, X: UserTable, y: UserTable, sample_weight: Us
     n_levels = {roles.name(ids.columns): len(ids.index) for ids in roles.groupings}
     predictor = replace(predictor, sampling=None)  # its tests and likelihood were the sample's
     summary = replace(predictor.summary, n_rows=frame.n_rows, n_levels=n_levels)
-    return DaskFit(_noted(replace(predictor, summary=summary), note), local.cv_results_)
+    return DaskFit(
+        _noted(replace(predictor, summary=summary), note), local.cv_results_, frame.hashed
+    )
 
 
 def _reading(model: BaseEstimator, assignment: Assignment, header: Table, name: object) -> Reading:
