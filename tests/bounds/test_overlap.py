@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 
 import manyfit
 from manyfit import MultiTaskClassifier, sharing
-from manyfit._estimators.fitted_rows import fitted_rows, remember_rows
+from manyfit._estimators.fitted_rows import remember_rows
 from manyfit.bounds import certify
 from manyfit.datasets import make_half_space_tasks
 
@@ -56,12 +56,6 @@ def test_rows_are_recognised_in_any_form_and_after_saving(model, tmp_path):
     classifier("x0").fit(frame, y[TRAIN]).save(tmp_path / "model")
     other = pl.from_pandas(frame[frame.columns[::-1]][1:]).with_columns(spare=1)
     assert not certify(manyfit.load(tmp_path / "model"), other, labels).held_out
-
-
-def test_a_model_without_hashes_still_knows_its_whole_table():
-    model = classifier().fit(X[TRAIN], y[TRAIN])
-    fitted_rows(model).clear()
-    assert not certify(model, X[TRAIN], y[TRAIN]).held_out
 
 
 def test_adapt_adds_its_rows_and_fit_forgets(model):

@@ -47,6 +47,15 @@ class LinearPredictor(TaskPredictor):
         return frozenset({"decision_function", *odds})
 
     @property
+    def by_task_weights(self) -> Self:
+        return self
+
+    @property
+    def landmarks(self) -> LandmarkMap | None:
+        """The kernel's map, if it rests on training rows."""
+        return self.kernel_map if isinstance(self.kernel_map, LandmarkMap) else None
+
+    @property
     def feature_names(self) -> list[str]:
         """Of what the weights multiply."""
         names = self.layout.schema.feature_names()
@@ -60,8 +69,8 @@ class LinearPredictor(TaskPredictor):
         """The features of encoded rows, and their raw scores, shaped as in `LinearModel.scores`."""
         features = self.features(encoded)
         scores = self.model.scores(features, task)
-        if self.model.exact is not None and isinstance(self.kernel_map, LandmarkMap):
-            scores += self.model.exact.scores(self.kernel_map, encoded, features, task)
+        if self.model.exact is not None and self.landmarks is not None:
+            scores += self.model.exact.scores(self.landmarks, encoded, features, task)
         return features, scores
 
     def queries(self, X: UserTable) -> tuple[Matrix, Floats, Array | None]:

@@ -9,12 +9,11 @@ from sklearn.base import BaseEstimator
 from manyfit._checks import Message, Option, check_flag, check_share, draw_seed
 from manyfit._estimators.fitted_rows import fitted_rows
 from manyfit._estimators.linear.certified import predictor_with_rule
-from manyfit._predictors import Predictor
 from manyfit._table.targets import class_positions
 from manyfit._typing import Ints, UserTable
 from manyfit.bounds._certificate import INDEPENDENT, SAME_SOURCE, Certificate, error_certificate
 from manyfit.bounds._held_out import merged, numbered, weighted_bound
-from manyfit.bounds._linear import LinearFit, has_training_means
+from manyfit.bounds._linear import LinearFit
 from manyfit.bounds._overlap import overlaps
 from manyfit.bounds._record import Seed
 from manyfit.bounds._sample import Sample, constant_loss, read_range, read_sample, unit_losses
@@ -96,7 +95,8 @@ def certify(
     if predictor.classes is not None:
         predicted = class_positions(predictor.classes, predicted)
     losses = unit_losses(predicted, sample.y, limits)
-    mistaken = (MISTAKEN,) * bool(held_out and _recognises(found.estimator, predictor, sample))
+    known = fitted_rows(found.estimator) if held_out else []
+    mistaken = (MISTAKEN,) * any(overlaps(rows, sample.hashes) for rows in known)
     if held_out and not mistaken:
         bound = weighted_bound(*merged(losses, sample.weight, _groups(groups, sample)), delta)
         terms, method, notes = bound.terms, bound.details["method"], sample.notes
@@ -116,12 +116,6 @@ def certify(
         notes=notes, delta=delta, held_out=method != "rademacher", method=method,
         n_tasks=None if sample.known is None else len(sample.known), n_rows=sample.table.n_rows,
     )  # fmt: skip
-
-
-def _recognises(estimator: BaseEstimator, predictor: Predictor, sample: Sample) -> bool:
-    if kept := fitted_rows(estimator):
-        return any(overlaps(rows, sample.hashes) for rows in kept)
-    return has_training_means(predictor, sample)
 
 
 def _groups(groups: ArrayLike | None, sample: Sample) -> Ints:

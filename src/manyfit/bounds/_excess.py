@@ -9,7 +9,6 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from manyfit._checks import check_number, check_share, draw_seed
-from manyfit._model.kernel_map import LandmarkMap
 from manyfit._model.likelihoods import ConvexLoss
 from manyfit._model.matrices import Matrix, is_sparse, squared_norms
 from manyfit._predictors import predictor_of
@@ -22,7 +21,6 @@ from manyfit.bounds._sample import read_range, read_sample
 from manyfit.bounds._training import SIMULATION_SHARE
 from manyfit.bounds._uniform import excess_risk_bound, round_up
 from manyfit.bounds._wrappers import unwrap
-from manyfit.sharing import TraceNorm
 
 
 def certify_excess(
@@ -64,7 +62,7 @@ def certify_excess(
     found.check_untransformed()
     model, predictor = found.estimator, predictor_of(found.estimator)
     linear = LinearFit.of(predictor, read_sample(predictor, found.X, y, model.unseen))
-    if isinstance(linear.predictor.kernel_map, LandmarkMap):
+    if linear.predictor.landmarks is not None:
         raise ValueError("There is no excess-risk bound for a kernel model; use certify instead.")
     fit = _Fit.of(linear, model.fit_intercept, input_bound)
     in_advance = given is model and _has_own_radius(model, fit)
@@ -154,14 +152,13 @@ def _solves_papers_problem(model: BaseEstimator, sizes: Sizes) -> bool:
         not (model.fit_shared or model.fit_intercept or model.standardize)
         and (model.task_weight == "equal" or np.ptp(sizes.counts) == 0)
         and len(model.blend_) == 1
-        and isinstance(model.sharing_, TraceNorm)
-        and not model.sharing_.refit
+        and model.sharing_.is_trace_norm
         and len(sizes.counts) == len(model.tasks_)
     )
 
 
 def _has_own_radius(model: BaseEstimator, fit: _Fit) -> bool:
-    radius = model.sharing.radius if isinstance(model.sharing, TraceNorm) else None
+    radius = getattr(model.sharing, "radius", None)
     inside = radius is not None and fit.norm <= radius * (1 + 1e-9)
     return inside and _solves_papers_problem(model, fit.sizes)
 

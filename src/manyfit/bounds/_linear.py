@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from manyfit._model.matrices import Matrix, is_sparse
+from manyfit._model.matrices import Matrix
 from manyfit._predictors import LinearPredictor, Predictor
 from manyfit._typing import Array, Floats, Ints
 from manyfit.bounds._complexity import Sizes
@@ -27,15 +27,15 @@ class LinearFit:
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, predictor: Predictor, sample: Sample, grouped: bool = False) -> Self:
+    def of(cls, given: Predictor, sample: Sample, grouped: bool = False) -> Self:
         """Refuses what no bound from training rows covers."""
-        if not isinstance(predictor, LinearPredictor):
-            raise refusal(f"it covers linear and kernel models, not {predictor.estimator}")
+        if (predictor := given.by_task_weights) is None:
+            raise refusal(f"it covers linear and kernel models, not {given.estimator}")
         if predictor.classes is not None and (count := len(predictor.classes)) > 2:
             raise refusal(f"its margin is defined for two classes, and there are {count}")
         if predictor.classes is not None and sample.y.max() > 1:
             raise refusal("its margin is defined for the model's two classes, and y has another")
-        if getattr(predictor.loss, "link", None) == "log":
+        if predictor.has_log_link:
             raise refusal("it covers predictions that are linear, and these have a log link")
         if sample.shares_rows:
             raise refusal("the tasks of a wide y share rows, so their losses are not independent")
@@ -49,7 +49,8 @@ class LinearFit:
             notes += ("The claim is restricted to rows with no empty numeric cell, like these.",)
         assert sample.known is not None
         order = np.argsort(sample.task, kind="stable")
-        X = _encoded(predictor, sample)[sample.source[order]].astype(float, copy=False)
+        X = schema.features(sample.table, sample.places, True)
+        X = X[sample.source[order]].astype(float, copy=False)
         y = sample.y[order] if predictor.classes is None else 2.0 * sample.y[order] - 1
         scores = predictor.links(X, sample.known[sample.task[order]])[1][:, 0]
         fallback = model.scaling.restore_models(model.fallback)
@@ -64,29 +65,3 @@ def refusal(reason: str) -> ValueError:
         f"There is no bound from the training rows: {reason}. Use held-out rows or, in Python, "
         "bounds.fit_certified."
     )
-
-
-def _encoded(predictor: LinearPredictor, sample: Sample) -> Matrix:
-    return predictor.layout.schema.features(sample.table, sample.places, True)
-
-
-def has_training_means(predictor: Predictor, sample: Sample) -> bool:
-    """For a model that kept no hashes: whether its count and means give these rows away."""
-    if not isinstance(predictor, LinearPredictor):
-        return False
-    scaling = predictor.model.scaling
-    if predictor.model.weighting.total_weight != len(sample.y):
-        return False
-    X = _encoded(predictor, sample)[sample.source].astype(float)
-    if predictor.classes is not None:
-        # The halves of a designed experiment have equal means too, but few distinct values.
-        largest = X.max(axis=1).toarray() if is_sparse(X) else X.sum(axis=1)
-        if not scaling.center.any() or 2 * len(np.unique(largest)) <= len(sample.y):
-            return False
-    elif not scaling.y_center or not _is_mean(scaling.y_center, sample.y):
-        return False
-    return not scaling.center.any() or _is_mean(scaling.center, predictor.features(X))
-
-
-def _is_mean(center: float | Floats, values: Matrix) -> bool:
-    return bool(np.all(abs(values.mean(axis=0) - center) <= 1e-10 * abs(values).mean(axis=0)))

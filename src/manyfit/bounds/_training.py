@@ -9,7 +9,6 @@ from itertools import product
 
 import numpy as np
 
-from manyfit._model.kernel_map import LandmarkMap
 from manyfit._typing import Array
 from manyfit.bounds._complexity import Sizes
 from manyfit.bounds._linear import LinearFit
@@ -25,8 +24,8 @@ def training_terms(
     rng: np.random.Generator,
 ) -> dict[str, float]:  # fmt: skip
     """The terms of the bound on a loss from 0 to 1, whose mean on these rows is `empirical`."""
-    sizes, kernel_map, margins = fit.sizes, fit.predictor.kernel_map, fit.y * fit.scores
-    if isinstance(kernel_map, LandmarkMap):
+    sizes, kernel_map, margins = fit.sizes, fit.predictor.landmarks, fit.y * fit.scores
+    if kernel_map is not None:
         spaces = [kernel_space(fit, kernel_map, rng)]
     else:
         spaces = linear_spaces(fit, rng)

@@ -32,6 +32,11 @@ class Sharing(BaseEstimator):
         """Whether, under a smooth loss, its solver reaches the rows by sums over blocks alone."""
         return False
 
+    @property
+    def is_trace_norm(self) -> bool:
+        """Whether it is the penalty or the constraint of the paper's bounds, and nothing more."""
+        return False
+
     def label(self) -> str:
         """A short name for tables of results."""
         return type(self).__name__

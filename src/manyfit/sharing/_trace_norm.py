@@ -48,6 +48,10 @@ class TraceNorm(Penalised):
     def runs_on_cluster(self) -> bool:
         return self.radius is None
 
+    @property
+    def is_trace_norm(self) -> bool:
+        return not self.refit
+
     def label(self) -> str:
         return "TraceNorm(refit)" if self.refit else "TraceNorm"
 
