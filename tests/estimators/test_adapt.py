@@ -109,6 +109,18 @@ def test_intervals_cover_small_large_and_unseen_tasks(ragged, kind):
     assert widths[0] < widths[1] < widths[2]
 
 
+@pytest.mark.parametrize("kind", [sharing.Mean(), sharing.RandomEffects()], ids=str)
+def test_each_column_of_a_wide_y_has_its_own_width(kind):
+    rng, units = np.random.default_rng(0), np.array([0.3, 1.0, 30.0, 5.0])
+    X = rng.normal(size=(1300, 3))
+    Y = (X @ rng.normal(size=(3, 4)) + rng.normal(size=(1300, 4))) * units
+    known = np.where(rng.random((300, 4)) < 0.3, np.nan, Y[:300])
+    model = MultiTaskRegressor(sharing=kind).fit(X[:300], known[:, :3])
+    model = model.adapt(X[:300], np.where(np.arange(4) < 3, np.nan, known))
+    low, high = np.moveaxis(model.predict_interval(X[300:]), -1, 0)
+    np.testing.assert_allclose(((low < Y[300:]) & (Y[300:] < high)).mean(axis=0), 0.9, atol=0.05)
+
+
 def test_adapting_narrows_the_interval(ragged):
     X, y, X_test, y_test = ragged
     model = MultiTaskRegressor(0, sharing.RandomEffects(), unseen="ignore").fit(

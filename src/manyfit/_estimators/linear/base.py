@@ -24,10 +24,10 @@ from manyfit._estimators.base import TaskEstimator
 from manyfit._estimators.fitted_rows import remember_rows
 from manyfit._estimators.linear.exact import adapted_exactly, exact_fit
 from manyfit._estimators.linear.intervals import (
+    adapted_intervals,
     learn_count_intervals,
     learn_intervals,
     learn_unseen_spread,
-    task_events,
     with_errors,
 )
 from manyfit._estimators.linear.prepare import Mapped, Prepared, prepare
@@ -105,7 +105,9 @@ class LinearEstimator(TaskEstimator):
                 intervals, shift = learn_count_intervals(choice, model.fallback, control.seed)
                 model = replace(model, unseen_shift=shift)
             elif not is_classifier(self):
-                intervals = learn_intervals(choice, model.fallback, given.task_counts, control.seed)
+                intervals = learn_intervals(
+                    choice, model.fallback, given.task_counts, control.seed, given.layout.wide
+                )
             elif hasattr(self, "predict_proba") and self.task is not None:
                 spread = learn_unseen_spread(choice, model.fallback, control.seed)
                 model = replace(model, unseen_spread=spread)
@@ -145,11 +147,18 @@ class LinearEstimator(TaskEstimator):
                 self._warn_if_short(model.members, solutions)
                 by_task = [solution.details.get(BY_TASK) for solution in solutions]
                 model = model.merged([solution.weights for solution in solutions], by_task, source)
-        if (intervals := self._intervals) is not None:
-            by_events = isinstance(intervals, CountIntervals)
-            sizes = task_events(data) if by_events else rows.task_counts()
-            intervals = intervals.merged(sizes, source)
-        adapted = self._with(_model=model, _intervals=intervals, _layout=merged)
+        adapted = self._with(_model=model, _layout=merged)
+
+        def fitted() -> Array:
+            """Of a wide y's cells, as `data` holds them."""
+            links = adapted.__manyfit_predictor__().links(encoded, None)[1]
+            column = merged.index.lookup(observed.index.columns())[rows.task]
+            return links[rows.source, column, 0][order] - model.scaling.y_center
+
+        if self._intervals is not None:
+            counts = rows.task_counts()
+            intervals = adapted_intervals(self._intervals, data, counts, source, fitted)
+            adapted = adapted._with(_intervals=intervals)  # noqa: SLF001
         return remember_rows(adapted, X, y, sample_weight, earlier=self)
 
     def save(self, path: str | os.PathLike[str]) -> None:

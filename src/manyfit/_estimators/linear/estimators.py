@@ -138,9 +138,10 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         It is wider for a task with few rows, wider still for an unseen one, and wider for a row far
         from the others. Its scale is a quantile of the held-out residuals or, if `fit` used no
         folds, of its own residuals enlarged for the parameters that it spent. That assumes that new
-        rows and tasks resemble those of `fit`, and that all tasks have the same noise. The coverage
-        is an average over rows, not a promise for each task. Under the Poisson loss the ends are
-        whole numbers, from a Poisson distribution whose mean is as uncertain as those errors show.
+        rows and tasks resemble those of `fit`. Each column of a wide y has its own noise; the tasks
+        of a task column share one, so their coverage is an average over rows. Under the Poisson
+        loss the ends are whole numbers, from a Poisson distribution whose mean is as uncertain as
+        those errors show.
 
         Returns
         -------

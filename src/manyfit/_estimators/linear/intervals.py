@@ -1,7 +1,8 @@
 """Scaling a linear model's uncertainty to the errors that its fit made."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -12,12 +13,13 @@ from manyfit._methods.rows.kernels import per_row, task_sums
 from manyfit._methods.rows.problem import Solution
 from manyfit._methods.rows.tasks import Block, TaskData
 from manyfit._methods.rows.weights import predict_block
+from manyfit._model.calibration import Calibration
 from manyfit._model.likelihoods import NegativeBinomial
 from manyfit._model.likelihoods.logistic import mean_sigmoid
-from manyfit._model.per_task.intervals import CountIntervals, Intervals
+from manyfit._model.per_task.intervals import CountIntervals, Intervals, even_calibration
 from manyfit._model.per_task.spread import Spread
 from manyfit._model.per_task.weights import Weights
-from manyfit._typing import Array
+from manyfit._typing import Array, Floats, Ints
 from manyfit.sharing._choice import Choice
 
 SAMPLE_ROWS, SAMPLE_CELLS = 8192, 2**20
@@ -26,15 +28,33 @@ LARGEST_VARIANCE = 100.0  # of log odds over tasks
 LEVELS = np.append(np.linspace(0, 0.98, 99), [0.985, 0.99, 0.995, 0.998, 0.999])
 
 
-def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: int) -> Intervals:
+class _Sample(NamedTuple):
+    design: Design
+    task: Ints
+    counts: Floats  # of each row's task
+    weight: Floats
+    y: Floats
+    fitted: Floats  # by the row's own task
+    shared: Floats  # as for an unseen task
+
+
+def learn_intervals(
+    choice: Choice, fallback: Array, task_counts: Array, seed: int, is_wide: bool
+) -> Intervals:
     """From held-out residuals if there were folds; else from the fit's own, enlarged to match."""
-    design, counts, weight, y, fitted, shared = _sample(choice, fallback, seed)
+    design, task, counts, weight, y, fitted, shared = _sample(choice, fallback, seed)
     residual, unseen_residual = y - fitted, y - shared
-    share = weight / weight.sum()
+    share, held_out = weight / weight.sum(), choice.held_out
     noise = share @ residual**2 + 1e-12 * share @ unseen_residual**2 + 1e-300
     shape, signals = _shape(choice, design, share, noise, share @ counts, task_counts)
-    size = _sizes(shape.size, design)
-    if choice.held_out is None:
+    size, units = _sizes(shape.size, design), None
+    if is_wide:
+        units = tested = _units(choice.solutions[0].problem.data, _fitted(choice))
+        if held_out is not None:
+            tested = _units(held_out.data, np.concatenate(held_out.predictions))
+            units = tested if len(tested) == len(units) else units * _growth(shape, task_counts)
+        residual, unseen_residual = residual / tested[task], unseen_residual / tested[task]
+    if held_out is None:
         variance = shape.posterior_variance(counts)
         residual = (
             residual * (1 + variance * size) * _optimism(choice, share @ (1 / (1 + variance)))
@@ -45,19 +65,62 @@ def learn_intervals(choice: Choice, fallback: Array, task_counts: Array, seed: i
         counts = (counts + np.minimum(TRAINED * counts, counts - 1)) / 2
     # A badly set strength makes the prior too narrow or too wide. The errors of the shared model
     # alone say how far apart the tasks really are.
-    for _ in range(2 if signals.any() else 0):
+    for _ in range(2 if signals.any() and not is_wide else 0):
         noise = share @ (residual**2 / (1 + shape.posterior_variance(counts) * size)) + 1e-300
         wanted = max(min(share @ unseen_residual**2, 1e8 * noise) / noise - 1, 0.1 * signals.sum())
         shape = replace(shape, signals=_thinned(signals * wanted / signals.sum()))
     seen = residual / np.sqrt(1 + shape.posterior_variance(counts) * size)
     unseen = unseen_residual / np.sqrt(1 + shape.posterior_variance(np.zeros(1)) * size)
-    return replace(shape, seen=_table(seen, share), unseen=_table(unseen, share))
+    seen, unseen = _calibration(seen, share), _calibration(unseen, share)
+    return replace(shape, seen=seen, unseen=unseen, unit=1.0 if units is None else units)
+
+
+def adapted_intervals(
+    intervals: Intervals | CountIntervals, data: TaskData, counts: Floats, source: Ints,
+    fitted: Callable[[], Floats],
+) -> Intervals | CountIntervals:  # fmt: skip
+    """With the tasks of `data`, of these `counts` of rows. `source` is as in `merged`."""
+    if isinstance(intervals, CountIntervals):
+        return intervals.merged(task_events(data), source)
+    if np.ndim(intervals.unit):
+        units = _units(data, fitted()) * _growth(intervals, counts)
+        intervals = replace(intervals, unit=np.append(intervals.unit, units)[source])
+    return intervals.merged(counts, source)
+
+
+def _fitted(choice: Choice) -> Floats:
+    pairs = zip(choice.members, choice.solutions, strict=True)
+    return np.sum([m.share * np.concatenate(own.predictions()) for m, own in pairs], axis=0)
+
+
+def _growth(shape: Intervals, counts: Floats) -> Floats:
+    """From the size of a task's own residuals to that of its errors on new rows."""
+    return 1 + shape.posterior_variance(counts)
+
+
+def _units(data: TaskData, predicted: Floats) -> Floats:
+    """The size of each task's errors, from a prediction for each row or NaN.
+
+    The spread of a task's y counts as one more error, so that a few lucky ones do not decide.
+    """
+    sizes = np.concatenate([np.diff(block.starts) for block in data.blocks])
+    starts, y = np.append(0, np.cumsum(sizes)), data.joined("y")
+    weight = data.joined("count") * ~np.isnan(predicted)
+    mass, rows = (task_sums(own, starts) for own in (weight, np.sign(weight)))
+
+    def mean(values: Floats) -> Floats:
+        return task_sums(weight * np.nan_to_num(values), starts) / np.where(mass > 0, mass, np.inf)
+
+    errors, spread = mean((y - predicted) ** 2), mean((y - per_row(mean(y), starts)) ** 2)
+    squares = errors ** (rows / (rows + 1)) * np.maximum(errors, spread) ** (1 / (rows + 1))
+    is_known = (rows > 1) & (squares > 0)
+    return np.sqrt(np.where(is_known, squares, squares.max() or 1.0))
 
 
 def _shape(
     choice: Choice, design: Design, share: Array, noise: float, rows: float, task_counts: Array
 ) -> tuple[Intervals, Array]:
-    """Intervals with no quantiles yet, and all their signals. A typical task has `rows` rows."""
+    """Uncalibrated intervals, and all their signals. A typical task has `rows` rows."""
     squares = design.squares(share)
     diagonal, directions = prior_spread(choice, squares, noise)
     projected = design.project(directions)
@@ -68,8 +131,7 @@ def _shape(
     left /= left @ signals or 1.0
     scale, width = np.sqrt(diagonal * left[: len(diagonal)]), len(diagonal)
     directions = np.sqrt(left[width:, None]) * (rotation.T @ directions)
-    floor, none = float(scale[-1] ** 2), np.empty(0)
-    shape = Intervals(task_counts, _thinned(signals), scale[:-1], directions, floor, none, none)
+    shape = Intervals(task_counts, _thinned(signals), scale[:-1], directions, float(scale[-1] ** 2))
     return shape, signals
 
 
@@ -77,7 +139,7 @@ def learn_count_intervals(
     choice: Choice, fallback: Array, seed: int
 ) -> tuple[CountIntervals, float]:
     """Also what an unseen task's intercept gains, for its prediction to be the mean over tasks."""
-    design, counts, weight, y, fitted, shared = _sample(choice, fallback, seed)
+    design, _, counts, weight, y, fitted, shared = _sample(choice, fallback, seed)
     problem, share = choice.solutions[0].problem, weight / weight.sum()
     events, noise = task_events(problem.data), 1 / problem.loss_curvature
     shape, signals = _shape(choice, design, share, noise, share @ counts, events)
@@ -129,7 +191,9 @@ def with_errors(intervals: Intervals | CountIntervals, fit: ExactFit) -> Interva
     share, link = targets.count / targets.count.sum(), fit.left_out + targets.offset
     if isinstance(intervals, CountIntervals):
         return replace(intervals, dispersion=_likeliest(targets.y, share, link, variance, 1.0))
-    return replace(intervals, seen=_table((targets.y - link) / np.sqrt(1 + variance), share))
+    unit = np.broadcast_to(intervals.unit, rows.n_tasks)[rows.task]
+    scores = (targets.y - link) / unit / np.sqrt(1 + variance)
+    return replace(intervals, seen=_calibration(scores, share))
 
 
 def learn_unseen_spread(choice: Choice, fallback: Array, seed: int) -> Spread | None:
@@ -138,7 +202,7 @@ def learn_unseen_spread(choice: Choice, fallback: Array, seed: int) -> Spread | 
     The prior gives the shape. A strength that predicts well need not be a true variance, so the
     size is that under which the training rows are likeliest as rows of unseen tasks.
     """
-    design, counts, weight, y, _, shared = _sample(choice, fallback, seed)
+    design, _, counts, weight, y, _, shared = _sample(choice, fallback, seed)
     problem = choice.solutions[0].problem
     noise = 1 / problem.loss_curvature
     diagonal, directions = prior_spread(choice, np.zeros(design.width), noise)
@@ -166,11 +230,7 @@ def _sizes(shape: Spread, design: Design) -> Array:
     return size + np.maximum(alone.task_grams(shape.scale)[:, 0], 0.0)
 
 
-def _sample(choice: Choice, fallback: Array, seed: int) -> tuple[Any, ...]:
-    """Some rows: their design, their tasks' sizes, weights and y, and two predictions each.
-
-    The first is their own task's, and the second an unseen task's.
-    """
+def _sample(choice: Choice, fallback: Array, seed: int) -> _Sample:
     held_out, solutions = choice.held_out, choice.solutions
     data = solutions[0].problem.data if held_out is None else held_out.data
     most = max(min(SAMPLE_ROWS, SAMPLE_CELLS // (data.n_features + 1)), SAMPLE_ROWS // 8)
@@ -178,13 +238,15 @@ def _sample(choice: Choice, fallback: Array, seed: int) -> tuple[Any, ...]:
         most //= 3
     shares = [member.share for member in choice.members]
     known = (None, *(s.parts for s in solutions)) if held_out is None else (held_out.predictions,)
-    parts = data.total(_sample_block, most / data.n_rows, seed, fallback, shares, *known)
+    tasks = data.split_tasks(np.arange(data.n_tasks))
+    parts = data.total(_sample_block, tasks, most / data.n_rows, seed, fallback, shares, *known)
     designs, *columns = zip(*parts, strict=True)
-    return designs[0].stack(designs), *map(np.concatenate, columns)
+    return _Sample(designs[0].stack(designs), *map(np.concatenate, columns))
 
 
 def _sample_block(
     block: Block,
+    tasks: Ints,
     share: float,
     seed: int,
     fallback: Array,
@@ -201,10 +263,11 @@ def _sample_block(
         fitted = np.array(shares) @ np.array([predict_block(few, part) for part in parts])
     else:
         fitted = held_out[rows]
+    task = per_row(tasks, design.starts)
     counts = per_row(task_sums(block.count, block.starts), design.starts)
     shared = few.shifted(design.project(fallback[[block.group]])[:, 0])
     design = design.stack([design])  # as one task, so that nothing grows with the tasks
-    return [(design, counts, block.count[rows], block.y[rows], fitted, shared)]
+    return [(design, task, counts, block.count[rows], block.y[rows], fitted, shared)]
 
 
 def prior_spread(choice: Choice, squares: Array, noise: float) -> tuple[Array, Array]:
@@ -253,11 +316,11 @@ def _thinned(signals: Array) -> Array:
     return np.array([np.bincount(bins, signals) / repeats, repeats])
 
 
-def _table(residuals: Array, share: Array) -> Array:
-    """Quantiles of the absolute value, at the levels that this many residuals can tell."""
+def _calibration(residuals: Floats, share: Floats) -> Calibration:
+    """From quantiles of the absolute value, at the levels that this many residuals can tell."""
     order = np.argsort(np.abs(residuals))
     rows = 1 / (share @ share)
     reached = np.cumsum(share[order]) * rows / (rows + 1)  # as in conformal prediction
     levels = LEVELS[: max(np.searchsorted(LEVELS, reached[-1], "right"), 2)]
     values = np.interp(levels, np.append(0.0, reached), np.append(0.0, np.abs(residuals)[order]))
-    return np.array([levels, values])
+    return even_calibration(levels, values)

@@ -2,17 +2,18 @@
 
 A row's error has the variance  noise * (1 + v(n) * size(x)).  v(n) is the posterior variance of a
 prediction after n rows of its task, under the sharing's prior and if the task's rows are like all
-rows; `size` has the mean 1 and grows with the row's distance from the others. The multiplier for a
-coverage is a quantile of residuals divided by the root of that bracket, so neither the noise's
-level nor its shape is assumed.
+rows; `size` has the mean 1 and grows with the row's distance from the others. Residuals over the
+root of that variance give a `Calibration`, so neither the noise's level nor its shape is assumed.
+Each column of a wide y has a noise of its own.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from statistics import NormalDist
 
 import numpy as np
 
+from manyfit._model.calibration import Calibration
 from manyfit._model.likelihoods import Poisson
 from manyfit._model.per_task.spread import Spread
 from manyfit._model.records import storable
@@ -29,8 +30,9 @@ class Intervals:
     scale: Array  # this and the next two are the fields of `size`
     directions: Array
     floor: float
-    seen: Array  # rows of levels and their quantiles
-    unseen: Array
+    seen: Calibration | Array = field(default_factory=Calibration)
+    unseen: Calibration | Array = field(default_factory=Calibration)
+    unit: float | Array = 1.0  # of both, in those of y: one for all tasks, or one for each
 
     def posterior_variance(self, counts: Array) -> Array:
         return np.interp(counts, *self._variances)
@@ -60,19 +62,22 @@ class Intervals:
         )
         # The shared model was fitted to these tasks, and a new one lies further from it.
         unseen = np.maximum(unseen, seen) * np.sqrt(1 + 2 / n_tasks)
-        return np.where(task < 0, unseen, seen)
+        return np.where(task < 0, unseen, seen) * np.broadcast_to(self.unit, len(counts))[task]
 
     def merged(self, task_counts: Array, source: Array) -> "Intervals":
         return replace(self, task_counts=np.append(self.task_counts, task_counts)[source])
 
 
-def _quantile(table: Array, coverage: float) -> float:
-    """Past the last level the tail is taken to be normal."""
-    levels, values = table
-    if coverage <= levels[-1]:
-        return float(np.interp(coverage, levels, values))
-    normal = NormalDist().inv_cdf
-    return float(values[-1] * normal((1 + coverage) / 2) / normal((1 + levels[-1]) / 2))
+def even_calibration(coverages: Array, half_widths: Array) -> Calibration:
+    """From the widths that hold these shares of the residuals, of which the first is 0."""
+    scores = np.array([NormalDist().inv_cdf((1 + own) / 2) for own in coverages])
+    return Calibration(*(tuple(np.append(-x[:0:-1], x).tolist()) for x in (scores, half_widths)))
+
+
+def _quantile(calibration: Calibration | Array, coverage: float) -> float:
+    if isinstance(calibration, np.ndarray):  # as files of formats 1 and 2 hold it
+        calibration = even_calibration(*calibration)
+    return float(calibration.scores(coverage)[1])
 
 
 @storable("count_intervals")
