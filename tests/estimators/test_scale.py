@@ -376,4 +376,4 @@ print(kernels.__file__, kernels.task_sums(np.ones(3), np.array([0, 1, 3])))
 """
     places = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked / "cache"))
     printed = run_python(code, PYTHONPATH=str(tmp_path), **places)
-    assert printed.strip() == f"{package / '_rows' / 'kernels.py'} [1. 2.]"
+    assert printed.strip() == f"{package / '_methods/rows/kernels.py'} [1. 2.]"

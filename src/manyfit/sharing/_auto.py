@@ -3,6 +3,7 @@
 Random effects with a diagonal covariance are the anchor, since no other single kind beats them on
 most real tables. The other kinds join, in a fixed order, while a count of multiplications that
 depends on the problem's shape alone stays in budget. So the result never depends on the clock.
+With too many features for a variance each, a ridge around the mean task is the anchor instead.
 """
 
 from dataclasses import replace
@@ -12,14 +13,16 @@ import numpy as np
 
 from manyfit._methods.random_effects.solve import apply_variances, log_evidence
 from manyfit._methods.rows.problem import Control, Problem, Solution
-from manyfit._methods.rows.tasks import Block, TaskData
+from manyfit._methods.rows.tasks import MANY_FEATURES, Block, TaskData
 from manyfit._methods.tuning.blend import blend
 from manyfit._methods.tuning.folds import Folds
+from manyfit._methods.tuning.race import race
 from manyfit._methods.tuning.search import Candidate, Search, cross_validate
 from manyfit._model.likelihoods import Squared
 from manyfit._progress import part
 from manyfit._typing import Floats
 from manyfit.sharing._base import Sharing
+from manyfit.sharing._joint_sparse import JointSparse
 from manyfit.sharing._mean import Mean
 from manyfit.sharing._pooled import Pooled
 from manyfit.sharing._random_effects import RandomEffects
@@ -32,6 +35,8 @@ SAMPLE_ROWS, LEAST_SAMPLE_TASKS = 30_000, 1000  # kinds are chosen on a sample a
 FINAL_SAMPLE = 3  # their variances are learned on a sample this many times larger
 HELD_OUT_ROWS = 4000  # folds are used until this many rows are held out
 ANCHOR_SHARE, SPHERICAL_EXTRA = 0.55, 0.2  # before validation; all but the anchor split the rest
+ROWS_PER_VARIANCE = 20  # with fewer, a variance for each of many features fits noise
+MANY_TASKS = 100  # from here on, likelihood alone tells whether they share a few directions
 DENSE_WEIGHTS = 2**24  # the most cells of V in an average of kinds, which is dense
 CLEAR_EVIDENCE, EVIDENCE_PER_ROW = 5.0, 0.02  # in log likelihood, for centring inside each task
 
@@ -56,7 +61,9 @@ def _centring_helps(problem: Problem, ranges: Ranges, search: Search) -> bool:
     loss = problem.loss if problem.loss.has_newton_solve else Squared()
     data = problem.data.sample(_sample_size(problem.data), search.control.seed)
     problem = replace(problem, data=data, loss=loss)
-    if not problem.fit_intercept or _likelihood_cost(problem) > LARGEST_LIKELIHOOD:
+    cost = _likelihood_cost(problem)
+    is_dear = cost > LARGEST_LIKELIHOOD or _has_too_many_features(problem, cost, 5)
+    if is_dear or not problem.fit_intercept:
         return False
     plain, centred = (
         log_evidence(p, search.fold_control) for p in (problem, ranges.apply(problem))
@@ -68,7 +75,9 @@ def _choose(problem: Problem, search: Search) -> tuple[list[Candidate], Floats]:
     data = problem.data
     sample, search = _sample(problem, search)
     cost = _likelihood_cost(sample)
-    if problem.loss.has_newton_solve and cost <= LARGEST_LIKELIHOOD:
+    if _has_too_many_features(sample, cost, search.folds.n_folds):
+        candidates, prior = _with_ridge(sample, search)
+    elif problem.loss.has_newton_solve and cost <= LARGEST_LIKELIHOOD:
         candidates, prior = _with_random_effects(sample, search, cost, sample is not problem)
     else:
         kinds = [TraceNorm(), Mean()]
@@ -77,8 +86,9 @@ def _choose(problem: Problem, search: Search) -> tuple[list[Candidate], Floats]:
             for n, kind in enumerate(kinds)
         ]
         prior = np.full(2, 0.5)
-        if data.n_tasks * data.n_features > DENSE_WEIGHTS:
-            prior = np.eye(2)[np.argmin([candidate.loss for candidate in candidates])]
+    is_large = data.n_tasks * data.n_features > DENSE_WEIGHTS
+    if is_large and not isinstance(candidates[0].sharing, RandomEffects):
+        prior = np.eye(len(prior))[np.argmin([candidate.loss for candidate in candidates])]
     shares, used = prior.copy(), np.flatnonzero(prior)
     if len(used) > 1:
         held_out = [h for n in used if (h := candidates[n].held_out) is not None]
@@ -87,6 +97,27 @@ def _choose(problem: Problem, search: Search) -> tuple[list[Candidate], Floats]:
         candidates = [_on_all_tasks(candidate, data) for candidate in candidates]
         shares = np.eye(len(shares))[shares.argmax()]  # each kind would cost a fit on all tasks
     return candidates, shares
+
+
+def _has_too_many_features(problem: Problem, cost: float, n_folds: int) -> bool:
+    """For a variance each: if two of three things hold, or their likelihood is out of reach."""
+    data = problem.data
+    if data.n_features <= MANY_FEATURES or problem.has_kernel:
+        return False
+    has_few_rows = data.n_rows < ROWS_PER_VARIANCE * data.n_features * data.n_groups
+    is_unchecked = 25 * cost * n_folds > BUDGET and (problem.is_sparse or data.n_tasks < MANY_TASKS)
+    return has_few_rows + problem.is_sparse + is_unchecked > 1 or cost > LARGEST_LIKELIHOOD
+
+
+def _with_ridge(problem: Problem, search: Search) -> tuple[list[Candidate], Floats]:
+    """One ridge for all features is the anchor, and the kinds that select among them race it."""
+    problem = replace(problem, keeps_ridge=True)
+    kinds = [JointSparse(), *[TraceNorm()] * (problem.data.n_tasks > 4)]
+    parts = [replace(search, report=part(search.report, n, 3)) for n in range(3)]
+    anchor = Mean().tune(problem, parts[0], True)
+    raced = (race(kind, problem, own, anchor) for kind, own in zip(kinds, parts[1:], strict=False))
+    others = [candidate for candidate in raced if candidate is not None]
+    return [anchor, *others], np.full(len(others) + 1, 1 / (len(others) + 1))
 
 
 def _with_random_effects(
@@ -103,10 +134,9 @@ def _with_random_effects(
     spent = np.cumsum([evaluations for _, evaluations in options])
     affordable = [kind for kind, _ in options[: np.count_nonzero(spent <= spare)]]
     if spare < 0:
-        # With enough tasks, likelihood alone tells whether they share a few directions. With few,
-        # a variance for each of a kernel's features is dear, and the kernel has sized them already.
+        # A variance for each of a kernel's features is dear, and the kernel has sized them already.
         only = RandomEffects("spherical") if problem.has_kernel else anchor
-        only = RandomEffects("low_rank") if data.n_tasks >= 100 else only
+        only = RandomEffects("low_rank") if data.n_tasks >= MANY_TASKS else only
         return [Candidate(only, problem)], np.ones(1)
     kinds = [RandomEffects("spherical"), anchor, *affordable]
     candidates, prior = [], np.ones(len(kinds))

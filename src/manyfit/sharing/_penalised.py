@@ -86,8 +86,7 @@ class Penalised(Sharing):
         axis = norm_axis("alpha", 1 / unit.conjugate(gradients).limit)
         if not from_noise:
             return [axis]
-        level = 1 / unit.conjugate(gradients.noise()).limit
-        return [replace(axis, start=int(np.abs(np.subtract(axis.values, level)).argmin()))]
+        return [axis.from_value(1 / unit.conjugate(gradients.noise()).limit)]
 
     def solve(self, problem: Problem, control: Control, start: Solution | None) -> Solution:
         return minimise(problem, self.penalty(problem, problem.data.n_tasks), control, start)

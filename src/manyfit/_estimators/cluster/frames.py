@@ -11,6 +11,7 @@ from manyfit._estimators.cluster.remote import Held, RemoteData
 from manyfit._estimators.cluster.sample import Reading, SampledFrame
 from manyfit._estimators.cluster.shuffle import COUNT, TARGET, assemble, header_of, table_of
 from manyfit._methods.rows.build import Rows, Weighting, build
+from manyfit._methods.rows.rarity import nonzero_shares
 from manyfit._methods.rows.scaling import Scaling, moments
 from manyfit._model.likelihoods import Loss
 from manyfit._table.cells import ROUNDING
@@ -73,6 +74,10 @@ class RemoteTable:
         is_constant = ~variances.any(axis=0) & (np.ptp(means, axis=0) <= ROUNDING * np.abs(mean))
         return mean, np.where(is_constant, 0.0, share @ (variances + (means - mean) ** 2))
 
+    def nonzero_shares(self) -> Floats:
+        sums = np.sum(self.client.gather(self._map(_nonzero)), axis=0)
+        return sums / self.frame.task_counts.sum()
+
     def build(self, scaling: Scaling, weighting: Weighting) -> RemoteData:
         classes = self.survey.classes
         n_groups = len(classes) if classes is not None and len(classes) > 2 else 1
@@ -133,6 +138,11 @@ def _moments(part: pd.DataFrame, reader: _Reader) -> tuple[float, Array, Array]:
     both = moments(rows.X, rows.count), moments(np.c_[rows.y, exposure], rows.count)
     mean, variance = map(np.concatenate, zip(*both, strict=True))
     return rows.count.sum(), mean, variance
+
+
+def _nonzero(part: pd.DataFrame, reader: _Reader) -> Floats:
+    rows = reader.rows(part)
+    return nonzero_shares(rows.X, rows.count) * rows.count.sum()
 
 
 def _build(part: pd.DataFrame, reader: _Reader, scaling: Scaling, weighting: Weighting) -> Held:

@@ -79,6 +79,7 @@ class _Call:
 class RemoteData(TaskData):
     """`blocks` and every `PerBlock` hold one future a partition."""
 
+    is_local = False
     client: Any = None
     layout: tuple[Array, ...] = ()  # for each partition, its blocks' groups and numbers of tasks
     pending: tuple[tuple[Callable[..., Any], tuple[Any, ...]], ...] = ()

@@ -12,6 +12,7 @@ from manyfit._methods.convex.penalties.groups import FeatureNorms
 from manyfit._methods.convex.penalties.ridge import Ridge, Springs
 from manyfit._methods.convex.penalties.trace import TracePenalty
 from manyfit._methods.convex.per_task import block_weights, fit_block, in_basis
+from manyfit._methods.convex.row_space import solve_by_rows, suits_row_space
 from manyfit._methods.convex.shapes import Columns, FixedRidge, Subspace
 from manyfit._methods.convex.splitting import split
 from manyfit._methods.rows.gradients import Gradients
@@ -29,6 +30,10 @@ def minimise(
     """By the fastest solver that takes this loss and this penalty."""
     if isinstance(penalty, FeatureNorms) and (grid := suitable_grid(problem)) is not None:
         return descend_by_features(problem, grid, penalty.strength, control, start)
+    if problem.loss.has_newton_solve and isinstance(penalty, Ridge) and suits_row_space(problem):
+        start = solve_by_rows(problem, penalty.strength, control, start)
+        if start.converged or start.n_iter >= control.max_iter:
+            return start
     if problem.loss.has_newton_solve and isinstance(penalty, Ridge | TracePenalty | FeatureNorms):
         shape = {Ridge: FixedRidge, TracePenalty: Subspace, FeatureNorms: Columns}[type(penalty)]
         first = shape.empty(penalty.strength, problem.data.n_features)

@@ -49,6 +49,11 @@ class Design(ABC):
     def largest_task(self) -> int:
         return int(np.diff(self.starts).max(initial=0))
 
+    @property
+    def n_stored(self) -> int:
+        """How many numbers a pass over the features reads."""
+        return self.n_rows * (self.width - 1)
+
     @abstractmethod
     def project(self, basis: Array) -> Array:
         """(n_rows, r): every row times each of r vectors, which may leave out the intercept."""
@@ -91,6 +96,10 @@ class Design(ABC):
 
     def dense(self) -> Array:
         return self.columns(np.arange(self.width))
+
+    def task_kernel(self, scale: Array) -> Callable[[Array], Array]:
+        """The product with `task_grams`, without forming them."""
+        return lambda values: self.predict(self.collapse(values).dense()[:, :-1] * scale**2)
 
     def is_wide(self, n_features: int) -> bool:
         """Whether `row_factor` is a much smaller stand-in for that many features."""
@@ -184,6 +193,14 @@ class SparseDesign(Design):
     def ones(self) -> Array:
         return self.matrix @ (np.arange(self.width) == self.width - 1).astype(float)
 
+    @property
+    def n_stored(self) -> int:
+        return int(self.matrix.nnz)
+
+    @cached_property
+    def _transposed(self) -> sparse.csc_array:
+        return self.matrix.T
+
     @cached_property
     def _is_centred(self) -> bool:
         return bool(self.center.any())
@@ -212,7 +229,7 @@ class SparseDesign(Design):
         return out - np.outer(self.ones, basis @ self.center) if self._is_centred else out
 
     def back_project(self, values: Array) -> Array:
-        out = self.matrix.T @ values
+        out = self._transposed @ values
         if self._is_centred:
             out -= np.outer(self.center, self.ones @ values)
         return out.T
@@ -267,7 +284,6 @@ class SparseDesign(Design):
         return grams
 
     def task_kernel(self, scale: Array) -> Callable[[Array], Array]:
-        """The product with `task_grams`, without forming them."""
         apart, variances, along = self._scaled_parts(scale)
         back, ones, starts = apart.T, self.ones, self.starts
 

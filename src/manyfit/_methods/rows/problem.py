@@ -30,6 +30,8 @@ class Problem:
     index: TaskIndex | None = None  # for kinds of sharing that need the tasks' labels
     fit_shared_intercept: bool = True  # false when new tasks are fitted around a fixed b0
     has_kernel: bool = False
+    is_sparse: bool = False  # the features are many, and most of their cells are 0
+    keeps_ridge: bool = False  # on w0, even beside a penalty that leaves the tasks' mean free
     shared_is_mean: bool = False  # the user asked for no free w0, so it stands for a part of V
     laplacians: dict[int, csr_array] = field(default_factory=dict)  # by the id of their edges
 
@@ -45,7 +47,8 @@ class Problem:
         the mean and keeps its ridge.
         """
         few_rows = self.data.n_rows <= 2 * self.data.n_features * self.data.n_groups
-        if self.fit_shared and (self.has_kernel or (few_rows and self.shared_alpha is None)):
+        overfits = self.has_kernel or ((few_rows or self.keeps_ridge) and self.shared_alpha is None)
+        if self.fit_shared and overfits:
             return self
         is_mean = self.shared_is_mean or bool(self.shared_alpha) or not self.fit_shared
         return replace(self, fit_shared=True, shared_alpha=0.0, shared_is_mean=is_mean)

@@ -26,6 +26,10 @@ class SharedDesign(Design):
     def ones(self) -> Array:
         return self.base.ones[self.source]
 
+    @property
+    def n_stored(self) -> int:
+        return self.base.n_stored * self.n_rows // self.base.n_rows
+
     @cached_property
     def _cells(self) -> Array:
         """Each row's place in a flat table of tasks by the base's rows."""

@@ -9,17 +9,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
 from manyfit._methods.numerics.linalg import by_size
-from manyfit._methods.rows.design import DenseDesign, Design, SparseDesign
+from manyfit._methods.rows.design import DenseDesign, Design
 from manyfit._methods.rows.kernels import per_row
 from manyfit._threads import parallel_stream
 from manyfit._typing import Array, Floats
 
 PILOT_SHARE, LEAST_PILOT_TASKS, MOST_PILOT_TASKS = 16, 1000, 50_000
+MANY_FEATURES = 100  # with more, a matrix of features by features is dear
+SPARSE_SHARE = 0.25  # of the cells; with fewer that are not 0, features are sparse
 LEAST_RUNS, LONGEST_RUN = 64, 16
 
 Value = TypeVar("Value")
@@ -64,6 +66,7 @@ class TaskData:
     n_features: int
     n_rows: int
     n_groups: int = 1
+    is_local: ClassVar[bool] = True  # the blocks are in this process
 
     def map(self, function: Callable[..., Any], *args: Any) -> PerBlock:
         """Call `function(block, *args)` on every block."""
@@ -113,7 +116,7 @@ class TaskData:
         factor = self.total(_mass) / (sum(map(_mass, parts)) or 1.0)
         per_group, run = len(parts) // self.n_groups, n_each // max_tasks
         blocks = [
-            _join_blocks(parts[first : min(first + run, end)], factor)
+            join_blocks(parts[first : min(first + run, end)], factor=factor)
             for end in range(per_group, len(parts) + 1, per_group)
             for first in range(end - per_group, end, run)
         ]
@@ -179,9 +182,7 @@ def _count(block: Block) -> float:
 
 
 def _stored(block: Block) -> int:
-    design = block.design
-    is_sparse = isinstance(design, SparseDesign)
-    return design.matrix.nnz if is_sparse else design.n_rows * (design.width - 1)
+    return block.design.n_stored
 
 
 def _mass(block: Block) -> float:
@@ -198,15 +199,24 @@ def take_tasks(block: Block, chosen: Array) -> Block:
     )  # fmt: skip
 
 
-def _join_blocks(parts: list[Block], weight_factor: float) -> Block:
+def join_designs(parts: list[Design]) -> Design:
+    """Those of consecutive blocks as one."""
+    if len(parts) == 1:
+        return parts[0]
+    starts = np.append(0, np.cumsum(np.concatenate([np.diff(part.starts) for part in parts])))
+    return parts[0].stack(parts).take(slice(None), starts)
+
+
+def join_blocks(parts: list[Block], design: Design | None = None, factor: float = 1.0) -> Block:
+    """With their weights times `factor`. `design` is their joint one, if that is at hand."""
+
     def joined(field: str) -> Array:
         return np.concatenate([getattr(part, field) for part in parts])
 
-    starts = np.append(0, np.cumsum(np.concatenate([np.diff(part.starts) for part in parts])))
-    design = parts[0].design.stack([part.design for part in parts]).take(slice(None), starts)
     return Block(
-        design, joined("y"), joined("weight") * weight_factor, joined("count"),
-        joined("task_scale"), parts[0].group, None if parts[0].offset is None else joined("offset"),
+        design or join_designs([part.design for part in parts]), joined("y"),
+        joined("weight") * factor, joined("count"), joined("task_scale"), parts[0].group,
+        None if parts[0].offset is None else joined("offset"),
     )  # fmt: skip
 
 

@@ -37,7 +37,7 @@ class Folds:
         return cls(data, data.map(_deal, probe, n_folds, stratify), n_folds)
 
     @classmethod
-    def given(cls, data: TaskData, splits: Sequence[tuple[Bools, Bools]]) -> "Folds":
+    def given(cls, data: TaskData, splits: Sequence[Sequence[Bools]]) -> "Folds":
         """From masks of training and test rows, in the order of one group's rows."""
         roles = np.column_stack([np.where(test, TEST, train * TRAIN) for train, test in splits])
         parts = data.split_rows(np.tile(roles.astype(np.int8), (data.n_groups, 1)))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from typing import Protocol, Self
 
 import numpy as np
@@ -32,6 +33,12 @@ class Axis:
     values: Sequence[float]
     start: int = 0
 
+    def from_value(self, value: float | None) -> "Axis":
+        """Starting at the nearest one, if a value is given."""
+        if value is None:
+            return self
+        return replace(self, start=int(np.abs(np.subtract(self.values, value)).argmin()))
+
 
 @dataclass(frozen=True)
 class Search:
@@ -40,9 +47,19 @@ class Search:
     report: Report = silent
     deal_folds: Callable[[TaskData], Folds] | None = None  # for other rows, unless `cv` fixed them
 
+    @classmethod
+    def dealt(cls, data: TaskData, n_folds: int, stratify: bool, control: Control) -> Self:
+        """On folds inside each task, which are not made until some are used."""
+        deal = partial(Folds.within_tasks, n_folds=n_folds, seed=control.seed, stratify=stratify)
+        return cls(cache(partial(deal, data)), control, deal_folds=deal)
+
     @property
     def folds(self) -> Folds:
         return self.make_folds()
+
+    def first(self, n_folds: int) -> "Search":
+        """On only so many of the folds."""
+        return replace(self, make_folds=cache(lambda: replace(self.folds, n_folds=n_folds)))
 
     @property
     def fold_control(self) -> Control:
@@ -152,19 +169,24 @@ def _with_strengths(problem: Problem, given: dict[str, float]) -> Problem:
     return replace(problem, shared_alpha=shared, intercept_alpha=own)
 
 
-def tune(sharing: Kind, problem: Problem, search: Search, validate: bool) -> Candidate:
-    axes = sharing.shared_axes(problem)
+def tune(
+    sharing: Kind, problem: Problem, search: Search, validate: bool, near: Candidate | None = None
+) -> Candidate:
+    """The search sets out from the solution of `near`, and from its values on the same axes."""
+    known = {} if near is None else vars(near.problem) | dict(near.sharing.settings())
+    axes = [axis.from_value(known.get(axis.name)) for axis in sharing.shared_axes(problem)]
     first = _with_strengths(problem, {axis.name: axis.values[axis.start] for axis in axes})
-    axes += sharing.axes(first, search.fold_control)
+    known = known if near is not None and type(near.sharing) is type(sharing) else {}
+    axes += [a.from_value(known.get(a.name)) for a in sharing.axes(first, search.fold_control)]
     if not axes and not validate:
         return Candidate(copy(sharing), problem)
-    path = _Path(sharing, problem, search, axes)
+    path = _Path(sharing, problem, search, axes, near and near.start)
     for sweep in range(3):
         before = path.position
         for number, axis in enumerate(axes):
             done = 1 - 0.5**sweep * (1 - 0.5 * number / len(axes))
             search.report(f"{type(sharing).__name__}: {axis.name}", done)
-            thorough = sweep == 0 and axis.name not in SHARED_STRENGTHS
+            thorough = sweep == 0 and axis.name not in (*SHARED_STRENGTHS, *known)
             path.walk(number, patience=2 if thorough else 1)
         if path.position == before or len(axes) == 1:
             break
@@ -220,11 +242,18 @@ def _gains(trial: Trial, best: Trial, margin: float = FLAT) -> bool:
 class _Path:
     """The best point so far on a grid of parameters, and the trials that led to it."""
 
-    def __init__(self, sharing: Kind, problem: Problem, search: Search, axes: list[Axis]) -> None:
+    def __init__(
+        self,
+        sharing: Kind,
+        problem: Problem,
+        search: Search,
+        axes: list[Axis],
+        start: Solution | None,
+    ) -> None:
         self.sharing, self.problem, self.search, self.axes = sharing, problem, search, axes
         self.position = tuple(axis.start for axis in axes)
-        cold = [None] * search.folds.n_folds
-        self.best, self.solutions, self.held_out = self._try(self.position, cold)
+        starts = [start] * search.folds.n_folds
+        self.best, self.solutions, self.held_out = self._try(self.position, starts)
         self.trials = {self.position: self.best}
 
     def walk(self, number: int, patience: int) -> None:
