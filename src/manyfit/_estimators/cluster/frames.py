@@ -15,7 +15,8 @@ from manyfit._methods.rows.rarity import nonzero_shares
 from manyfit._methods.rows.scaling import Scaling, moments
 from manyfit._model.likelihoods import Loss
 from manyfit._table.cells import ROUNDING
-from manyfit._table.schema import MAX_LEVELS, Schema, read_spelled
+from manyfit._table.columns import read_numbers
+from manyfit._table.schema import MAX_LEVELS, Schema
 from manyfit._table.table import Table
 from manyfit._table.targets import class_positions, find_classes, numeric_target, read_target
 from manyfit._table.task_index import TaskIndex
@@ -37,6 +38,11 @@ class RemoteTable:
         self, X: UserTable, y: UserTable, sample_weight: UserTable, task: Any, impute: bool,
         classify: bool, loss: Loss, exposure: object = None,
     ) -> None:  # fmt: skip
+        if getattr(y, "ndim", 1) > 1:
+            raise ValueError(
+                "On a Dask frame, several targets need ManyfitRegressor or ManyfitClassifier; use "
+                "one of those, or pass one column of y."
+            )
         header = header_of(assemble(X, y, sample_weight))
         learn = partial(Schema.learn, task=task, impute=impute, exposure=exposure)
         ids, check = header.locate_all(task), partial(_check, learn, None if classify else loss)
@@ -119,7 +125,7 @@ class _Reader:
 
 def _filled(part: pd.DataFrame, reader: _Reader) -> tuple[Floats, Floats]:
     """Each numeric column's weighted sum, and the weight of its cells that are not empty."""
-    values = read_spelled(table_of(part), reader.schema.numeric_columns)
+    values = read_numbers(table_of(part), reader.schema.numeric_columns)[0]
     count = part[COUNT].to_numpy(float)
     return count @ np.nan_to_num(values), count @ np.isfinite(values)
 

@@ -27,7 +27,7 @@ class _Method:
         values = getattr(self.model, self.name)(part, *self.arguments)
         if self.empty.ndim == 1:
             return pd.Series(values, part.index, self.empty.dtype, self.empty.name)
-        return pd.DataFrame(values, part.index, self.empty.columns)
+        return pd.DataFrame(values.reshape(len(part), -1), part.index, self.empty.columns)
 
 
 def predict_lazily(
@@ -43,6 +43,13 @@ def predict_lazily(
     absent = [column.name for column in predictor.columns if column.name not in names]
     if absent and predictor.has_names:  # refuse now, not at compute
         raise ValueError(f"X lacks the column(s) {preview(absent)} that fit saw; add them.")
+    if predictor.targets:  # a column for each, or for each of its numbers
+        is_single = columns is None or predictor.classes is not None
+        columns = (
+            predictor.targets
+            if is_single
+            else [f"{t}_{c}" for t in predictor.targets for c in columns]
+        )
     dtype = object if np.dtype(dtype).kind in "UO" else dtype
     meta = (
         pd.Series(name="prediction", dtype=dtype)

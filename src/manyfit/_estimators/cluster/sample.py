@@ -14,13 +14,13 @@ from distributed import Future
 from manyfit._estimators.cluster.shuffle import (
     COUNT,
     ROW,
-    TARGET,
     Numbering,
     assemble,
     current_client,
     join_tasks,
     shuffle,
     table_of,
+    targets_of,
 )
 from manyfit._estimators.fitted_rows import hash_rows
 from manyfit._predictors.row_sample import RowSample
@@ -32,7 +32,7 @@ from manyfit._typing import Bools, Floats, Ints, UserTable
 LEAST_TASKS = 8  # that a sample has room for; a task too large for that gives only some rows
 GOLDEN = (5**0.5 - 1) / 2  # its multiples fall evenly between whole numbers
 
-Check = Callable[[Table, pd.Series, Floats], None]  # of X, y and the weights
+Check = Callable[[Table, UserTable, Floats], None]  # of X, y and the weights
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class SampledFrame:
     def __init__(self, X: UserTable, y: UserTable, sample_weight: UserTable, reading: Reading):
         self.client, frame = current_client(), assemble(X, y, sample_weight)
         parts, self.meta = frame.to_delayed(), frame._meta.assign(**{ROW: 0})
-        survey = dask.delayed(partial(_survey, reading=reading, share=1 / len(parts)))
+        survey = dask.delayed(partial(_survey, reading, y._meta, 1 / len(parts)))
         surveys = map(survey, parts, range(len(parts)))
         sizes, found = zip(*self.client.compute(list(surveys), sync=True), strict=True)
         starts = np.cumsum([0, *sizes])[:-1].tolist()
@@ -99,7 +99,8 @@ class SampledFrame:
         """Tasks at random. It has every class, category and range that the whole frame has."""
         luck = np.random.default_rng(seed).random(len(self.index))
         luck[self.numbering.tasks(self.witnesses)] -= 1
-        order, taken = np.argsort(luck), np.minimum(self.task_rows, most_rows / LEAST_TASKS)
+        order = np.argsort(luck)
+        taken = np.minimum(self.task_rows, most_rows // min(LEAST_TASKS, len(order)))
         taken[order[np.cumsum(taken[order]) > most_rows]] = 0
         sample = Sample(taken / self.task_rows, self.witnesses[ROW].to_numpy())
         choice = dask.delayed((sample, self.numbering), traverse=False)
@@ -111,10 +112,11 @@ class SampledFrame:
 
     def rest(self, sample: Sample) -> Iterator[pd.DataFrame]:
         """The rows outside the sample, brought to the client some whole tasks at a time."""
-        futures = self.by_task()
-        while futures:
-            part = futures.pop(0).result()
-            part = part[~sample.holds(part, part.index.to_numpy())]
+        parts = self.by_task() if self.numbering.columns else list(self.parts)
+        while parts:
+            part = self.client.gather(self.client.compute(parts.pop(0)))
+            part = part[part[COUNT] > 0]
+            part = part[~sample.holds(part, self.numbering.tasks(part))]
             if len(part):
                 yield part.sort_values(ROW)
 
@@ -128,26 +130,28 @@ def _placed(part: pd.DataFrame, start: int) -> pd.DataFrame:
 
 
 def _survey(
-    part: pd.DataFrame, number: int, reading: Reading, share: float
+    reading: Reading, like: pd.Series | pd.DataFrame, share: float, part: pd.DataFrame, number: int
 ) -> tuple[int, _Found | None]:
     if not (part[COUNT] != 0).any():
         return len(part), None
+    y = targets_of(part, like)
     try:
         table, count = table_of(part), read_sample_weight(part[COUNT], len(part))
-        reading.check(table, part[TARGET], count)
-        index, task = TaskIndex.find(read_ids(table, reading.task, count > 0))
+        reading.check(table, y, count)
+        ids = read_ids(table, reading.task, count > 0) or [np.zeros(np.count_nonzero(count), int)]
+        index, task = TaskIndex.find(ids)
     except ValueError as error:
         raise ValueError(f"In partition {number}: {error}") from None
     witnesses = _witnesses(_placed(part, 0)[count > 0], reading)
     sums = np.array([np.bincount(task), np.bincount(task, count[count > 0])])
-    hashed = hash_rows(part.iloc[:, : table.n_columns], part[TARGET], count, share=share)
+    hashed = hash_rows(part.iloc[:, : table.n_columns], y, count, share=share)
     return len(part), _Found(index, sums, witnesses, hashed)
 
 
 def _witnesses(part: pd.DataFrame, reading: Reading) -> pd.DataFrame:
     """Rows with each column's labels, or with its least, greatest, empty and fractional values."""
     rows = []
-    for j in set(range(part.columns.get_loc(TARGET) + 1)) - set(reading.ids):
+    for j in set(range(part.columns.get_loc(COUNT))) - set(reading.ids):
         column = part.iloc[:, j].reset_index(drop=True)
         if j in reading.labels or column.dtype.kind not in "iufmM":
             rows += list(column.drop_duplicates().index[: reading.most_labels])

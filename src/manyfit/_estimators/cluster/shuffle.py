@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from distributed import Client, Future, get_client
 
-from manyfit._table.table import Table, as_table, is_dask
+from manyfit._table.table import Table, as_table
 from manyfit._table.task_index import TaskIndex, read_ids
 from manyfit._typing import Array, Ints, UserTable
 
-# The columns that are added after those of X.
-TARGET, COUNT, ROW, TASK = (f"__manyfit_{name}" for name in ("target", "count", "row", "task"))
+ADDED = "__manyfit_"  # begins the columns that are added after those of X, in this order
+TARGET, COUNT, ROW, TASK = (ADDED + name for name in ("target", "count", "row", "task"))
 LEAST_PARTITION_CELLS = 2**20
 
 
@@ -33,23 +33,29 @@ def assemble(X: UserTable, y: UserTable, sample_weight: UserTable) -> dd.DataFra
         raise ValueError(
             f"X is a Dask {type(X).__name__}; give a Dask DataFrame with a task column."
         )
-    columns = {TARGET: y} | ({} if sample_weight is None else {COUNT: sample_weight})
-    for name, value in zip(("y", "sample_weight"), columns.values(), strict=False):
-        if not (
-            is_dask(value)
-            and hasattr(value, "name")
-            and value.ndim == 1
-            and value.npartitions == X.npartitions
-        ):
+    given = {"y": y} | ({} if sample_weight is None else {"sample_weight": sample_weight})
+    for name, value in given.items():
+        kinds = (dd.Series, dd.DataFrame) if name == "y" else dd.Series
+        if not (isinstance(value, kinds) and value.npartitions == X.npartitions):
             raise ValueError(
                 f"X is a Dask frame, so {name} must be a Dask Series with the same partitions, "
                 "such as a column of the frame that X was taken from."
             )
-    return X.assign(**{COUNT: 1.0} | columns)
+    targets = (
+        {TARGET: y} if y.ndim == 1 else {f"{TARGET}{k}": y[c] for k, c in enumerate(y.columns)}
+    )
+    return X.assign(**targets, **{COUNT: 1.0 if sample_weight is None else sample_weight})
 
 
 def table_of(part: pd.DataFrame) -> Table:
-    return as_table(part.drop(columns=[TARGET, COUNT, ROW], errors="ignore"))
+    return as_table(part.drop(columns=part.filter(like=ADDED).columns))
+
+
+def targets_of(part: pd.DataFrame, like: pd.Series | pd.DataFrame) -> pd.Series | pd.DataFrame:
+    """The partition's y, named as `like` is."""
+    if like.ndim == 1:
+        return part[TARGET].rename(like.name)
+    return part.filter(like=TARGET).set_axis(like.columns, axis=1)
 
 
 def header_of(frame: dd.DataFrame) -> Table:
@@ -110,8 +116,8 @@ class Numbering:
     index: TaskIndex
 
     def tasks(self, part: pd.DataFrame) -> Ints:
-        if not len(part):
-            return np.zeros(0, int)
+        if not (len(part) and self.columns):
+            return np.zeros(len(part), int)
         return self.index.lookup(read_ids(table_of(part), self.columns))
 
 
