@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib.util import find_spec
 from numbers import Integral
 
@@ -11,11 +11,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
 
 from manyfit._estimators.linear.bandwidth import LANDMARKS, validate_bandwidth
-from manyfit._estimators.linear.validation import dealt_search, make_search
+from manyfit._estimators.splitters import split_rows
 from manyfit._methods.kernels.feature_map import learn_map
 from manyfit._methods.kernels.kernel import Kernel, as_kernel
 from manyfit._methods.rows.build import Weighting, build
 from manyfit._methods.rows.problem import Control, Problem
+from manyfit._methods.rows.rarity import Rarity, nonzero_shares
 from manyfit._methods.rows.scaling import Scaling, moments
 from manyfit._methods.rows.tasks import TaskData
 from manyfit._methods.tuning.folds import Folds
@@ -25,6 +26,7 @@ from manyfit._model.kernel_map import KernelMap, LandmarkMap
 from manyfit._model.likelihoods import ConvexLoss
 from manyfit._model.likelihoods.numeric import LogLink
 from manyfit._model.matrices import Matrix
+from manyfit._predictors.row_sample import RowSample
 from manyfit._table.layout import Layout
 from manyfit._table.rows import Rows
 from manyfit._table.schema import Schema
@@ -59,6 +61,7 @@ class Prepared:
     problem: Problem
     search: Search
     mapped: Mapped | None = None  # with a kernel
+    hashed: RowSample | None = None  # on a cluster
 
 
 def prepare(
@@ -92,8 +95,12 @@ def prepare(
     )  # fmt: skip
     cv = list(model.cv) if isinstance(model.cv, Iterator) else model.cv  # it may be read twice
 
+    rarity = Rarity()
+    if not kinds and model.kernel is None:
+        rarity = Rarity.of(rows.X.shape[1], lambda: nonzero_shares(rows.X, rows.row_counts()))
+
     def mapped(kernel: Kernel | None) -> Mapped:
-        return _map(model, rows, kernel, y_center, weighting, control.seed)
+        return _map(model, rows, kernel, y_center, weighting, control.seed, rarity)
 
     @cache
     def folds_by_columns() -> Folds:
@@ -101,7 +108,11 @@ def prepare(
 
     def pose(own: Mapped) -> tuple[Problem, Search]:
         problem = _problem(model, loss, own.data, observed.index, own.kernel_map)
-        search = make_search(cv, X, y, own.rows, own.data, own.order, control)
+        problem = replace(problem, is_sparse=rarity.is_sparse)
+        if isinstance(cv, Integral):
+            search = Search.dealt(own.data, int(cv), rows.n_classes == 2, control)
+        else:
+            search = Search(cache(partial(_given_folds, cv, X, y, own)), control)
         if problem.has_kernel and isinstance(cv, Integral):
             # A kernel's faint features are mostly rounding, which must not decide the folds.
             search = replace(search, make_folds=cache(lambda: folds_by_columns().on(own.data)))
@@ -125,7 +136,7 @@ def prepare(
 
 def _map(
     model: BaseEstimator, rows: Rows, kernel: Kernel | None, y_center: float, weighting: Weighting,
-    seed: int,
+    seed: int, rarity: Rarity,
 ) -> Mapped:  # fmt: skip
     encoded, kernel_map = rows.X, None
     if kernel is not None:
@@ -137,9 +148,20 @@ def _map(
     scaling = Scaling.identity(rows.X.shape[1])
     if model.standardize:
         scaling = Scaling.standard(*moments(rows.X, rows.row_counts()), center=model.fit_intercept)
-        scaling = scaling if kernel_map is None else kernel_map.scaling(scaling)
+        scaling = rarity.muted(scaling) if kernel_map is None else kernel_map.scaling(scaling)
+    rows = replace(rows, X=rarity.stored(rows.X, scaling))
     scaling = replace(scaling, y_center=y_center)
     return Mapped(encoded, kernel_map, rows, scaling, *build(rows, scaling, weighting))
+
+
+def _given_folds(cv: object, X: UserTable, y: UserTable, own: Mapped) -> Folds:
+    rows, n_rows = own.rows, own.rows.X.shape[0]
+    source = np.arange(n_rows) if rows.source is None else rows.source
+    task = np.zeros(n_rows, int)  # a row of no weight is in no fold, whatever its group
+    task[source] = rows.task
+    has_tasks = rows.n_tasks > 1 and np.array_equal(task[source], rows.task)
+    pairs = split_rows(cv, X, y, task if has_tasks else None)
+    return Folds.given(own.data, [[np.isin(source[own.order], x) for x in pair] for pair in pairs])
 
 
 def _problem(
@@ -208,14 +230,17 @@ def _on_cluster(
     counts, unit, is_discrete = table.count_observations(model.weights)
     mean, variance = table.moments()
     scaling = Scaling.identity(len(mean) - 2)
+    rarity = Rarity() if kinds else Rarity.of(len(mean) - 2, table.nonzero_shares)
     if model.standardize:
         scaling = Scaling.standard(mean[:-2], variance[:-2], center=model.fit_intercept)
+        scaling = rarity.muted(scaling)
     scaling = replace(scaling, y_center=_y_center(model, loss, *mean[-2:]))
     weighting = Weighting.of(model.task_weight, counts)
     weighting = replace(weighting, unit=unit, meaning=model.weights, is_discrete=is_discrete)
     data = table.build(scaling, weighting)
     n_classes = 0 if survey.classes is None else len(survey.classes)
-    search = dealt_search(int(model.cv), data, n_classes, control)
+    search = Search.dealt(data, int(model.cv), n_classes == 2, control)
     layout = Layout(survey.schema, survey.index, False, survey.classes, survey.task_rows)
-    problem = _problem(model, loss, data, survey.index, None)
-    return Prepared(layout, None, scaling, weighting, counts, problem, search)
+    problem = replace(_problem(model, loss, data, survey.index, None), is_sparse=rarity.is_sparse)
+    hashed = table.frame.hashed
+    return Prepared(layout, None, scaling, weighting, counts, problem, search, hashed=hashed)
