@@ -164,7 +164,7 @@ class Process:
 
         def finish(weight: Floats) -> Fitted:
             given = [] if study.given is None else [study.given.term()]
-            return Fitted([*given, *self.terms(-1)], likelihood)
+            return Fitted([*given, *self.terms(-1)], likelihood, self.lines.base.fit.covariance)
 
         return Member(
             name, self.links, variance, likelihood, finish, has_trees=True, has_posterior=True,

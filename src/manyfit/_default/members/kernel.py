@@ -57,7 +57,8 @@ def propose(contest: Contest, shapes: Sequence[Basis] | None = None) -> Iterator
         bolder = replace(process, scale=BOLDER * process.scale, start=process.mode.links)
         last, process = process.loss, bolder if bolder.loss < process.loss else process
     is_linear = all(type(each) is Dot for each in similarities) and not len(columns)
-    yield process.member("linear, on many features" if is_linear else "kernel")
+    member = process.member("linear, on many features" if is_linear else "kernel")
+    yield replace(member, has_trees=not is_linear)
 
 
 def learn_shapes(study: Study, targets: Sequence[tuple[Ints, Floats]]) -> list[Basis]:
@@ -172,9 +173,15 @@ def _of_blocks(study: Study) -> list[Similarity]:
     for block in study.blocks:
         found.append(Dot(block.start, block.stop))
         values = found[-1].points(study.inputs).data
-        if len(study) <= LARGE_ROWS and (values > 0).all() and not (values % 1).any():
+        if len(study) <= LARGE_ROWS and _are_counts(values):
             found.append(Tanimoto(block.start, block.stop))
     return found
+
+
+def _are_counts(values: Floats) -> bool:
+    """Or bits. The reader scales them, so they are known by how often one value recurs."""
+    commonest = np.unique(values[:10_000], return_counts=True)[1].max(initial=0)
+    return bool((values > 0).all() and 3 * commonest > len(values[:10_000]))
 
 
 def _smooth_columns(study: Study) -> Ints:
