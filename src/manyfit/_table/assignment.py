@@ -34,6 +34,9 @@ class Assignment:
     has_precisions: bool  # a row's weight is one over its known variance
     is_plain: bool  # nothing is to be chosen or blended
     trials: int | None = None
+    text: list[int] | None = None  # None to find the columns of free text
+    encoder: object = None
+    is_linear: bool = False
 
     @classmethod
     def of(cls, table: Table, arguments: dict[str, UserTable]) -> Self:
@@ -55,6 +58,8 @@ class Assignment:
             varying or ({} if has_precisions else varying),
             _interactions(table, arguments.get("interactions")), frozenset(ids), has_precisions,
             has_precisions or (is_plain and arguments["time"] is None), one("trials"),
+            _text(table, arguments.get("text", "auto")), arguments.get("encoder"),
+            arguments["shared"] == "linear",
         )  # fmt: skip
         assignment._check(table)
         return assignment
@@ -87,7 +92,7 @@ class Assignment:
         others = {
             "exposure": [self.exposure], "time": self.time_columns, "categorical": self.categorical,
             "trials": [self.trials], "slopes": {j for term in slopes for j in term},
-            "interactions": {j for term in self.interactions for j in term},
+            "interactions": {j for term in self.interactions for j in term}, "text": self.text or [],
         }  # fmt: skip
         for role, named in others.items():
             for j in named:
@@ -104,6 +109,11 @@ def _listed(keys: UserTable) -> list[UserTable]:
     if keys is None:
         return []
     return [keys] if np.isscalar(keys) else list(keys)
+
+
+def _text(table: Table, keys: UserTable) -> list[int] | None:
+    is_auto = isinstance(keys, str) and keys == "auto"
+    return None if is_auto else [table.locate(key, "text") for key in _listed(keys)]
 
 
 def _id_columns(table: Table, keys: UserTable, role: str) -> list[int]:
