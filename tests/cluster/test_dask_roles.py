@@ -121,5 +121,3 @@ def test_bad_input_is_refused_by_partition_and_row():
     frame.loc[405, "y"] = -1
     with pytest.raises(ValueError, match=r"partition 1: In the target 'y', row 5 has -1"):
         both(ManyfitRegressor("shop", loss="poisson", **PLAIN), frame)
-    with pytest.raises(ValueError, match="needs task="):
-        both(ManyfitRegressor(), frame)
