@@ -34,5 +34,5 @@ $(VENV)/.core: pyproject.toml | $(BIN)/python
 	@touch $@
 
 $(VENV)/.all: pyproject.toml | $(BIN)/python
-	$(INSTALL) -e '.[network,dask,test,lint,docs]'
+	$(INSTALL) -e '.[network,dask,text,test,lint,docs]'
 	@touch $@ $(VENV)/.core
