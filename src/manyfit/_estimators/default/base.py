@@ -141,7 +141,7 @@ class ManyfitEstimator(Inference, SavedEstimator):
             [np.bincount(codes + 1, minlength=count + 1)[1:] for codes, count in levels],
             prepared.weight_unit, outcome.covariance if self._is_linear else None,
             self._is_plain, reporting.summarize(prepared, outcome, n_rows),
-            sampling=outcome.sampling,
+            outlook=prepared.outlook, sampling=outcome.sampling,
         )  # fmt: skip
         held_out = reporting.HeldOutRows.of(outcome.held_out, prepared.origin)
         return Fit(concluded(predictor, study), reporting.results(prepared, outcome), held_out)
@@ -288,6 +288,32 @@ class ManyfitEstimator(Inference, SavedEstimator):
         classes = self._answering().classes
         dtype = float if classes is None else classes.dtype
         return self._answer("predict", X, None, dtype, known=known)
+
+    def forecast(self, horizon: int, future: UserTable = None, coverage: float = 0.9) -> UserTable:
+        """The next periods of every task, on the calendar that the times of X follow.
+
+        Parameters
+        ----------
+        horizon : int
+            How many periods follow the last time that `fit` or `update` saw. Periods in which X
+            never has rows, such as weekends, are passed over.
+        future : data frame or dict of columns, optional
+            The coming values of the columns that change with time. Its rows are matched by the time
+            and by whichever id columns it has, so one row may serve all tasks or all periods.
+        coverage : float, default=0.9
+            Of the interval from ``lower`` to ``upper``.
+
+        Returns
+        -------
+        data frame
+            The id columns, the time, ``prediction``, ``lower`` and ``upper``. A classifier gives
+            each class's probability in place of the interval.
+        """
+        return self._fitted().forecast(horizon, future, coverage)
+
+    def future_rows(self, horizon: int, future: UserTable = None) -> UserTable:
+        """The rows that `forecast` predicts, as an X for `predict_total` or `explain`."""
+        return self._fitted().future_rows(horizon, future)
 
     def _answer(
         self, method: str, X: UserTable, columns: UserTable, dtype: DTypeLike = float,
