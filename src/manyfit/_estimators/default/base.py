@@ -29,7 +29,7 @@ from manyfit._estimators.default.learning import learn
 from manyfit._estimators.default.prepare import Prepared, prepare
 from manyfit._estimators.default.target import Target
 from manyfit._estimators.default.unidentified import report_unidentified
-from manyfit._estimators.fitted_rows import remember_rows
+from manyfit._estimators.fitted_rows import remember, remember_rows
 from manyfit._estimators.splitters import check_cv, holds_out_tasks, split_rows
 from manyfit._methods.numerics.status import warning_if_short
 from manyfit._methods.trees.grow import load_lightgbm
@@ -153,7 +153,7 @@ class ManyfitEstimator(Inference, SavedEstimator):
             fit = fit_dask(self, X, y, sample_weight)
         self._predictor, self.cv_results_, self.held_out_ = fit.predictor, fit.results, fit.held_out
         self._origin = {}
-        return remember_rows(self, X, y, sample_weight)
+        return remember(self, fit.hashed)
 
     def _fit_study(
         self, prepared: Prepared, splits: Callable[[], list[Split]], proposers: Sequence[Proposer]
@@ -324,7 +324,9 @@ class ManyfitEstimator(Inference, SavedEstimator):
             raise ValueError(
                 Message(Option("known"), " holds a row's other targets, but this model has one.")
             )
-        if predictor.is_wide or not is_dask(X):
+        if known is not None and is_dask(X):
+            raise ValueError(Message(Option("known"), " cannot go with a Dask frame; compute X."))
+        if not is_dask(X):
             return getattr(predictor, method)(X, *arguments, *([] if known is None else [known]))
         from manyfit._estimators.cluster.predict import predict_lazily
 
