@@ -21,7 +21,7 @@ from manyfit._checks import (
     draw_seed,
 )
 from manyfit._estimators.base import TaskEstimator
-from manyfit._estimators.fitted_rows import remember_rows
+from manyfit._estimators.fitted_rows import remember, remember_rows
 from manyfit._estimators.linear.exact import adapted_exactly, exact_fit
 from manyfit._estimators.linear.intervals import (
     adapted_intervals,
@@ -121,6 +121,8 @@ class LinearEstimator(TaskEstimator):
         self.objective_ = choice.solutions[0].objective if len(choice.solutions) == 1 else np.nan
         self.n_iter_ = max(solution.n_iter for solution in choice.solutions)
         self.cv_results_, self._origin = choice.results, {}
+        if given.hashed is not None:
+            return remember(self, given.hashed)
         return remember_rows(self, X, y, sample_weight)
 
     def adapt(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
