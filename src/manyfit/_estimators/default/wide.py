@@ -47,12 +47,8 @@ N_FOLDS = 5  # for a target that the common folds do not test
 
 class SeveralTargets(ManyfitEstimator):
     def fit(self, X: UserTable, y: UserTable, sample_weight: UserTable = None) -> Self:
-        if is_dask(X) and is_wide(y):
-            raise ValueError(
-                "On a Dask frame this estimator fits one target at a time; pass one column of y, "
-                "or X.compute() and y.compute()."
-            )
-        return super().fit(X, as_columns(y, is_classifier(self)), sample_weight)
+        y = y if is_dask(X) else as_columns(y, is_classifier(self))
+        return super().fit(X, y, sample_weight)
 
     def for_target(self, target: Name) -> Self:
         """After a 2-D y: the fitted estimator of one target, given by its name or its position.
