@@ -8,6 +8,7 @@ import numpy as np
 from manyfit._checks import Message, Option
 from manyfit._model.terms.base import Inputs
 from manyfit._table.assignment import Assignment
+from manyfit._table.blocks import Block, find_blocks, read_blocks
 from manyfit._table.columns import find_levels
 from manyfit._table.features import Feature, learn_features, number_feature
 from manyfit._table.levels import Levels
@@ -31,6 +32,7 @@ class Reading:
     inputs: Inputs  # with no design yet
     notes: list[str]
     renaming: list[int]  # columns that were left out because they only rename an id
+    blocks: list[Block]
 
     @classmethod
     def of(cls, table: Table, assignment: Assignment, counted: Bools, is_plain: bool) -> Self:
@@ -45,8 +47,10 @@ class Reading:
             features.append(Feature(assignment.time, is_time=True, form=time))
             if time.grid is not None:
                 notes.append(f"The times were rounded to a grid with steps of {time.grid[1]:.4g}.")
+        found += [] if is_plain else _parts_of_task(table, found, counted)
+        blocks, in_blocks = find_blocks(table, assignment, counted)
         for j in assignment.feature_columns(table.n_columns):
-            if time is not None and j in time.columns:
+            if j in in_blocks or (time is not None and j in time.columns):
                 continue
             levels = find_levels(table, j, counted, is_named=j in assignment.categorical)
             if levels is None:
@@ -65,7 +69,8 @@ class Reading:
         everywhere = range(table.n_columns)
         offset, times = read_offset_and_time(table, everywhere, assignment.exposure, time)
         inputs = Inputs(values, np.empty((table.n_rows, 0)), codes, offset, times)
-        return cls([ids for ids, _ in found], features, time, inputs, notes, renaming)
+        inputs = replace(inputs, sparse=read_blocks(blocks, table, everywhere))
+        return cls([ids for ids, _ in found], features, time, inputs, notes, renaming, blocks)
 
     def with_nested_ids(self, table: Table, y: Floats, counted: Bools) -> Self:
         """With one more grouping if the task's ids start again in each level of another column."""
@@ -94,6 +99,17 @@ class Reading:
                     inputs=replace(self.inputs, levels=np.column_stack([levels, pairs])),
                 )  # fmt: skip
         return self
+
+
+def _parts_of_task(
+    table: Table, found: list[tuple[Ids, Ints]], rows: Bools
+) -> list[tuple[Ids, Ints]]:
+    """Each id of a task that has several, so that a new combination of them is no stranger."""
+    if not found or found[0][0].role != "task" or len(found[0][0].columns) < 2:
+        return []
+    task, taken = found[0][0], [ids.columns for ids, _ in found]
+    parts = [Ids.learn("factor", table, [j], rows) for j in task.columns if [j] not in taken]
+    return [(ids, codes) for ids, codes in parts if 1 < len(ids.index) < len(task.index)]
 
 
 def _renamed(

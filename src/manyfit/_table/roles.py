@@ -11,6 +11,7 @@ from manyfit._model.products import monomials
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.ranges import OwnRanges
+from manyfit._table.blocks import Block, read_blocks
 from manyfit._table.cells import is_empty
 from manyfit._table.columns import read_exposure, read_trials
 from manyfit._table.features import TASK_MEAN, Feature, read_features
@@ -92,6 +93,7 @@ class Roles:
     ranges: OwnRanges | None = None
     time_form: TimeForm | None = None  # older files do not say how the time was spelled
     trials: int | None = None
+    blocks: tuple[Block, ...] = ()  # which fill `Inputs.sparse`
 
     @property
     def time_columns(self) -> list[int]:
@@ -159,7 +161,8 @@ class Roles:
             table, places, self.exposure, self.time_form or self.time
         )
         trials = None if self.trials is None else read_trials(table, places[self.trials])
-        return Inputs(values, values[:, :0], levels, offset, time, trials=trials)
+        sparse = read_blocks(self.blocks, table, places)
+        return Inputs(values, values[:, :0], levels, offset, time, sparse=sparse, trials=trials)
 
 
 def read_offset_and_time(

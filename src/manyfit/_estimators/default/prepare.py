@@ -17,6 +17,7 @@ from manyfit._model.design import EMPTY, Design
 from manyfit._model.terms.base import Inputs
 from manyfit._predictors.outlook import Outlook
 from manyfit._table.assignment import Assignment
+from manyfit._table.blocks import block_slices, block_sources, stand_in
 from manyfit._table.copies import find_observations
 from manyfit._table.features import TASK_MEAN
 from manyfit._table.reading import Reading
@@ -99,11 +100,11 @@ def prepare(
     schema = Schema(table.n_columns, table.names, table.own_library, assignment.task, {})
     roles = Roles(
         schema, groupings, features, design, assignment.exposure, assignment.time, ranges,
-        reading.time,
+        reading.time, blocks=tuple(reading.blocks),
     )  # fmt: skip
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
-        design.source,
+        design.source, blocks=block_slices(roles.blocks),
     )  # fmt: skip
     notes += reading.notes + column_notes(roles, assignment, reading.renaming)
     outlook = Outlook.learn(table, roles, origin, inputs)
@@ -120,7 +121,7 @@ def observations(
 ) -> tuple[Ints | None, Floats]:
     """The rows that are independent observations, or None for all, and what each counts for."""
     task = inputs.levels[:, 0] if inputs.levels.shape[1] else np.zeros(len(y), int)
-    X = inputs.values
+    X = stand_in(inputs.values, inputs.sparse)
     if inputs.levels.shape[1] > 1 or inputs.offset.any():
         X = np.column_stack([X, inputs.levels[:, 1:], inputs.offset])
     rows, count = find_observations(X, task, y, weight, meaning).rows()
@@ -142,7 +143,8 @@ def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tupl
 
     target = standard(y)
     mixture, keys = np.pi * target + standard(inputs.offset), []
-    for column in map(standard, [*inputs.values.T, *inputs.levels.T.astype(float)]):
+    more = [] if inputs.sparse is None else [inputs.sparse @ inputs.sparse.mean(axis=0)]
+    for column in map(standard, [*inputs.values.T, *inputs.levels.T.astype(float), *more]):
         keys.append(tuple(round(float(column @ own) / len(y), 6) for own in (target, column**2)))
         mixture += column * (2 + np.sin(1000 * sum(keys[-1])))
     # A fast-turning but continuous scramble, which rounding does not reorder. Rows that are
@@ -158,7 +160,7 @@ def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tupl
 def column_notes(roles: Roles, assignment: Assignment, explained: Sequence[int] = ()) -> list[str]:
     many = [ids for ids in roles.groupings if ids.role == "category"]
     used = {*roles.term_columns().tolist(), *(ids.columns[0] for ids in many)}
-    used |= {*explained, *roles.time_columns[1:]}
+    used |= {*block_sources(roles.blocks).tolist(), *explained, *roles.time_columns[1:]}
     idle = [j for j in assignment.feature_columns(roles.schema.n_columns) if j not in used]
     empty = np.unique(roles.term_columns()[roles.design.level == EMPTY]).tolist()
     ranged = sorted(f.column for f in roles.features if f.part == TASK_MEAN)
