@@ -56,6 +56,26 @@ def in_folder(tmp_path_factory):
         yield
 
 
+def test_forecasts_their_quantiles_and_their_totals():
+    run(f"auto sales.csv --task shop --time month --target sales {QUICK} -o m")
+    assert "give them in --future" in run("forecast m --horizon 2", 1).stderr
+    prices = "Month;Price\nNov-23;1,5\nDec-23;1,25\n"
+    line = "forecast m --horizon 2 --future - --interval 0.8 --quantile 0.9"
+    model, forecast = manyfit.load("m"), table(line, prices)
+    assert forecast.columns == ["shop", "month", "prediction", "lower", "upper", "quantile_0.9"]
+    assert forecast[:2, :2].rows() == [("01", "2023-11-01"), ("01", "2023-12-01")]
+    X = forecast.select("shop", pl.col("month").str.to_date(), price=pl.Series([1.5, 1.25] * 3))
+    assert_allclose(forecast["prediction"], model.predict(X))
+    assert_allclose(forecast["lower", "upper"], model.predict_interval(X, 0.8))
+    assert_allclose(forecast["quantile_0.9"], forecast["upper"])
+    totals = table(f"{line} --quantile 0.1 --total-by SHOP", prices)
+    assert_allclose(totals[:, 1:4], model.predict_total(X, "shop", 0.8)[:, 1:])
+    assert_allclose(totals["quantile_0.1", "quantile_0.9"], totals["lower", "upper"])
+    grand = table("predict m - --total-by none", X.write_csv())
+    assert_allclose(grand["prediction"], forecast["prediction"].sum())
+    assert "did you mean 'shop'?" in run(f"{line} --total-by shops", 1, prices).stderr
+
+
 def test_several_targets_are_filled_in_from_those_that_the_file_has():
     run(f"auto trial.csv --task site --target pain --target sleep --drop rater {QUICK} -o m")
     holed = TRIAL.drop("sleep").with_columns(pain=pl.when(pl.col("dose") > 1).then("pain"))
