@@ -167,11 +167,3 @@ def _dense_numbers(table: Table, positions: Sequence[int]) -> Floats:
             )
         numbers = numbers.toarray()
     return numbers.astype(float, copy=False)
-
-
-def holds_dates(table: Table, position: int) -> bool:
-    return TimeForm.learn(table, [position]).is_date
-
-
-def read_role(table: Table, position: int, role: str) -> Floats:
-    return read_in_utc(table, position)

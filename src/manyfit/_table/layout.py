@@ -1,7 +1,6 @@
 """How a user's X and y map to numbered tasks, encoded features and classes."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -9,8 +8,8 @@ from manyfit._model.matrices import Matrix
 from manyfit._model.records import storable
 from manyfit._table.cells import is_empty
 from manyfit._table.levels import Levels
-from manyfit._table.misfits import mistyped_targets
 from manyfit._table.rows import Rows
+from manyfit._table.rows_screening import screen_rows
 from manyfit._table.schema import Schema
 from manyfit._table.table import Table, as_table
 from manyfit._table.targets import (
@@ -26,7 +25,6 @@ from manyfit._table.task_index import (
     warn_if_all_distinct,
     warn_if_fewer_rows,
 )
-from manyfit._table.typos import Cell, find_typos, warn_of_cells
 from manyfit._typing import Array, UserTable
 
 
@@ -62,7 +60,9 @@ class Layout:
     def learn(
         cls, X: UserTable, y: UserTable, sample_weight: UserTable, *, task: object,
         impute: bool, classify: bool, allow_wide: bool = True, exposure: object = None,
+        typos: str = "warn",
     ) -> tuple["Layout", Observed]:  # fmt: skip
+        """`typos` is "auto" to set them aside, "warn" only to name them, or "keep"."""
         table = as_table(X)
         count = read_sample_weight(sample_weight, table.n_rows)
         schema = Schema.learn(table, task, impute, count, exposure)
@@ -75,7 +75,10 @@ class Layout:
         observed = _observe(schema, table, places, target, names, count, classes, quiet=True)
         if task is not None:
             warn_if_all_distinct(len(observed.index), len(observed.rows.y), task)
-        _warn_of_typos(schema, observed, target.ndim == 2)
+        if typos != "keep":
+            labels = observed.index.labels if target.ndim == 2 else None
+            rows, fences = screen_rows(observed.rows, schema, labels, acts=typos == "auto")
+            observed, schema = replace(observed, rows=rows), replace(schema, fences=fences)
         layout = cls(schema, observed.index, target.ndim == 2, classes, observed.task_rows)
         return layout, observed
 
@@ -107,9 +110,13 @@ class Layout:
                     "the columns to leave alone and any new tasks after them."
                 )
             labels = known if columns == len(known) else None
-        return _observe(
+        found = _observe(
             self.schema, table, places, target, labels, count, self.classes, quiet=False
         )
+        if self.schema.fences is None:
+            return found
+        labels = found.index.labels if self.wide else None
+        return replace(found, rows=screen_rows(found.rows, self.schema, labels, acts=True)[0])
 
     def offsets(self, X: UserTable, estimator: str) -> Array | float:
         """The logarithm of each row's exposure; 0 without one."""
@@ -129,29 +136,6 @@ class Layout:
         task = self.index.lookup(ids)
         report_unseen(unseen, ids, task < 0, "They get the shared model.")
         return features, task
-
-
-def _warn_of_typos(schema: Schema, observed: Observed, is_wide: bool) -> None:
-    """Rows of no weight take no part."""
-    rows, names = observed.rows, schema.feature_names
-    source = np.arange(len(rows.y)) if rows.source is None else rows.source
-    used = np.unique(source) if is_wide else source
-    X = rows.X if len(used) == rows.X.shape[0] else rows.X[used]
-    found, features = find_typos(X, None if is_wide else rows.task)
-    cells = [
-        Cell(rows.X[i, j], f"column {names()[j]!r}", i)
-        for i, j in zip(used[found], features, strict=True)
-    ]
-    if is_wide and not rows.n_classes:  # each column may have units of its own
-        starts = np.searchsorted(rows.task, np.arange(rows.n_tasks + 1))
-        for label, ends in zip(observed.index.labels.tolist(), pairwise(starts), strict=True):
-            far = ends[0] + find_typos(rows.y[slice(*ends), None], n_columns=rows.n_tasks)[0]
-            cells += [Cell(rows.y[i], f"y's column {label!r}", source[i]) for i in far]
-    elif not rows.n_classes:
-        rates = rows.y if rows.offset is None else rows.y / np.exp(rows.offset)
-        far = mistyped_targets(rates, rows.task, X)
-        cells += [Cell(rows.y[i], "the target y", source[i]) for i in far]
-    warn_of_cells(cells)
 
 
 def _observe(

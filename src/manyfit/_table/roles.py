@@ -15,6 +15,7 @@ from manyfit._table.blocks import Block, read_blocks
 from manyfit._table.cells import is_empty
 from manyfit._table.columns import read_exposure, read_trials
 from manyfit._table.features import TASK_MEAN, Feature, read_features
+from manyfit._table.fences import Fences
 from manyfit._table.levels import as_text
 from manyfit._table.schema import Schema
 from manyfit._table.table import Table
@@ -94,6 +95,8 @@ class Roles:
     time_form: TimeForm | None = None  # older files do not say how the time was spelled
     trials: int | None = None
     blocks: tuple[Block, ...] = ()  # which fill `Inputs.sparse`
+    fences: Fences | None = None  # of the `table_features`
+    unusual: Floats | None = None  # each task's latest target, if it may be the start of a change
 
     @property
     def time_columns(self) -> list[int]:
@@ -143,7 +146,16 @@ class Roles:
 
     def read(self, table: Table, places: Sequence[int], unseen: str) -> Inputs:
         """`places` says where fit's columns are in this table."""
-        return self.encoded(self.cells(table, places, unseen))
+        return self.encoded(self.fenced(self.cells(table, places, unseen), table, places))
+
+    def fenced(self, cells: Inputs, table: Table, places: Sequence[int]) -> Inputs:
+        """With the cells that fit would have taken for typos emptied."""
+        if self.fences is None:
+            return cells
+        values = self.fences.cleared(
+            cells.values, lambda j: table.describe(places[self.table_features[j].column])
+        )
+        return cells if values is cells.values else replace(cells, values=values)
 
     def encoded(self, cells: Inputs) -> Inputs:
         values = cells.values

@@ -49,8 +49,10 @@ class Rows:
     def independent(self, found: Observations) -> "Rows":
         """With copies merged and counts spelled out. X stays whole."""
         kept, count = found.rows()
-        if kept is None:
-            return replace(self, count=count)
+        return replace(self, count=count) if kept is None else self.take(kept, count)
+
+    def take(self, kept: Array, count: Array) -> "Rows":
+        """These observations, with these weights. X stays whole."""
         source = kept if self.source is None else self.source[kept]
         offset = None if self.offset is None else self.offset[kept]
         return replace(

@@ -16,6 +16,7 @@ from manyfit._table.columns import (
     read_exposure,
     read_numbers,
 )
+from manyfit._table.fences import Fences
 from manyfit._table.levels import Levels, as_text
 from manyfit._table.table import Table
 from manyfit._table.task_index import read_ids
@@ -37,6 +38,7 @@ class Schema:
     categories: dict[int, Levels]
     fill: Array | None = None  # for each numeric column, the mean that stands in for empty cells
     exposure: int | None = None  # the column to which the expected y is proportional
+    fences: Fences | None = None  # of the encoded features, if fit set typos aside
 
     @classmethod
     def learn(
@@ -124,6 +126,14 @@ class Schema:
 
     def features(self, table: Table, places: list[int], quiet: bool = False) -> Matrix:
         """The encoded features, as an array or a CSR matrix. `quiet` accepts unknown levels."""
+        X = self._encoded(table, places, quiet)
+        return X if self.fences is None else self.fences.cleared(X, self.describe, fill=True)
+
+    def describe(self, feature: int) -> str:
+        position = np.searchsorted(self._starts[0], feature, "right") - 1
+        return f"column {self.name(int(position))!r}"
+
+    def _encoded(self, table: Table, places: list[int], quiet: bool) -> Matrix:
         numeric = self.numeric_columns
         positions = [places[j] for j in numeric]
         X, is_complete = read_numbers(table, positions)

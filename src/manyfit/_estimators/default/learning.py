@@ -6,13 +6,15 @@ import numpy as np
 
 from manyfit._checks import Message, Option, preview, warn
 from manyfit._default.update import learn_rows
-from manyfit._estimators.default.screening import Screening
+from manyfit._estimators.default.later_rows import screen_later
+from manyfit._estimators.default.screening import Screening, circumstances
 from manyfit._estimators.default.target import Target
+from manyfit._model.terms.base import Inputs
 from manyfit._predictors.roles import RolePredictor
 from manyfit._table.roles import Ids, Roles
-from manyfit._table.table import as_table
+from manyfit._table.table import Table, as_table
 from manyfit._table.targets import read_sample_weight
-from manyfit._typing import Bools, Ints, UserTable
+from manyfit._typing import Bools, Floats, Ints, UserTable
 
 LATER_ROWS = "The model has learned from more rows since it was fitted, which these figures omit."
 
@@ -36,12 +38,16 @@ def learn(
     groupings, sources = [ids for ids, _ in extended], [source for _, source in extended]
     roles = replace(roles, groupings=groupings)
     inputs = roles.cells(table, places, "ignore")
-    moved = [replace(own, column=places[own.column]) for own in roles.table_features]
-    exposure = None if roles.exposure is None else places[roles.exposure]
-    screening = Screening(table, moved, exposure, target, inputs, (weight > 0).astype(float))
-    screening.run(is_plain=predictor.is_plain)
-    weight, counted = weight * screening.trust, screening.trust > 0
-    inputs = screening.inputs.take(counted)
+    trust = (weight > 0).astype(float)
+    if getattr(predictor, "typos", "auto") == "auto":
+        roles, screening = _screened(
+            predictor, roles, sources, table, places, target, inputs, trust
+        )
+        inputs, target = screening.inputs, screening.target
+    weight, counted = weight * trust, trust > 0
+    if not counted.any():
+        return replace(predictor, roles=replace(predictor.roles, unusual=_of_old(roles, sources)))
+    inputs = inputs.take(counted)
 
     sizes, free = [], []
     for g, (ids, source) in enumerate(zip(groupings, sources, strict=True)):
@@ -66,6 +72,37 @@ def learn(
     return replace(
         predictor, roles=roles, model=model, sizes=sizes, summary=summary, outlook=outlook
     )
+
+
+def _screened(
+    predictor: RolePredictor, roles: Roles, sources: list[Ints], table: Table, places: list[int],
+    target: Target, cells: Inputs, trust: Floats,
+) -> tuple[Roles, Screening]:  # fmt: skip
+    """`roles` have the new levels, whose old numbers are in `sources`."""
+    if roles.fences is not None:
+        roles = replace(
+            roles, fences=roles.fences.opened(cells.values, circumstances([], cells).task)
+        )
+    cells = roles.fenced(cells, table, places)
+    moved = [replace(feature, column=places[feature.column]) for feature in roles.table_features]
+    exposure = None if roles.exposure is None else places[roles.exposure]
+    screening = Screening(table, moved, exposure, target, cells, trust)
+    levels = cells.levels.copy()
+    for g, source in enumerate(sources):
+        levels[:, g] = np.append(source, -1)[levels[:, g]]
+    source = sources[0] if sources else np.zeros(1, int)
+    last = np.full(source.max() + 2, np.nan)
+    if roles.unusual is not None:
+        last[: len(roles.unusual)] = roles.unusual
+    as_known = predictor.roles.encoded(replace(cells, levels=levels))
+    unusual = screen_later(screening, predictor.model, as_known, last[source], predictor.is_plain)
+    return replace(roles, unusual=None if np.isnan(unusual).all() else unusual), screening
+
+
+def _of_old(roles: Roles, sources: list[Ints]) -> Floats | None:
+    if roles.unusual is None or not sources:
+        return roles.unusual
+    return roles.unusual[sources[0] >= 0]
 
 
 def _start_again(ids: Ids, source: Ints, is_present: Bools) -> Bools:

@@ -11,8 +11,10 @@ from manyfit._default.folds import is_nested
 from manyfit._default.plain import VALIDATED_ROWS
 from manyfit._default.ranges import find_own_ranges
 from manyfit._default.study import Study
-from manyfit._estimators.default.screening import Screening, rough_links
+from manyfit._estimators.default.later_rows import set_aside_last
+from manyfit._estimators.default.screening import Screening, report_typos
 from manyfit._estimators.default.target import Target
+from manyfit._methods.time.fit import rough_links
 from manyfit._model.design import EMPTY, Design
 from manyfit._model.terms.base import Inputs
 from manyfit._predictors.outlook import Outlook
@@ -25,6 +27,7 @@ from manyfit._table.roles import Roles
 from manyfit._table.schema import Schema
 from manyfit._table.table import Table
 from manyfit._table.task_index import warn_if_all_distinct
+from manyfit._table.typos import LEFT_OUT
 from manyfit._typing import Floats, Ints
 
 FEW_COPIES = 0.3  # of the rows; the plain model takes fewer for rows that are equal by chance
@@ -38,11 +41,13 @@ class Prepared:
     weight_unit: float
     notes: list[str]
     outlook: Outlook | None = None
+    n_left_out: int = 0  # rows of X, as typos
+    excess: Floats | None = None  # for each of the study's rows, what was cut off a large amount
 
 
 def prepare(
     table: Table, assignment: Assignment, target: Target, weight: Floats, *, weights: str,
-    is_plain: bool, is_linear: bool, may_center: bool = False,
+    is_plain: bool, is_linear: bool, may_center: bool = False, typos: str = "auto",
 ) -> Prepared:  # fmt: skip
     counted = weight > 0
     reading = Reading.of(table, assignment, counted, is_plain)
@@ -62,10 +67,16 @@ def prepare(
         origin = origin[rows]
     trust = np.zeros(table.n_rows)
     trust[origin] = 1.0
-    screening = Screening(table, features, assignment.exposure, target, inputs, trust)
-    notes += screening.run(is_plain=is_plain)
-    kept = trust[origin] > 0
-    inputs, count, origin = screening.inputs, (count * trust[origin])[kept], origin[kept]
+    screening = Screening(
+        table, features, assignment.exposure, target, inputs, trust, is_linear,
+        judges_target=not assignment.has_precisions,  # an imprecise study lies far out
+    )  # fmt: skip
+    if typos == "auto":
+        notes += report_typos(screening.find(is_plain=is_plain))
+    kept, fences, given = trust[origin] > 0, screening.fences, target.y
+    n_left_out = round(weight_unit * (count / weight[origin])[~kept].sum())
+    inputs, target, count, origin = screening.inputs, screening.target, count[kept], origin[kept]
+    unusual = set_aside_last(inputs, given, trust > 0, [c.row for c in screening.found[LEFT_OUT]])
     if assignment.task and not assignment.has_precisions:  # a study is often one row
         where = table.names[assignment.task[0]] if table.names else assignment.task[0]
         warn_if_all_distinct(len(groupings[0].index), len(origin), where)
@@ -78,11 +89,12 @@ def prepare(
             order = sorted(range(len(features)), key=lambda j: (by_column[j], names[j]))
             features = [features[j] for j in order]
             inputs = replace(inputs, values=inputs.values[:, order])
+            fences = fences and fences.take(order)
     inputs, y, ranges = _take(inputs, origin), target.y[origin], None
     likelihood = target.likelihood(y, task[origin]).start(y, count, inputs.offset)[0]
     if may_center and assignment.task:
         numeric = np.flatnonzero([f.levels is None and f.part is None for f in features])
-        z = rough_links(likelihood, y, inputs.offset)
+        z = rough_links(likelihood, y, count, np.tile(inputs.offset[:, None], likelihood.n_outputs))
         ranges = find_own_ranges(inputs.values, numeric, task[origin], len(groupings[0].index), z)
     if ranges is not None:
         inputs = replace(inputs, values=ranges.split(inputs.values, task[origin]))
@@ -100,7 +112,7 @@ def prepare(
     schema = Schema(table.n_columns, table.names, table.own_library, assignment.task, {})
     roles = Roles(
         schema, groupings, features, design, assignment.exposure, assignment.time, ranges,
-        reading.time, blocks=tuple(reading.blocks),
+        reading.time, blocks=tuple(reading.blocks), fences=fences, unusual=unusual,
     )  # fmt: skip
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
@@ -108,7 +120,8 @@ def prepare(
     )  # fmt: skip
     notes += reading.notes + column_notes(roles, assignment, reading.renaming)
     outlook = Outlook.learn(table, roles, origin, inputs)
-    return Prepared(roles, study, origin, weight_unit, notes, outlook)
+    excess = None if target.y is given else given[origin] - y
+    return Prepared(roles, study, origin, weight_unit, notes, outlook, n_left_out, excess)
 
 
 def _take(inputs: Inputs, rows: Ints) -> Inputs:

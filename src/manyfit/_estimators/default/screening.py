@@ -1,22 +1,23 @@
-"""What the estimators with roles do about mistyped values, and what they say of it."""
+"""What the estimators with roles do about far values, and what they say of it."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from manyfit._estimators.default.target import Target
-from manyfit._model.likelihoods import Likelihood
-from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.terms.base import Inputs
+from manyfit._table.explanations import Circumstances
+from manyfit._table.far_values import A_DIGIT, FarTargets, far_in_column, find_far_values
 from manyfit._table.features import Feature
-from manyfit._table.misfits import MOST_ROWS, TARGET, find_misfits
+from manyfit._table.fences import Fences
 from manyfit._table.table import Table
-from manyfit._table.typos import LEAST_RATIO, Cell, find_typos, unexplained, warn_of_cells
+from manyfit._table.typos import EMPTIED, LEFT_OUT, Cell, name_cells, warn_of_cells
 from manyfit._typing import Floats, Ints
 
-EMPTIED, LEFT_OUT = "The fit takes such a cell as empty.", "The fit leaves such a row out."
-DOUBTED = "The fit gives such a row less weight."
-MOST_STRAY, LEAST_ROWS = 0.001, 50  # a share of the rows, and one more in a table this long
+SPREAD = (
+    "Such an amount counts for its own task only up to what is usual there, and the rest is spread "
+    "over all predictions."
+)
 
 
 @dataclass
@@ -26,119 +27,97 @@ class Screening:
     table: Table
     features: list[Feature]
     exposure: int | None
-    target: Target
+    target: Target  # a large amount is capped
     inputs: Inputs  # a mistyped feature becomes an empty cell
-    trust: Floats  # a factor for each row's weight: 0 if it is left out
+    trust: Floats  # 1 for a row that is to be fitted, and then 0 if it is left out
+    is_linear: bool = True
+    judges_target: bool = True
+    fences: Fences | None = None
     found: dict[str, list[Cell]] = field(
-        default_factory=lambda: {EMPTIED: [], LEFT_OUT: [], DOUBTED: []}
+        default_factory=lambda: {EMPTIED: [], LEFT_OUT: [], SPREAD: []}
     )
 
-    def run(self, *, is_plain: bool) -> list[str]:
-        """Warn of typos, and return notes."""
-        return report_typos(self.find(is_plain=is_plain))
+    @property
+    def has_amounts(self) -> bool:
+        """Whether the target is judged. Successes are bounded by their trials."""
+        return self.judges_target and self.target.classes is None and self.inputs.trials is None
 
     def find(self, *, is_plain: bool) -> dict[str, list[Cell]]:
-        """The cells, by what is done about them. The plain model weighs no row down."""
-        self._features()
-        if self.target.classes is None:
-            self._targets()
-            self._out_of_range()
-        if np.count_nonzero(self.trust) <= MOST_ROWS:
-            self._misfits(is_plain)
+        """The cells, by what is done about them. The plain model caps nothing."""
+        self._roles()
+        rows = np.flatnonzero(self.trust)
+        inputs = self.inputs if len(rows) == len(self.trust) else self.inputs.take(rows)
+        far = find_far_values(
+            circumstances(self.features, inputs), self.target.y[rows] if self.has_amounts else None,
+            None if self.exposure is None else np.exp(inputs.offset), is_linear=self.is_linear,
+        )  # fmt: skip
+        numbers = np.flatnonzero([not feature.n_levels for feature in self.features])
+        is_judged = np.array([not self.features[j].is_time for j in numbers], bool)
+        is_judged &= np.array([self.features[j].part is None for j in numbers], bool)
+        has_ends = is_judged & np.array([self.features[j].form is None for j in numbers], bool)
+        has_ends[far.columns] = is_judged[far.columns]  # later dates are nothing odd
+        self.fences = far.fences.placed(has_ends, numbers, len(self.features))
+        is_emptied = is_judged[far.columns]
+        self._empty(rows[far.rows[is_emptied]], numbers[far.columns[is_emptied]])
+        self._targets(rows, far.targets, is_plain)
         return self.found
 
-    def _kept(self) -> tuple[Ints, Inputs]:
-        rows = np.flatnonzero(self.trust)
-        return rows, self.inputs if len(rows) == len(self.trust) else self.inputs.take(rows)
+    def leave_out(self, rows: Ints, values: Floats, column: str) -> None:
+        self.found[LEFT_OUT] += [Cell(values[row], column, row) for row in rows]
+        self.trust[rows] = 0.0
 
-    def _features(self) -> None:
-        rows, inputs = self._kept()
-        found, places = find_typos(inputs.values, inputs.levels)
-        for row, place in zip(rows[found], places, strict=True):
-            if not self.features[place].n_levels:
-                self._blame_feature(row, place, 0.0)
-
-    def _targets(self) -> None:
-        """A large exposure explains a large count, and the other way round."""
-        rows, inputs = self._kept()
-        y, size = self.target.y[rows], np.exp(inputs.offset)
-        far = unexplained(find_typos(y[:, None])[0], inputs.levels, inputs.values, y)
-        if self.exposure is not None:
-            far = np.intersect1d(far, find_typos((y / size)[:, None])[0])
-            large = find_typos(size[:, None], inputs.levels)[0]
-            rate = np.delete(y, large).sum() / np.delete(size, large).sum()
-            for i in large[rate * size[large] > LEAST_RATIO * (y[large] + np.median(y) + 1)]:
-                self._blame(Cell(size[i], self.table.describe(self.exposure), rows[i]), 0.0)
-        for i in far:
-            self._blame(Cell(y[i], self.target.name, rows[i]), 0.0)
-
-    def _out_of_range(self) -> None:
-        """A stray 0 or negative number must not cost all other rows the loss that they call for."""
-        rows, inputs = self._kept()
-        y, task = self.target.y[rows], inputs.levels[:, :1].sum(axis=1)
-        for stray in (y <= 0, y < 0):
-            if 0 < stray.sum() <= len(y) * MOST_STRAY + (len(y) > LEAST_ROWS):
-                likelihood = self.target.likelihood(y[~stray], task[~stray])
-                for i in np.flatnonzero(~likelihood.admits(y)):
-                    self._blame(Cell(y[i], self.target.name, rows[i]), 0.0)
-                return
-
-    def _misfits(self, is_plain: bool) -> None:
-        rows, inputs = self._kept()
-        y = self.target.y[rows]
-        levels = inputs.levels if inputs.levels.shape[1] else np.zeros((len(y), 1), int)
-        likelihood = self.target.likelihood(y, levels[:, 0])
-        if likelihood.n_outputs > 1:
+    def _roles(self) -> None:
+        """A row has no use without its time or its exposure."""
+        if self.inputs.time is None and self.exposure is None:
             return
-        z = rough_links(likelihood, y, inputs.offset)[:, 0] if is_log(likelihood) else y
-        is_number = np.array([not feature.n_levels for feature in self.features], bool)
-        codes = np.nan_to_num(inputs.values[:, ~is_number], nan=-1).astype(int)
-        numbers = inputs.values if is_number.all() else inputs.values[:, is_number]
-        found = find_misfits(numbers, z, np.hstack([levels, codes]), is_log(likelihood))
-        for i, column, trust in zip(found.rows, found.columns, found.trust, strict=True):
-            if trust and is_plain:
-                continue
-            if column != TARGET:
-                self._blame_feature(rows[i], np.flatnonzero(is_number)[column], trust)
-            elif self.target.classes is None:
-                self._blame(Cell(y[i], self.target.name, rows[i]), trust)
+        rows = np.flatnonzero(self.trust)
+        known = Circumstances(self.inputs.levels[rows], np.empty((len(rows), 0)))
+        for feature, values in zip(self.features, self.inputs.values.T, strict=True):
+            if feature.is_time and feature.part is None:
+                far = rows[far_in_column(values[rows], known)]
+                self.leave_out(far, values, self.table.describe(feature.column))
+        if self.exposure is not None:  # a large count explains a large exposure
+            y, size = self.target.y, np.exp(self.inputs.offset)
+            if len(far := rows[far_in_column(size[rows], known)]):
+                others = np.setdiff1d(rows, far)
+                expected = size[far] * y[others].sum() / size[others].sum()
+                far = far[expected > A_DIGIT * (y[far] + np.median(y[others]) + 1)]
+                self.leave_out(far, size, self.table.describe(self.exposure))
 
-    def _blame(self, cell: Cell, trust: float) -> None:
-        self.found[DOUBTED if trust else LEFT_OUT].append(cell)
-        self.trust[cell.row] *= trust
+    def _empty(self, rows: Ints, places: Ints) -> None:
+        if len(rows):
+            values = self.inputs.values.copy()  # the array may be the user's own
+            self.found[EMPTIED] += [
+                Cell(values[row, j], self.table.describe(self.features[j].column), row)
+                for row, j in zip(rows, places, strict=True)
+            ]
+            values[rows, places] = np.nan
+            self.inputs = replace(self.inputs, values=values)
 
-    def _blame_feature(self, row: int, place: int, trust: float) -> None:
-        feature = self.features[place]
-        cell = Cell(self.inputs.values[row, place], self.table.describe(feature.column), row)
-        if trust or feature.is_time:
-            return self._blame(cell, trust)
-        if not self.found[EMPTIED]:  # the array may be the user's own
-            self.inputs = replace(self.inputs, values=self.inputs.values.copy())
-        self.found[EMPTIED].append(cell)
-        self.inputs.values[row, place] = np.nan
+    def _targets(self, rows: Ints, far: FarTargets, is_plain: bool) -> None:
+        y, name = self.target.y, self.target.name
+        self.leave_out(rows[far.typos], y, name)
+        if len(far.large) and not is_plain:
+            self.found[SPREAD] += [Cell(y[row], name, row) for row in rows[far.large]]
+            self.target = replace(self.target, y=y.copy())
+            self.target.y[rows[far.large]] = far.caps
+
+
+def circumstances(features: list[Feature], inputs: Inputs) -> Circumstances:
+    is_number = np.array([not feature.n_levels for feature in features], bool)
+    values = inputs.values[:, : len(features)]
+    levels = inputs.levels if inputs.levels.shape[1] else np.zeros((len(inputs), 1), int)
+    levels = np.hstack([levels, np.nan_to_num(values[:, ~is_number], nan=-1).astype(int)])
+    return Circumstances(levels, values if is_number.all() else values[:, is_number], inputs.time)
 
 
 def report_typos(found: dict[str, list[Cell]]) -> list[str]:
-    for outcome in (EMPTIED, LEFT_OUT):
-        warn_of_cells(found[outcome], outcome)
-    return [_note(cells, outcome) for outcome, cells in found.items() if cells]
-
-
-def is_log(likelihood: Likelihood) -> bool:
-    return isinstance(likelihood, NumericLikelihood) and likelihood.link == "log"
-
-
-def rough_links(likelihood: Likelihood, y: Floats, offset: Floats) -> Floats:
-    """(n, n_outputs): y in a form that a linear model can be fitted to."""
-    if likelihood.n_outputs > 1:
-        return 1.0 * (y[:, None] == np.arange(likelihood.n_outputs))
-    if not is_log(likelihood):
-        return y[:, None]
-    size, one = np.exp(offset), getattr(likelihood, "is_discrete", False)
-    return np.log((y + one) / (size * np.median(y / size) + one))[:, None]
-
-
-def _note(cells: list[Cell], outcome: str) -> str:
-    more = f" (and {len(cells) - 1:,} more)" if len(cells) > 1 else ""
-    verdict = "lies far from the rest" if outcome == DOUBTED else "looks mistyped"
-    return f"{cells[0]}{more} {verdict}. {outcome}"
+    """Warn of what is set aside, and return notes."""
+    notes = []
+    for outcome, cells in found.items():
+        if cells and outcome == SPREAD:
+            notes.append(f"Large amounts that nothing explains: {name_cells(cells)}. {outcome}")
+        elif cells:
+            warn_of_cells(cells, outcome)
+            notes.append(f"These look mistyped: {name_cells(cells)}. {outcome}")
+    return notes

@@ -75,6 +75,7 @@ def prepare(
     layout, observed = Layout.learn(
         X, y, sample_weight, task=model.task, impute=model.missing == "impute",
         classify=is_classifier(model), exposure=getattr(model, "exposure", None),
+        typos=_typo_rule(model, kinds),
     )  # fmt: skip
     observed = replace(observed, rows=observed.rows.under(loss, getattr(y, "name", None)))
     for kind in kinds:
@@ -132,6 +133,22 @@ def prepare(
     layout = replace(layout, index=observed.index, task_rows=observed.task_rows)
     kept = None if kernel is None else own
     return Prepared(layout, own.kernel_map, own.scaling, weighting, counts, *pose(own), kept)
+
+
+def _typo_rule(model: BaseEstimator, kinds: Sequence[Sharing]) -> str:
+    """With every strength given, the stated objective is solved on all rows, with a warning."""
+    if getattr(model, "typos", "auto") == "keep":
+        return "keep"
+    if len(kinds) != 1:
+        return "auto"
+    given = kinds[0].get_params(deep=False)
+    strengths = [given[name] for name in ("alpha", "radius") if name in given]
+    tunes = [
+        model.fit_shared and model.shared_alpha is None,
+        model.fit_intercept and model.intercept_alpha is None,
+        strengths and all(strength is None for strength in strengths),
+    ]
+    return "auto" if any(tunes) else "warn"
 
 
 def _map(
