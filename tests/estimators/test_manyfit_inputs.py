@@ -102,6 +102,8 @@ def errors_on_other_tasks(table, target, column, value, **params):
     [
         ("y", 99_999, 0, "leaves such a row out"),
         ("b", -999, 0, "takes such a cell as empty"),
+        ("y", 25, 0, "leaves such a row out"),
+        ("b", 20, 0, "takes such a cell as empty"),
         ("y", 300, 100, "leaves such a row out"),  # an ordinary value for other tasks
     ],
 )
@@ -113,13 +115,6 @@ def test_a_typo_is_named_and_spares_the_other_tasks(column, value, spread, outco
     assert ratio < 1.05
     assert outcome in notes
     assert caught[0].filename == __file__
-
-
-@pytest.mark.parametrize(("column", "value"), [("y", 20), ("b", 15)])
-def test_a_value_that_may_be_a_typo_counts_for_less(column, value):
-    ratio, notes = errors_on_other_tasks(*draw(60, 10), column, value)
-    assert ratio < 1.05
-    assert f"'{column}', row 0 lies far from the rest" in notes
 
 
 def test_a_mistyped_exposure_spares_the_other_tasks():
@@ -282,7 +277,7 @@ def test_one_low_target_does_not_decide_the_loss(kind, value):
     mean = np.exp(1 + link / 2)
     target = rng.poisson(mean) if kind == "counts" else rng.gamma(5, 100 * mean)
     expected = plain().fit(table, target).loss_
-    with pytest.warns(TypoWarning, match="row 7") if value <= 0 else nullcontext():
+    with pytest.warns(TypoWarning, match="row 7") if value < 0 else nullcontext():
         model = plain().fit(table, np.where(table.index == 7, value, target))
     assert model.loss_ == expected != "squared"
 

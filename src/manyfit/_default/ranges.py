@@ -7,7 +7,7 @@ import numpy as np
 from manyfit._default.calibrate import Outcome
 from manyfit._model.design import Design
 from manyfit._model.model import BlendMember
-from manyfit._model.terms.base import Inputs, predict_sum, variance_sum
+from manyfit._model.terms.base import Inputs, Term, predict_sum, variance_sum
 from manyfit._model.terms.ranges import OwnRanges, UnknownRange, task_means
 from manyfit._typing import Floats, Ints
 
@@ -88,3 +88,13 @@ def for_unknown_ranges(
     model = replace(outcome.model, members=list(map(widened, outcome.model.members)))
     new_levels = {g: own for g, own in outcome.new_levels.items() if g}
     return replace(outcome, model=model, new_levels=new_levels)
+
+
+def unknown_range(ranges: OwnRanges, design: Design, inputs: Inputs, terms: list[Term]) -> Term:
+    """What these terms owe to the tasks' means, which validation knows and a new task does not."""
+    placed = inputs.take(slice(None, None, len(inputs) // 2000 + 1)).as_new()
+    values = ranges.split(ranges.joined(placed.values), placed.levels[:, 0])
+    guessed = replace(placed, values=values, design=design.matrix(values))
+    spread = (predict_sum(terms, placed) - predict_sum(terms, guessed)) ** 2
+    spread = spread + variance_sum(terms, placed) - variance_sum(terms, guessed)
+    return UnknownRange(spread.mean(axis=0).clip(min=0))
