@@ -41,9 +41,13 @@ class Contest:
         """The rows as series, if they have more than one time."""
         return self.study.panel() if self.study.has_time else None
 
+    def behind(self, member: Member) -> float:
+        """How far its held-out log likelihood a row falls short of the best so far."""
+        return float(Scores.of(self.study, [member, *self.members]).behind[0])
+
     def is_hopeless(self, member: Member) -> bool:
         """Whether it is so far behind the best that more like it are not worth their time."""
-        return bool(Scores.of(self.study, [member, *self.members]).behind[0] > HOPELESS)
+        return self.behind(member) > HOPELESS
 
 
 Proposer = Callable[[Contest], Iterator[Member]]

@@ -19,6 +19,7 @@ SPARED_ONE_IN = 25  # tasks
 LEVEL_FOLDS = 3
 LEAST_LEVELS = 6  # for validation on whole levels
 ENOUGH_LEVELS, ENOUGH_ROWS = 100, 1500  # held out, for no more folds of levels to be needed
+RARE_ROWS = 150  # whose levels were new to their fold, for no folds of levels to be needed
 MOST_FACTORS = 3  # whose new levels are validated
 FORECAST_ROWS = 60_000  # past this many, there are fewer forward folds, on a sample of the tasks
 LEAST_TASKS = 20  # in that sample
@@ -45,6 +46,11 @@ def with_level_splits(
         return [common], {0: [replace(common, test=new)]} if len(new) else {}
     found = {}
     for g in _groupings(study):
+        codes = study.inputs.levels[:, g]
+        folds = [replace(s, test=s.test[~np.isin(codes[s.test], codes[s.train])]) for s in splits]
+        if sum(len(fold.test) for fold in folds) >= RARE_ROWS:  # the common folds meet new ones
+            found[g] = [fold for fold in folds if len(fold.test)]
+            continue
         folds = _of_levels(study, g, LEVEL_FOLDS)
         if splits[0].is_forward:  # a new level's rows are in the future too
             folds = [

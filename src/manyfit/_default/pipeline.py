@@ -20,7 +20,7 @@ from manyfit._default.folds import with_level_splits
 from manyfit._default.limits import find_ceiling, find_range
 from manyfit._default.member import Member
 from manyfit._default.members import PROPOSERS
-from manyfit._default.shares import Shares, find_shares
+from manyfit._default.shares import Shares, find_shares, fold_numbers
 from manyfit._default.sizes import rescaled
 from manyfit._default.study import Split, Study
 from manyfit._model.likelihoods.numeric import NumericLikelihood
@@ -60,7 +60,9 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
 
     relearned = among([m for m in known.members if not m.knows_tasks])
     anchor = min((m for m in relearned.members if m.has_posterior), key=relearned.behind)
-    new = {g: _for_new_levels(study, known, anchor, g, folds) for g, folds in level_splits.items()}
+    new = {
+        g: _for_new_levels(contest, known, anchor, g, folds) for g, folds in level_splits.items()
+    }
     factors = [g for g in new if g]
     # With too few tasks to hold any out, a new one gets what the posterior says of it.
     cases = [known, relearned, new.get(0) or among([anchor]), *(new[g] for g in factors)]
@@ -138,14 +140,22 @@ def _with_time(model: Model, study: Study, splits: list[Split], held_out: HeldOu
 
 
 def _for_new_levels(
-    study: Study, known: Shares, anchor: Member, grouping: int, splits: list[Split]
+    contest: Contest, known: Shares, anchor: Member, grouping: int, splits: list[Split]
 ) -> Shares:
     """A few dozen levels tell members apart poorly, so what served known ones has a head start."""
-    members = []
+    study, common = contest.study, contest.splits
+    members, is_tested = [], fold_numbers(splits) >= 0
+    is_done = any(splits[0].train is split.train for split in common)
+    is_done = is_done and all(member.is_held_out[is_tested].all() for member in known.members)
     for member in known.members:
-        share = known.share(member.name)
-        is_worth = share or member is anchor or not member.has_trees
-        if is_worth and member.on_levels and (again := member.on_levels(grouping, splits)):
+        share, again = known.share(member.name), None
+        if is_done:
+            again = replace(member, links=np.where(is_tested[:, None], member.links, np.nan))
+        elif member.on_levels and (
+            share or member is anchor or not (member.has_trees and study.has_time)
+        ):
+            again = member.on_levels(grouping, splits)
+        if again is not None:
             prior = member.prior * (HEAD_START + share)
             members.append(replace(again, name=member.name, prior=prior))
     return find_shares(study, members, splits, grouping, known)

@@ -196,7 +196,8 @@ def refitted(likelihood: Likelihood, y: Floats, weight: Floats, links: Floats) -
     start = likelihood.parameters
     if not len(start):
         return likelihood
-    box = [(own - 5, own + 5) for own in start]
+    reach = 20 if likelihood.is_quadratic else 5
+    box = [(own - reach, own + reach) for own in start]
     found, status = minimize_in_box(
         both, start, box, gtol=1e-4, ftol=1e-9, max_iter=200, method="the noise's estimate"
     )

@@ -5,6 +5,7 @@ from typing import get_args
 
 import numpy as np
 
+from manyfit._typing import Bools
 from manyfit._default.mixed import Mixed
 from manyfit._default.study import Split, Study
 from manyfit._model.matrices import sums_by
@@ -12,7 +13,9 @@ from manyfit._model.sizes import Measure, Sizes
 
 UNLIKE = 8.0  # the ratio of the largest task's size to the smallest's, for sizes to be tried
 LEAST_ROWS = 4  # in the median task; with fewer, a size would tell the fit each held-out y
-HEAD_START = 0.02  # in log likelihood a row: with sizes, small tasks count in the blend as well
+# The gain in log likelihood a row that sizes must bring. They cost what features say of a new task's
+# size. But forecasts are judged series by series, and with sizes small ones count in the blend too.
+LEAST_GAIN, LEAST_GAIN_AHEAD = 0.1, -0.02
 
 
 def rescaled(study: Study, splits: list[Split]) -> Study:
@@ -20,15 +23,22 @@ def rescaled(study: Study, splits: list[Split]) -> Study:
     is_possible = study.likelihood.link == "identity" and (study.task >= 0).all()
     if not is_possible or len(study.task_sizes) < 2 or np.median(study.task_sizes) < LEAST_ROWS:
         return study
-    n_tasks = len(study.task_sizes)
-    options = [
-        Sizes.learn(m, study.task, n_tasks, study.y, study.weight) for m in get_args(Measure)
-    ]
+    options = [_sizes(study, measure, study.weight > 0) for measure in get_args(Measure)]
     if any(np.nanmax(sizes.by_task) < UNLIKE * np.nanmin(sizes.by_task) for sizes in options):
         return study
-    studies = [study, *(_in_units(study, sizes) for sizes in options)]
-    losses = [_loss(own, splits) - HEAD_START * (own is not study) for own in studies]
-    return studies[int(np.argmin(losses))]
+    split = splits[-1]
+    losses = [
+        _loss(_in_units(study, _sizes(study, sizes.measure, split.train)), split)
+        for sizes in options
+    ]
+    if _loss(study, split) - min(losses) < (LEAST_GAIN_AHEAD if study.has_time else LEAST_GAIN):
+        return study
+    return _in_units(study, options[int(np.argmin(losses))])
+
+
+def _sizes(study: Study, measure: Measure, rows: Bools) -> Sizes:
+    task, n_tasks = study.task[rows], len(study.task_sizes)
+    return Sizes.learn(measure, task, n_tasks, study.y[rows], study.weight[rows])
 
 
 def _in_units(study: Study, sizes: Sizes) -> Study:
@@ -37,9 +47,9 @@ def _in_units(study: Study, sizes: Sizes) -> Study:
     return replace(study, y=y, likelihood=likelihood, sizes=sizes)
 
 
-def _loss(study: Study, splits: list[Split]) -> float:
+def _loss(study: Study, split: Split) -> float:
     """The mean over rows of the logarithm of their task's held-out error, in the user's units."""
-    member = Mixed.learn(study, splits).validated
+    member = Mixed.learn(study, [split]).validated
     rows = member.is_held_out
     squares = (study.weight * ((study.y[:, None] - member.means) * study.units)[:, 0] ** 2)[rows]
     mass = sums_by(study.task[rows], study.weight[rows])

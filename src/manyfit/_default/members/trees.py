@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from manyfit._default.boosting import boost
-from manyfit._default.contest import Contest, Foundation
+from manyfit._default.contest import HOPELESS, Contest, Foundation
 from manyfit._default.covariates import id_covariates
 from manyfit._default.folds import ALL_FOLDS_ROWS, LARGE_ROWS, affordable, has_many_small_tasks
 from manyfit._default.member import Member
@@ -44,11 +44,9 @@ def propose(contest: Contest) -> Iterator[Member]:
     chosen = recipes(ground.slopes.study)
     for k, recipe in enumerate(chosen):
         model = recipe.fit(ground, part(contest.report, k, len(chosen)))
-        if k == 0 and contest.is_hopeless(model.validated) and contest.shared != "trees":
-            del chosen[1:]
-        elif k == 0 and model.study.n_outputs > FEW_CLASSES:  # a round grows a tree for each
-            del chosen[1 + (model.gain_over(ground.slopes) > CLEAR_GAIN) :]
-        elif k == 0 and model.gain_over(ground.slopes) > CLEAR_GAIN:
+        if k == 0:
+            chosen[1:] = _worth_growing(contest, ground, model, chosen[1:])
+        if k == 0 and chosen[1:] and model.gain_over(ground.slopes) > CLEAR_GAIN:
             ground, model = _with_directions_again(ground, recipe, model)
             chosen[1:] = recipe.followed_by(model, chosen[1:])
         on_levels = partial(recipe.on_levels, ground, plain, model)
@@ -57,6 +55,21 @@ def propose(contest: Contest) -> Iterator[Member]:
             has_posterior=not recipe.knows_tasks,
             on_levels=on_levels if recipe.serves_new_levels else None,
         )  # fmt: skip
+
+
+def _worth_growing(
+    contest: Contest, ground: "Ground", first: Mixed, others: list["Recipe"]
+) -> list["Recipe"]:
+    """Where the first trees are clearly beaten, only those that know the ids have more to offer."""
+    study, behind = first.study, contest.behind(first.validated)
+    if study.n_outputs > FEW_CLASSES:  # a round grows a tree for each
+        others = others[: int(first.gain_over(ground.slopes) > CLEAR_GAIN)]
+    if behind < CLEAR_GAIN or contest.shared == "trees":
+        return others
+    if study.has_time and behind > HOPELESS:
+        return []
+    is_crossed = len(study.n_levels) > 1
+    return [own for own in others if own.knows_tasks and (is_crossed or own.serves_new_levels)]
 
 
 def _with_directions_again(
