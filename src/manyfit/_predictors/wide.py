@@ -12,7 +12,7 @@ import numpy as np
 from manyfit._checks import check_share, preview
 from manyfit._model.model import Model
 from manyfit._model.predictive import Predictive
-from manyfit._model.records import storable
+from manyfit._model.records import HAS_COMMON_PARTS, storable
 from manyfit._model.related import Conditional, Readings, label_scores, moved_chance
 from manyfit._model.terms.base import Inputs
 from manyfit._predictors.base import Column, Predictor
@@ -32,7 +32,7 @@ ONE_TARGET_ONLY = frozenset({"sample", "test", "contrast", "residuals"})
 @dataclass(frozen=True)
 class WidePredictor(Predictor):
     names: list[Name]
-    parts: list[RolePredictor] = field(metadata={"has_common_parts": True})
+    parts: list[RolePredictor] = field(metadata=HAS_COMMON_PARTS)
     roles: Roles  # with every level that any target has seen
     correlation: Floats  # of a row's normal scores, across its targets
 

@@ -40,14 +40,14 @@ def find_correlation(readings: Readings) -> Floats:
         rows = np.flatnonzero(fold == number)
         rows = rows[:: 1 + int((counts[rows] ** 2.0).sum() * len(identity) / WORK)]
         found, tested = (
-            _pairwise(readings.take(np.flatnonzero(fold != number))),
+            pairwise_correlation(readings.take(np.flatnonzero(fold != number))),
             readings.take(rows),
         )
         losses += [_loss(tested, identity + own * (found - identity)) for own in STRENGTHS]
-    return identity + STRENGTHS[losses.argmin()] * (_pairwise(readings) - identity)
+    return identity + STRENGTHS[losses.argmin()] * (pairwise_correlation(readings) - identity)
 
 
-def _pairwise(readings: Readings) -> Floats:
+def pairwise_correlation(readings: Readings) -> Floats:
     """Each pair's, from the rows that have both, and shrunk by its own standard error."""
     certainty = 1 - readings.variance
     spread = (readings.mean**2).sum(axis=0) / certainty.sum(axis=0).clip(min=1e-9)

@@ -1,0 +1,44 @@
+"""From scores that all targets learned together to a member of one target's contest."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from manyfit._default.contest import Contest
+from manyfit._default.member import Member
+from manyfit._default.mixed import Mixed, Shared
+from manyfit._model.terms.base import Term
+from manyfit._typing import Floats
+
+
+def scored_member(
+    contest: Contest, name: str, scores: Floats, numbers: list[int],
+    terms: Callable[[float], list[Term]], *, has_trees: bool, borrows: bool = True,
+) -> Member:  # fmt: skip
+    """The ids' effects, beside the multiple of the scores that suits the target's likelihood.
+
+    `scores` has a column for each common fold, and a last one from all rows. The contest's folds
+    have these `numbers` among them. `terms` gives a multiple of the last column.
+    """
+    study, splits = contest.study, contest.splits
+    crossed = scores[:, -1].copy()
+    for number, split in zip(numbers, splits, strict=True):
+        crossed[split.test] = scores[split.test, number]
+    is_forward = splits[0].is_forward
+    rows = np.concatenate([split.test for split in splits]) if is_forward else slice(None)
+    factor = _factor(contest, crossed, rows)
+    by_fold = [factor * scores[:, [number]] for number in numbers] if is_forward else None
+    links = factor * (scores[:, -1] if is_forward else crossed)[:, None]
+    model = Mixed.learn(study, splits, None, Shared(links, lambda: terms(factor), by_fold=by_fold))
+    return replace(model.validated, name=name, has_trees=has_trees, borrows=borrows)
+
+
+def _factor(contest: Contest, scores: Floats, rows: np.ndarray | slice) -> float:
+    """Held-out scores with nothing in them lean away from y, which a new row's would not."""
+    study = contest.study.take(np.arange(len(scores))[rows])
+    if not (spread := scores[rows].std()) > 1e-9:
+        return 0.0
+    design = np.column_stack([np.ones(len(study)), (scores[rows] - scores[rows].mean()) / spread])
+    study = replace(study, inputs=replace(study.inputs, design=design))
+    return max(float(Mixed.learn(study, []).fit.coef[0, 1]), 0.0) / spread
