@@ -44,7 +44,8 @@ class Smearing(Term):
         if is_capped:
             largest = np.max(y / np.exp(inputs.offset), where=weight > 0, initial=0.0)
             term = cls(ceiling=float(np.log(largest / likelihood.mean(*np.zeros((2, 1)))[0])))
-        term = replace(term, shift=_log_ratio(y, means(term, inputs), weight))
+        for _ in range(4 if is_capped else 1):  # a mean at the ceiling does not follow the shift
+            term = replace(term, shift=term.shift + _log_ratio(y, means(term, inputs), weight))
         new = [inputs.as_new(grouping) for grouping in range(inputs.levels.shape[1])]
         shifts = tuple(_log_ratio(y, means(term, rows), weight) for rows in new)
         return [replace(term, new_shifts=shifts)]
