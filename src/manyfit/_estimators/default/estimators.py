@@ -63,8 +63,14 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         "task" gives each task its own noise, shrunk to that of the rest. "auto" does so where
         held-out rows show a gain, but never in the plain mixed model.
     categorical : list, default=()
-        Columns to take as categories whatever their type. Text always is one, and a category with
-        more than 50 levels becomes a factor.
+        Columns to take as categories whatever their type. Short text always is one, and a category
+        with more than 50 levels becomes a factor.
+    text : "auto" or list, default="auto"
+        The columns of free text, which are read as words and runs of letters; ``()`` for none.
+        "auto" takes those that have many distinct values of three words or more.
+    encoder : str, optional
+        A pretrained sentence encoder in ONNX form, whose embeddings join the words: a folder, or a
+        name on the Hugging Face hub, which `fit` downloads. It needs the extra ``text``.
     weights : {"auto", "repeats", "relative", "precision"}, default="auto"
         What `sample_weight` means: a row stands for that many independent rows, or only the ratios
         matter. "auto" takes them as repeats if they look like counts over discrete features.
@@ -115,6 +121,8 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         interactions: Sequence[Sequence[Key]] = (),
         noise: str = "auto",
         categorical: Sequence[Key] = (),
+        text: Key | Sequence[Key] = "auto",
+        encoder: str | None = None,
         weights: str = "auto",
         unseen: str = "warn",
         cv: Splitter = 5,
@@ -227,6 +235,8 @@ class ManyfitClassifier(SeveralTargets, ClassifierMixin, ManyfitEstimator):
         correlated: bool | Sequence[Key] = True,
         interactions: Sequence[Sequence[Key]] = (),
         categorical: Sequence[Key] = (),
+        text: Key | Sequence[Key] = "auto",
+        encoder: str | None = None,
         weights: str = "auto",
         unseen: str = "warn",
         cv: Splitter = 5,

@@ -12,6 +12,7 @@ from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.model import KNOWN, NEW, Model
 from manyfit._predictors.summary import Summary
 from manyfit._predictors.wide_summary import ALONE
+from manyfit._table.blocks import SparseColumns, text_columns
 from manyfit._table.roles import Roles
 from manyfit._typing import Floats, Ints
 
@@ -111,6 +112,12 @@ def _roles(roles: Roles) -> dict[str, list[str]]:
         "numbers": [name(f.column) for f in plain if f.levels is None and f.column not in dates],
         "dates": [name(f.column) for f in plain if f.column in dates],
         "categories": [name(f.column) for f in plain if f.levels is not None],
+        "text": [*map(name, text_columns(roles.blocks))],
+        "sparse": [
+            f"{len(block.sources):,} columns that are mostly zero"
+            for block in roles.blocks
+            if isinstance(block, SparseColumns)
+        ],
     }
 
 
