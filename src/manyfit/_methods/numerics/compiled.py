@@ -65,7 +65,7 @@ def _adjust(compiled: Any) -> None:
 
 
 @intrinsic
-def _prefetch(typing_context: Any, address: Any) -> Any:
+def prefetch(typing_context: Any, address: Any) -> Any:
     """In compiled code, start loading an address into the cache. Any address is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -88,4 +88,4 @@ def fetch_ahead(X: Floats, rows: Ints, i: int) -> None:
     """
     ahead = np.intp(X.ctypes.data) + rows[min(i + 8, len(rows) - 1)] * X.strides[0]
     for offset in range(0, min(X.shape[1] * X.itemsize + 63, 1024), 64):
-        _prefetch(ahead + offset)  # type: ignore[call-arg]
+        prefetch(ahead + offset)  # type: ignore[call-arg]
