@@ -65,10 +65,10 @@ def fit_dask(model: BaseEstimator, X: UserTable, y: UserTable, sample_weight: Us
     few, is_alone = min(PILOT_ROWS, most), assignment.task and not assignment.factors
     if assignment.is_plain and is_alone and y.ndim == 1 and frame.n_rows > few:
         rows = frame.sample(few, seed)[1]
-        target = _target(model, assignment, *arguments(rows)[1:])
+        target = _target(model, assignment, table_of(rows), *arguments(rows)[1:])
         pilot = _pilot(model, assignment, rows, target)
         is_summable = len(pilot.roles.groupings) == pilot.study.n_outputs == 1
-        if is_summable and getattr(model, "noise", None) != "task":
+        if is_summable and target.trials is None and getattr(model, "noise", None) != "task":
             summed = fit_summed(frame, assignment, header, pilot, target, model.weights)
             return DaskFit(*summed, frame.hashed)
     if frame.n_rows <= most:
@@ -143,24 +143,24 @@ def _check(
     if is_classifier(model):  # a partition may have only one class
         read_target(y, len(y), wide=True)
     elif y.ndim == 1:
-        _target(model, assignment, y, weight)
+        _target(model, assignment, table, y, weight)
     else:
         for _, column in y.items():
-            _target(model, assignment, column.fillna(0), weight * column.notna())
+            _target(model, assignment, table, column.fillna(0), weight * column.notna())
 
 
-def _target(model: BaseEstimator, roles: Assignment, y: pd.Series, weight: UserTable) -> Target:
-    return Target.read(
-        y, np.asarray(weight > 0), model.loss, has_exposure=roles.exposure is not None,
-        classify=is_classifier(model),
-    )  # fmt: skip
+def _target(
+    model: BaseEstimator, roles: Assignment, table: Table, y: pd.Series, weight: UserTable
+) -> Target:
+    weight = np.asarray(weight, float)
+    return Target.of(table, roles, y, weight, model.loss, classify=is_classifier(model))
 
 
 def _pilot(model: BaseEstimator, roles: Assignment, rows: pd.DataFrame, target: Target) -> Prepared:
     with warnings.catch_warnings(action="ignore"):  # these rows are read again with the rest
         return prepare(
-            table_of(rows), roles, target, rows[COUNT].to_numpy(float), weights=model.weights,
-            is_plain=True, is_linear=True,
+            table_of(rows), roles, target, target.weights(rows[COUNT].to_numpy(float)),
+            weights=model.weights, is_plain=True, is_linear=True,
         )  # fmt: skip
 
 
