@@ -18,7 +18,10 @@ PLAIN = {"shared": "linear", "slopes": ()}
 
 
 @pytest.mark.filterwarnings("ignore:.*not identified")  # some of its tables have too few rows
-@parametrize_with_checks([ManyfitRegressor(**PLAIN), ManyfitClassifier(loss="ordinal", **PLAIN)])
+@parametrize_with_checks(
+    [ManyfitRegressor(**PLAIN), ManyfitClassifier(loss="ordinal", **PLAIN)],
+    expected_failed_checks=lambda _: {"check_classifiers_classes": "its words have no order"},
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
 
