@@ -1,7 +1,7 @@
 """What a model of a table with roles answers: predictions, intervals, effects and explanations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,13 +47,15 @@ class RolePredictor(Predictor):
         kinds |= dict.fromkeys(roles.time_columns, ("time", None))
         if roles.exposure is not None:
             kinds[roles.exposure] = "exposure", None
+        if roles.trials is not None:
+            kinds[roles.trials] = "trials", None
         for ids in reversed(roles.groupings):
             kinds |= {
                 j: (ids.role, own) for j, own in zip(ids.columns, ids.index.levels, strict=True)
             }
         pairs = [kinds.get(j, ("number", None)) for j in range(roles.schema.n_columns)]
         return [
-            Column(roles.schema.name(j), role, levels, role not in ("task", "time", "exposure"))  # type: ignore[arg-type]
+            Column(roles.schema.name(j), role, levels, role in ("factor", "number", "category"))  # type: ignore[arg-type]
             for j, (role, levels) in enumerate(pairs)
         ]
 
@@ -124,7 +126,7 @@ class RolePredictor(Predictor):
 
     def explain(self, X: UserTable, label: object = None) -> UserTable:
         table, schema = as_table(X), self.roles.schema
-        inputs = self.read(table)
+        inputs = replace(self.read(table), trials=None)  # the link is that of one trial
         width = self.model.intercepts.shape[1] * (inputs.design.shape[1] + schema.n_columns)
         chunks = row_chunks(len(inputs), width // 8)
         parts = np.vstack([self._parts(inputs.take(rows), label) for rows in chunks])

@@ -66,13 +66,15 @@ class Inference(ABC):
         without its own pull on the effects. Give `sample_weight` where it is a precision.
         """
         predictor, table = self._fitted(), as_table(X)
-        weight = read_sample_weight(sample_weight, table.n_rows)
-        if sample_weight is not None:
-            weight = np.maximum(weight / predictor.weight_unit, 1e-300)
-        everywhere = np.ones(table.n_rows, bool)
-        target = Target.read(y, everywhere, predictor.model.loss, classes=predictor.labels)
-        inputs = predictor.read(table)
-        return quantile_residuals(predictor, inputs, target.y, weight, self._was_fitted(table, y))
+        given = None if sample_weight is None else read_sample_weight(sample_weight, table.n_rows)
+        if given is not None:
+            given = np.maximum(given, 1e-300)
+        target, inputs = Target.later(predictor, table, y, given), predictor.read(table)
+        values, weight = target.y, target.later_weights(predictor, given)
+        if target.trials is not None:  # a row is then one count, whatever its trials
+            inputs, weight = replace(inputs, trials=target.trials), np.ones(len(values))
+            values = (values * target.trials).round()
+        return quantile_residuals(predictor, inputs, values, weight, self._was_fitted(table, y))
 
     def _was_fitted(self, table: Table, y: UserTable) -> Bools:
         """Of a long table only a sample is remembered, and that decides for all rows."""
