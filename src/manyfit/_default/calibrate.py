@@ -40,9 +40,9 @@ class HeldOut:
         found = {name: own[self.rows] for name, own in others.items()}
         return replace(self, predictions=self.predictions | found)
 
-    def as_given(self, units: Floats, limits: Range) -> "HeldOut":
-        """In the user's units, and inside the target's range."""
-        found = {name: own * units for name, own in self.predictions.items()}
+    def as_given(self, units: Floats, limits: Range, factor: float = 1.0) -> "HeldOut":
+        """In the user's units, inside the target's range, and with the means times `factor`."""
+        found = {name: own * units * factor for name, own in self.predictions.items()}
         found |= {name: limits.clip(found[name]) for name in ("model", "linear") if name in found}
         return replace(self, predictions=found, units=units, range=limits)
 

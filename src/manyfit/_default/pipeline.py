@@ -23,6 +23,7 @@ from manyfit._default.members import PROPOSERS
 from manyfit._default.shares import Shares, find_shares, fold_numbers
 from manyfit._default.sizes import rescaled
 from manyfit._default.study import Split, Study
+from manyfit._model.excess import Excess
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.limits import UNLIMITED
 from manyfit._model.model import BlendMember, Model
@@ -95,6 +96,12 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         calibrations.append(
             for_new_level(study, g, posterior.terms, likelihood, held_out.calibration, validated)
         )
+    excess, unknown = None, study.for_new_tasks
+    if study.excess is not None:
+        excess = Excess.learn(study.excess, study.y * study.units[:, 0], study.weight)
+    if unknown is not None:  # validation knew more of its tasks, so it can claim no error
+        fitted = [replace(own, terms=[*own.terms, unknown(own.terms)]) for own in fitted]
+        new_levels.pop(0, None)
     model = Model(
         likelihood.name,
         asdict(likelihood),  # type: ignore[call-overload]
@@ -113,6 +120,7 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         sizes=study.sizes,
         range=UNLIMITED if held_out.errors is None else find_range(study, held_out.errors),
         n_rows=float(study.weight.sum()),
+        excess=excess,
     )
     if study.has_time:
         model = _with_time(replace(model, past_case=len(cases) - 1), study, splits, held_out)
@@ -121,9 +129,11 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         for g, found in [(None, known), *new.items()]
         for member in found.members
     ]
-    held_out = held_out.beside(compared).as_given(study.units[held_out.rows], model.range)
+    factor = 1.0 if excess is None else excess.factor
+    held_out = held_out.beside(compared).as_given(study.units[held_out.rows], model.range, factor)
     new_levels = {
-        g: own.as_given(units_for(study, g)[own.rows], model.range) for g, own in new_levels.items()
+        g: own.as_given(units_for(study, g)[own.rows], model.range, factor)
+        for g, own in new_levels.items()
     }
     notes = [] if study.sizes is None else [RESCALED]
     return Outcome(model, posterior.covariance, tried, held_out, new_levels, notes)

@@ -50,6 +50,8 @@ class Study:
     varying: dict[int, Slopes] = field(default_factory=dict)  # named or found, by grouping
     is_noise_known: bool = False  # the likelihood's, as in a meta-analysis
     rivals: tuple[Likelihood, ...] = ()  # losses that were not chosen, but would help in a blend
+    excess: Floats | None = None  # what was cut off each row's y as a large amount, in its units
+    for_new_tasks: Callable[[list[Term]], Term] | None = None  # what they add to a member's terms
 
     def __len__(self) -> int:
         return len(self.y)
@@ -95,4 +97,5 @@ class Study:
     def take(self, rows: Ints) -> "Study":
         inputs = self.inputs.take(rows)
         given = self.given and replace(self.given, links=self.given.links[rows])
-        return replace(self, inputs=inputs, y=self.y[rows], weight=self.weight[rows], given=given)
+        taken = replace(self, inputs=inputs, y=self.y[rows], weight=self.weight[rows], given=given)
+        return taken if self.excess is None else replace(taken, excess=self.excess[rows])

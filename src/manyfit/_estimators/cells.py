@@ -14,12 +14,14 @@ from manyfit._methods.matrix.entries import Entries
 from manyfit._model.records import storable
 from manyfit._predictors.cells import CellPredictor
 from manyfit._table.cells import Coded
+from manyfit._table.explanations import Circumstances
+from manyfit._table.far_values import far_in_column
 from manyfit._table.levels import Levels
 from manyfit._table.schema import Schema
 from manyfit._table.table import Table, as_table
 from manyfit._table.targets import numeric_target, read_sample_weight, read_target
-from manyfit._table.task_index import UNSEEN_RULES, report_unseen
-from manyfit._table.typos import Cell, find_typos, warn_of_cells
+from manyfit._table.task_index import UNSEEN_RULES, read_ids, report_unseen
+from manyfit._table.typos import Cell, warn_of_cells
 from manyfit._typing import Array, UserTable
 
 
@@ -40,11 +42,11 @@ class Grid:
         _check_modes(table, n_modes)
         places = list(range(table.n_columns))
         schema = Schema.learn(table, places)
-        ids, target, count = _observations(schema, table, places, y, sample_weight)
+        ids, target, count = _observations(table, places, y, sample_weight)
         levels, codes = zip(*map(Levels.find, ids), strict=True)
         grid = cls(schema, list(levels))
         kept = np.flatnonzero(read_sample_weight(sample_weight, table.n_rows))
-        far = find_typos(target[:, None], np.array(codes).T)[0]
+        far = far_in_column(target, Circumstances(np.array(codes).T, np.empty((len(target), 0))))
         warn_of_cells([Cell(target[i], "the target y", kept[i]) for i in far])
         # Weights count as observations, so ones that sum to 1, say, must not mean "hardly any".
         count = count / min(count.mean(), 1.0)
@@ -60,12 +62,12 @@ class Grid:
         """The id columns, values and weights of observations that come after fit."""
         table = as_table(X)
         places = self.schema.align(table, estimator)
-        return _observations(self.schema, table, places, y, sample_weight)
+        return _observations(table, places, y, sample_weight)
 
     def cells(self, X: UserTable, estimator: str, unseen: str) -> Array:
         """Each row's positions, (n_rows, n_modes), with -1 for an id that fit did not see."""
         table = as_table(X)
-        ids = self.schema.ids(table, self.schema.align(table, estimator))
+        ids = _ids(table, self.schema.align(table, estimator))
         codes = [level.lookup(column) for level, column in zip(self.levels, ids, strict=True)]
         for mode, (column, code) in enumerate(zip(ids, codes, strict=True)):
             outcome = f"For this {self.schema.name(mode)!r} they get only the mean and the offsets."
@@ -84,13 +86,18 @@ def _check_modes(table: Table, n_modes: int | None) -> None:
         )
 
 
+def _ids(table: Table, places: list[int], rows: Array | slice = slice(None)) -> list[Array | Coded]:
+    """One by one, since no mode's id may be empty."""
+    return [read_ids(table, [place], rows)[0] for place in places]
+
+
 def _observations(
-    schema: Schema, table: Table, places: list[int], y: UserTable, sample_weight: UserTable
+    table: Table, places: list[int], y: UserTable, sample_weight: UserTable
 ) -> tuple[list[Array | Coded], Array, Array]:
     count = read_sample_weight(sample_weight, table.n_rows)
     target = numeric_target(read_target(y, table.n_rows, wide=False)[0])
     kept: Any = slice(None) if count.all() else count > 0
-    return schema.ids(table, places, kept), target[kept], count[kept]
+    return _ids(table, places, kept), target[kept], count[kept]
 
 
 class CellEstimator(RegressorMixin, SavedEstimator):

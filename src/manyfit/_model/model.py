@@ -15,6 +15,7 @@ import numpy as np
 
 from manyfit._model.calibration import Calibration
 from manyfit._model.dependence import Surprise
+from manyfit._model.excess import Excess
 from manyfit._model.likelihoods import LOSSES, Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.limits import UNLIMITED, Ceiling, Range
@@ -75,6 +76,7 @@ class Model:
     n_rows: float = 0.0  # of the fit, if known
     is_loss_chosen: bool = False  # by the fit, so that later rows are not bound to it
     overlap: float = 1.0  # the share of known levels' variance that is left, as their errors cancel
+    excess: Excess | None = None  # of large amounts, which the members saw capped
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -114,7 +116,7 @@ class Model:
         if self.sizes is not None:
             link = link * self.sizes.of(self._task(inputs))
         if self.blends_means or likelihood.link == "identity":
-            return self.range.clip(link)
+            return self.range.clip(link if self.excess is None else link * self.excess.factor)
         for member, rows, own, share in self._active(inputs):
             moves = tempered(0 * link[rows], member.terms, own, likelihood, only_if_wild=True)
             link[rows] += share[:, None] * moves

@@ -69,6 +69,8 @@ class Predictive:
                 known = model.sizes.by_task[~np.isnan(model.sizes.by_task)]
                 guessed = rng.choice(known, (ids[:, 0].max() + 1, count))[ids[:, 0]]
                 y = y * np.where(task[:, None] < 0, guessed, model.sizes.of(task))
+            if model.excess is not None:
+                y = y + model.excess.draws(model.mean(self.inputs), count, rng)
             yield model.range.clip(y)
 
     def _at(self, scores: Floats) -> Floats:

@@ -33,6 +33,7 @@ class Predictor(ABC):
 
     estimator: str = "the model"  # the name of the estimator's class
     unseen: str = "warn"  # what to do about a task that fit did not see
+    typos: str = "auto"  # and about far values among rows that it learns later
     origin: dict[str, Any] = field(
         default_factory=dict
     )  # the command's record of the training file
@@ -43,7 +44,8 @@ class Predictor(ABC):
     def serving(self, estimator: str, attributes: Mapping[str, Any]) -> Self:
         """With the name and the present settings of the estimator that has these attributes."""
         origin = attributes.get("_origin", {})
-        return replace(self, estimator=estimator, unseen=attributes["unseen"], origin=origin)
+        rules = {"unseen": attributes["unseen"], "typos": attributes.get("typos", "auto")}
+        return replace(self, estimator=estimator, origin=origin, **rules)
 
     @property
     @abstractmethod

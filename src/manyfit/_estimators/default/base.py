@@ -18,7 +18,6 @@ from manyfit._default.folds import common_splits
 from manyfit._default.members import PROPOSERS
 from manyfit._default.pipeline import fit_default
 from manyfit._default.plain import VALIDATED_ROWS, fit_plain
-from manyfit._default.ranges import for_unknown_ranges
 from manyfit._default.study import Split
 from manyfit._estimators.base import SavedEstimator
 from manyfit._estimators.default import reporting
@@ -44,6 +43,7 @@ from manyfit._table.roles import Key
 from manyfit._table.table import Table, as_table, is_dask
 from manyfit._table.targets import read_sample_weight
 from manyfit._table.task_index import UNSEEN_RULES
+from manyfit._table.typos import TYPO_RULES
 from manyfit._threads import threads
 from manyfit._typing import Array, Bools, Floats, UserTable
 
@@ -120,7 +120,7 @@ class ManyfitEstimator(Inference, SavedEstimator):
     ) -> Prepared:  # fmt: skip
         prepared = prepare(
             table, assignment, target, weight, weights=self.weights, is_plain=self._is_plain,
-            is_linear=self._is_linear,
+            is_linear=self._is_linear, typos=self.typos,
             may_center=may_center and not (self._is_plain or assignment.interactions),
         )  # fmt: skip
         prepared = with_formula(prepared, assignment)
@@ -133,8 +133,6 @@ class ManyfitEstimator(Inference, SavedEstimator):
     ) -> Fit:  # fmt: skip
         """One target, of which there may be several."""
         study, outcome = prepared.study, self._fit_study(prepared, splits, proposers)
-        if (ranges := prepared.roles.ranges) is not None:
-            outcome = for_unknown_ranges(outcome, ranges, prepared.roles.design, study.inputs)
         levels = zip(study.inputs.levels.T, study.n_levels, strict=True)
         predictor = RolePredictor(
             prepared.roles, outcome.model, classes,
@@ -203,6 +201,7 @@ class ManyfitEstimator(Inference, SavedEstimator):
         check_choice("shared", self.shared, ("auto", "linear", "trees"))
         check_choice("noise", getattr(self, "noise", "auto"), ("auto", "shared", "task"))
         check_choice("weights", self.weights, (*WEIGHT_MEANINGS, "precision"))
+        check_choice("typos", self.typos, TYPO_RULES)
         check_choice("unseen", self.unseen, UNSEEN_RULES)
         check_cv(self.cv)
 

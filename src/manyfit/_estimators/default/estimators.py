@@ -76,6 +76,9 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         matter. "auto" takes them as repeats if they look like counts over discrete features.
         "precision" is one over a row's known variance, and fits the plain mixed model, as a
         meta-analysis does.
+    typos : {"auto", "keep"}, default="auto"
+        "auto" sets aside a far value that nothing in the table explains, with a `TypoWarning`.
+        "keep" takes every value as it is.
     unseen : {"warn", "ignore", "error"}, default="warn"
         What to do about a task that `fit` did not see. It gets the mean over tasks.
     cv : int, splitter or iterable of (train, test), default=5
@@ -124,6 +127,7 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         text: Key | Sequence[Key] = "auto",
         encoder: str | None = None,
         weights: str = "auto",
+        typos: str = "auto",
         unseen: str = "warn",
         cv: Splitter = 5,
         n_jobs: int | None = None,
@@ -238,6 +242,7 @@ class ManyfitClassifier(SeveralTargets, ClassifierMixin, ManyfitEstimator):
         text: Key | Sequence[Key] = "auto",
         encoder: str | None = None,
         weights: str = "auto",
+        typos: str = "auto",
         unseen: str = "warn",
         cv: Splitter = 5,
         n_jobs: int | None = None,

@@ -49,7 +49,7 @@ def summarize(prepared: Prepared, outcome: Outcome, n_rows: int) -> Summary:
         isinstance(model.likelihood, NumericLikelihood) and model.likelihood.noise is not None
     )
     return Summary(
-        n_rows,
+        n_rows - prepared.n_left_out,
         _roles(roles),
         {roles.name(ids.columns): len(ids.index) for ids in roles.groupings},
         model.loss,
@@ -92,7 +92,8 @@ def results(prepared: Prepared, outcome: Outcome) -> dict[str, list[str] | Float
 def _errors(study: Study, model: Model, held_out: HeldOut | None) -> dict[str, float]:
     if held_out is None:
         return {}
-    y, weight = study.y[held_out.rows], study.weight[held_out.rows]
+    y = study.y if study.excess is None else study.y + study.excess
+    y, weight = y[held_out.rows], study.weight[held_out.rows]
     found = held_out.predictions.items()
     return {name: model.likelihood.error(y, mean, weight) for name, mean in found}
 
