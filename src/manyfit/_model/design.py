@@ -72,6 +72,10 @@ class Design:
             out[start : start + step, 1:] = np.where(np.isnan(scaled), 0.0, scaled)
         return out
 
+    def ending(self, source: int) -> str:
+        """What the name of a number's column adds to that of its feature."""
+        return ""
+
     def to_user(self, centered: bool = False) -> Floats:
         """The matrix that takes weights to the user's units, as `weights @ matrix`.
 

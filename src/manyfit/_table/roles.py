@@ -125,7 +125,7 @@ class Roles:
                 continue
             feature = self.features[source]
             name = self.schema.name(feature.column) + (f" ({feature.part})" if feature.part else "")
-            ending = {NUMBER: "", EMPTY: " is empty"}.get(level)
+            ending = {NUMBER: self.design.ending(source), EMPTY: " is empty"}.get(level)
             names.append(name + (f"={feature.label(level)}" if ending is None else ending))
         return names
 

@@ -30,14 +30,13 @@ def learn(
             "This model has no task, so there are no effects to learn from more rows; fit it anew."
         )
     places = roles.schema.align(table, predictor.estimator)
-    weight = read_sample_weight(sample_weight, table.n_rows)
-    if sample_weight is not None:
-        weight = weight / predictor.weight_unit
-    target = Target.read(y, weight > 0, model.loss, classes=predictor.labels)
+    given = None if sample_weight is None else read_sample_weight(sample_weight, table.n_rows)
+    target = Target.later(predictor, table, y, given)
+    weight = target.later_weights(predictor, given)
     extended = [ids.extended(table, places, weight > 0) for ids in roles.groupings]
     groupings, sources = [ids for ids, _ in extended], [source for _, source in extended]
     roles = replace(roles, groupings=groupings)
-    inputs = roles.cells(table, places, "ignore")
+    inputs = replace(roles.cells(table, places, "ignore"), trials=target.trials)
     trust = (weight > 0).astype(float)
     if getattr(predictor, "typos", "auto") == "auto":
         roles, screening = _screened(

@@ -54,6 +54,7 @@ def prepare(
     if not is_plain:
         reading = reading.with_nested_ids(table, target.y, counted)
     groupings, features, inputs = reading.groupings, reading.features, reading.inputs
+    inputs = replace(inputs, trials=target.trials)
     task = inputs.levels[:, 0] if assignment.task else np.zeros(table.n_rows, int)
 
     origin, notes = np.flatnonzero(counted), []
@@ -91,7 +92,7 @@ def prepare(
             inputs = replace(inputs, values=inputs.values[:, order])
             fences = fences and fences.take(order)
     inputs, y, ranges = _take(inputs, origin), target.y[origin], None
-    likelihood = target.likelihood(y, task[origin]).start(y, count, inputs.offset)[0]
+    likelihood = target.likelihood(y).start(y, count, inputs.offset)[0]
     if may_center and assignment.task:
         numeric = np.flatnonzero([f.levels is None and f.part is None for f in features])
         z = rough_links(likelihood, y, count, np.tile(inputs.offset[:, None], likelihood.n_outputs))
@@ -113,6 +114,7 @@ def prepare(
     roles = Roles(
         schema, groupings, features, design, assignment.exposure, assignment.time, ranges,
         reading.time, blocks=tuple(reading.blocks), fences=fences, unusual=unusual,
+        trials=assignment.trials,
     )  # fmt: skip
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
@@ -137,6 +139,8 @@ def observations(
     X = stand_in(inputs.values, inputs.sparse)
     if inputs.levels.shape[1] > 1 or inputs.offset.any():
         X = np.column_stack([X, inputs.levels[:, 1:], inputs.offset])
+    if inputs.trials is not None:
+        X = np.column_stack([X, inputs.trials])
     rows, count = find_observations(X, task, y, weight, meaning).rows()
     if is_plain and rows is not None and len(y) >= len(rows) > (1 - FEW_COPIES) * len(y):
         return None, weight if meaning == "repeats" else weight / weight.mean()
