@@ -7,7 +7,6 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from manyfit._checks import Message, Option, preview, warn
-from manyfit._default.guess_loss import guess_loss
 from manyfit._model.likelihoods import LOSSES, Likelihood, Logistic, Multinomial, Ordinal
 from manyfit._model.likelihoods.binomial import Binomial
 from manyfit._model.likelihoods.numeric import LogLink, NumericLikelihood
@@ -24,6 +23,7 @@ from manyfit._table.targets import (
 )
 from manyfit._typing import Array, Bools, Floats, UserTable
 
+SKEWED = 0.15  # the mean less the median, in deviations
 ROUNDING = 0.02  # of a number of successes, when a share is multiplied by its weight
 
 
@@ -156,13 +156,15 @@ class Target:
         assert isinstance(likelihood, Binomial)
         return found * likelihood.independent(self.trials.clip(min=1)) / likelihood.trials
 
-    def likelihood(self, y: Floats | None = None, task: Array | None = None) -> Likelihood:
-        """If the loss is still to be chosen, one that will do until then."""
+    def likelihood(self, y: Floats, task: object = None) -> Likelihood:
+        """For these rows. Until a loss is chosen, one on whose link y is about even will do."""
         if self.classes is None:
-            stand_in = "negative_binomial" if self.has_exposure else "squared"
-            if y is not None and task is not None:
-                stand_in = guess_loss(y, task, self.has_exposure)
-            likelihood = LOSSES[stand_in if self.loss == "auto" else self.loss]
+            name = self.loss
+            if name == "auto":
+                is_skewed = y.min() >= 0 and y.mean() - np.median(y) > SKEWED * y.std()
+                name = "tweedie" if y.min() <= 0 else "lognormal"
+                name = name if is_skewed or self.has_exposure else "squared"
+            likelihood = LOSSES[name]
             assert isinstance(likelihood, Likelihood)
             return likelihood
         if self.loss == "ordinal":
