@@ -51,6 +51,7 @@ from manyfit._table.copies import WEIGHT_MEANINGS
 from manyfit._table.frames import make_frame
 from manyfit._table.rows import Rows
 from manyfit._table.task_index import UNSEEN_RULES, TaskIndex
+from manyfit._table.typos import TYPO_RULES
 from manyfit._threads import threads
 from manyfit._typing import Array, UserTable
 from manyfit.sharing._base import Sharing
@@ -324,6 +325,7 @@ class LinearEstimator(TaskEstimator):
         check_choice("loss", self.loss, self._loss_names)
         check_choice("task_weight", self.task_weight, ("size", "equal"))
         check_choice("weights", self.weights, WEIGHT_MEANINGS)
+        check_choice("typos", self.typos, TYPO_RULES)
         check_choice("unseen", self.unseen, UNSEEN_RULES)
         check_choice("missing", self.missing, ("error", "impute"))
         for name in ("fit_shared", "fit_intercept", "standardize"):

@@ -63,6 +63,9 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         "rbf", "laplacian", "poly", "tanimoto" or "linear". The x above is then the kernel's
         features: exact up to 1,000 distinct rows, Nyström's approximation beyond. `coef_` and
         `components_` refer to those features, and `standardize` to the kernel's inputs.
+    typos : {"auto", "keep"}, default="auto"
+        "auto" names a far value that nothing in the table explains in a `TypoWarning`, and sets it
+        aside unless every strength is given. "keep" takes every value as it is.
     unseen : {"warn", "ignore", "error"}, default="warn"
         What to do about a task that `fit` did not see. It is predicted by the shared model, or by
         the mean task where there is none.
@@ -121,6 +124,7 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
         intercept_alpha: float | None = None,
         standardize: bool = True,
         kernel: Any = None,
+        typos: str = "auto",
         unseen: str = "warn",
         missing: str = "error",
         tol: float = 1e-4,
@@ -193,6 +197,7 @@ class MultiTaskClassifier(TaskClassifier, LinearEstimator):
         intercept_alpha: float | None = None,
         standardize: bool = True,
         kernel: Any = None,
+        typos: str = "auto",
         unseen: str = "warn",
         missing: str = "error",
         tol: float = 1e-4,
