@@ -106,9 +106,10 @@ def _read(part: pd.DataFrame, roles: Roles, like: Study, target: Target, meaning
     screening = Screening(
         table, roles.features, roles.exposure, replace(target, y=y), inputs, trust
     )
+    found = {} if roles.fences is None else screening.find(is_plain=True)  # or typos are kept
     typos = {
         outcome: [cell._replace(row=int(part[ROW].iloc[cell.row])) for cell in cells]
-        for outcome, cells in screening.find(is_plain=True).items()
+        for outcome, cells in found.items()
     }
     kept, unit, n_tasks = trust[rows] > 0, weight.sum() / count.sum(), int(task.max()) + 1
     study = replace(
