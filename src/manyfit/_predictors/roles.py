@@ -19,6 +19,8 @@ from manyfit._predictors.outlook import Outlook
 from manyfit._predictors.results import frame
 from manyfit._predictors.summary import Summary
 from manyfit._predictors.weights import shared_columns
+from manyfit._predictors.words import by_word
+from manyfit._table.blocks import block_sources, text_columns
 from manyfit._table.roles import Key, Roles
 from manyfit._table.table import Table, as_table
 from manyfit._table.task_index import TaskIndex
@@ -43,6 +45,7 @@ class RolePredictor(Predictor):
     def columns(self) -> list[Column]:
         roles = self.roles
         kinds: dict[int, tuple[Role, object]] = {}
+        kinds |= dict.fromkeys(text_columns(roles.blocks), ("text", None))
         kinds |= {f.column: ("category", f.levels) for f in roles.features if f.levels is not None}
         kinds |= dict.fromkeys(roles.time_columns, ("time", None))
         if roles.exposure is not None:
@@ -124,17 +127,20 @@ class RolePredictor(Predictor):
         logs = np.log(self.predict_proba(X).clip(min=1e-300))
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
-    def explain(self, X: UserTable, label: object = None) -> UserTable:
+    def explain(self, X: UserTable, label: object = None, words: bool = False) -> UserTable:
         table, schema = as_table(X), self.roles.schema
         inputs = replace(self.read(table), trials=None)  # the link is that of one trial
-        width = self.model.intercepts.shape[1] * (inputs.design.shape[1] + schema.n_columns)
-        chunks = row_chunks(len(inputs), width // 8)
-        parts = np.vstack([self._parts(inputs.take(rows), label) for rows in chunks])
+        width = inputs.design.shape[1] + schema.n_columns + len(block_sources(self.roles.blocks))
+        chunks = row_chunks(len(inputs), self.model.intercepts.shape[1] * width // 8)
+        if words:
+            found = ((rows, self._parts(inputs.take(rows), label)[1]) for rows in chunks)
+            return by_word(self.roles, table, schema.align(table, self.estimator), found)
+        parts = np.vstack([self._parts(inputs.take(rows), label)[0] for rows in chunks])
         names = ["baseline", *map(schema.name, range(schema.n_columns))]
         return table.beside(frame(zip(names, parts.T, strict=True), table.own_library))
 
-    def _parts(self, inputs: Inputs, label: object) -> Floats:
-        """The baseline, then a part for each column of X."""
+    def _parts(self, inputs: Inputs, label: object) -> tuple[Floats, Floats]:
+        """The baseline, then a part for each column of X; and those of the sparse features."""
         roles, parts, mean = self.roles, self.model.explain(inputs), self.model.mean(inputs)
         rows, output = np.arange(len(inputs)), np.zeros(len(inputs), int)
         if parts.baseline.shape[1] > 1:
@@ -142,6 +148,7 @@ class RolePredictor(Predictor):
         out = np.zeros((roles.schema.n_columns + 1, len(inputs)))
         out[0] = parts.baseline[rows, output] + parts.design[rows, output, 0]
         np.add.at(out, [f.column + 1 for f in roles.features], parts.values[rows, output].T)
+        np.add.at(out, block_sources(roles.blocks) + 1, parts.sparse[rows, output].T)
         # A product's part is split evenly between its features.
         terms, columns = monomials(roles.design), np.append(0, roles.term_columns() + 1)
         for term, part in zip(terms[1:], parts.design[rows, output, 1:].T, strict=True):
@@ -158,7 +165,7 @@ class RolePredictor(Predictor):
             is_owned = bool(roles.groupings) and link.shape[1] == 1
             owner = roles.groupings[0].columns[-1] + 1 if is_owned else 0
             out[owner] += link[rows, output] - out.sum(axis=0)
-        return out.T
+        return out.T, parts.sparse[rows, output]
 
     def _class_position(self, label: object) -> int:
         assert self.labels is not None
