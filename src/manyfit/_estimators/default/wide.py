@@ -108,7 +108,7 @@ class SeveralTargets(ManyfitEstimator):
 
         def target(j: int) -> Target:
             column = TargetColumn.of(cells, j, table.n_rows)
-            return self._read_target(table, assignment, column, column.is_measured, classes)
+            return self._read_target(table, assignment, column, 1.0 * column.is_measured, classes)
 
         values = [target(j).y[rows] for j, rows in enumerate(cells.rows)]
         every = Target(stand_in(cells, values, table.n_rows), "the targets", "squared", None, False)
@@ -206,7 +206,9 @@ def _narrowed(
     """For one target, on those of the study's rows that have it."""
     study, origin = prepared.study, prepared.origin[rows]
     study, y = study if len(rows) == len(study) else study.take(rows), target.y[origin]
-    likelihood = target.likelihood(y, study.task).start(y, study.weight, study.inputs.offset)[0]
+    likelihood = target.likelihood(y).start(y, study.weight, study.inputs.offset)[0]
+    if target.trials is not None:
+        study = replace(study, inputs=replace(study.inputs, trials=target.trials[origin]))
     study = replace(study, y=y, likelihood=likelihood, report=report or study.report)
     return replace(prepared, study=study, origin=origin)
 
