@@ -18,10 +18,10 @@ import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, model_selection, sharing
 from manyfit._app.report import drivers, standouts, write_report
 from manyfit._app.report import page as pages
-from manyfit._app.report.change import Change, paired_change
 from manyfit._app.report.content import Picture
 from manyfit._app.report.subject import Subject
 from manyfit._app.report.verdict import judge
+from manyfit.model_selection._change import Change, paired_change
 
 FIXED = {"shared_alpha": 0.1, "intercept_alpha": 0.1}
 MARKUP = "</script><img src=x onerror=alert(1)>{{ 7 * 7 }}$\\a$ 学校\x1b"
@@ -145,7 +145,7 @@ def test_a_task_is_judged_at_its_own_rows():
     y = rng.normal(size=12)[shop] * X["a"].to_numpy() + rng.normal(size=240)
     model = manyfit.ManyfitRegressor("shop", shared="linear", slopes=["a"]).fit(X, y)
     found = standouts.task_effects(Subject(model, X, y, None, "y"), None)
-    intercept, slope = model.effects()["estimate"].to_numpy().reshape(12, 2).T
+    intercept, slope = model.effects(centered=False)["estimate"].to_numpy().reshape(12, 2).T
     own_means = X["a"].to_numpy().reshape(12, 20).mean(axis=1)
     np.testing.assert_allclose(found.estimate, intercept + slope * own_means)
 
@@ -200,7 +200,7 @@ def test_wide_y_with_holes(write, no_figures):
     X, y = tasks(1, 60)
     Y = pl.DataFrame({"u": y, "v": np.where(np.arange(60) % 3, y + X["a"], np.nan)})
     page = write(MultiTaskRegressor(None, sharing.Mean(0.2), **FIXED), X.drop("shop"), Y)
-    assert task_table(page)["Task", "Rows", "Held out"].rows() == [("u", 60, 60), ("v", 40, 40)]
+    assert task_table(page)["Target", "Rows", "Held out"].rows() == [("u", 60, 60), ("v", 40, 40)]
 
 
 def test_a_kernel_has_curves_but_no_weights(write):

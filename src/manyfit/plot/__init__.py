@@ -9,6 +9,7 @@ from manyfit.plot._effects import ranked_effects
 from manyfit.plot._gains import task_gains
 from manyfit.plot._residuals import residuals
 from manyfit.plot._structure import coefficient_map, directions, spectrum, task_map
+from manyfit.plot._targets import related_targets
 from manyfit.plot._validation import validation_path
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "coefficient_map",
     "directions",
     "ranked_effects",
+    "related_targets",
     "residuals",
     "spectrum",
     "task_gains",

@@ -1,14 +1,13 @@
 """Each level's effect with its interval, in order of size."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
 from manyfit._checks import check_count, preview, suggestion
 from manyfit._predictors import predictor_of
-from manyfit._predictors.roles import RolePredictor
 from manyfit._table.roles import Key
 from manyfit._typing import Floats, Ints, UserTable
 from manyfit.plot._canvas import (
@@ -68,7 +67,12 @@ def ranked_effects(
     'Difference in y per unit of year'
     """
     predictor = predictor_of(model)
-    if not isinstance(predictor, RolePredictor):
+    if "for_target" in predictor.methods:
+        raise NothingToDraw(
+            "This model has several targets; give one of them, as in "
+            f"model.for_target({predictor.targets[0]!r})."
+        )
+    if "effects" not in predictor.methods:
         raise NothingToDraw(
             f"A {predictor.estimator} keeps no intervals of its effects; fit a ManyfitRegressor or "
             "a ManyfitClassifier, or try coefficient_map."
@@ -93,7 +97,7 @@ class Ranking:
 
     @classmethod
     def of(
-        cls, model: RolePredictor, of: Key | None, coverage: float, term: str = "intercept",
+        cls, model: Any, of: Key | None, coverage: float, term: str = "intercept",
         label: object = None, target: str = "y", at: UserTable | None = None,
     ) -> Self:  # fmt: skip
         table = nw.from_native(model.effects(of, coverage, True, at), eager_only=True)

@@ -73,11 +73,16 @@ def task_gains(
             raise ValueError(f"{name!r} is not among the errors; {suggestion(name, kinds)}")
     gains = frame[baseline].to_numpy() - frame[sharing].to_numpy()
     label = f"Error saved against {_BASELINES.get(baseline, literal(baseline))}"
-    return draw_gains(frame.select(ids).rows(), frame["n_rows"].to_numpy(), gains, label, ax)
+    return draw_gains(frame.select(ids).rows(), frame["n_rows"].to_numpy(), gains, ax, label)
 
 
 def draw_gains(
-    tasks: Sequence[Any] | Array, sizes: Array, gains: Array, label: str, ax: "Axes | None"
+    tasks: Sequence[Any] | Array,
+    sizes: Array,
+    gains: Array,
+    ax: "Axes | None",
+    label: str,
+    noun: str = "task",
 ) -> "Axes":
     measured = np.flatnonzero(np.isfinite(gains) & (sizes > 0))
     if not len(measured):
@@ -94,11 +99,11 @@ def draw_gains(
     else:
         ax.locator_params(axis="x", integer=True)
     if by_size:
-        ax.set_xlabel("Rows of the task")
+        ax.set_xlabel(f"Rows of the {noun}")
         _draw_trend(ax, sizes, gains)
     else:
         span = " to ".join(f"{size:,}" for size in dict.fromkeys([sizes.min(), sizes.max()]))
-        ax.set_xlabel(f"Tasks by gain, with {span} rows each")
+        ax.set_xlabel(f"{noun.title()}s by gain, with {span} rows each")
     order = np.argsort(-np.abs(gains - np.median(gains)), kind="stable")
     name_points(ax, x, gains, [tasks[task] for task in measured.tolist()], order, 6)
     return ax

@@ -13,6 +13,7 @@ from manyfit.plot._canvas import BLUE, COLORS, GREY, NothingToDraw, axes, litera
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+FAR_BEHIND = 3.0  # times the least loss; a member that has no share is then left out
 _NOT_PARAMETERS = ("sharing", "params", "mean_test_loss", "sem_test_loss", "weight")
 
 
@@ -23,7 +24,8 @@ def validation_path(
 
     A kind of sharing that tried several values of the parameter is a curve of its least loss at
     each, with a band of one standard error and a ring on the value that the model uses. Other
-    kinds are level lines. If no parameter was varied, each kind is a point.
+    kinds are level lines. If no parameter was varied, each kind is a point, and so is each
+    member of a `ManyfitRegressor` or `ManyfitClassifier`, with its share of the blend.
 
     Parameters
     ----------
@@ -35,6 +37,8 @@ def validation_path(
     """
     check_is_fitted(model)
     results = getattr(model, "cv_results_", None) or {}
+    if "member" in results:
+        results = _of_members(results)
     if len(results.get("mean_test_loss", ())) < 2:
         raise NothingToDraw(
             "This model compared no settings on held-out rows, so it has no validation path; leave "
@@ -65,6 +69,21 @@ def validation_path(
     return ax
 
 
+def _of_members(results: dict[str, Any]) -> dict[str, Any]:
+    """A blend's members for known tasks, best first. A target's unit is its first member's loss."""
+    rows = np.asarray(results["held_out"]) == "rows"
+    loss, weight = results["mean_test_loss"][rows], results["weight"][rows]
+    targets = np.asarray(results.get("target", np.zeros(len(rows))))[rows]
+    _, first, target = np.unique(targets, return_index=True, return_inverse=True)
+    loss = loss / loss[first][target].clip(min=1e-300) if len(first) > 1 else loss
+    names, member = np.unique(np.asarray(results["member"])[rows], return_inverse=True)
+    loss = np.bincount(member, loss) / np.bincount(member)
+    weight = np.bincount(member, weight) / (weight.sum() or 1.0)
+    order = np.argsort(loss)
+    order = order[(weight[order] > 0) | (loss[order] <= FAR_BEHIND * loss.min(initial=np.inf))]
+    return {"sharing": names[order], "mean_test_loss": loss[order], "weight": weight[order]}
+
+
 def _parameters(results: dict[str, Any]) -> dict[str, Array]:
     """Each parameter's values, with NaN where a setting has no number for it."""
     settings = results.get("params", [])
@@ -81,7 +100,7 @@ def _distinct(values: Array) -> Array:
 
 
 def _label(kind: str, share: float) -> str:
-    return literal(kind, 32) + (f", {share:.0%}" if 0 < share < 1 else "")
+    return literal(kind, 32) + (f", {share:.0%}" if 0.005 <= share < 1 else "")
 
 
 def _draw_curves(

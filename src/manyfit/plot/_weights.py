@@ -8,8 +8,6 @@ import numpy as np
 from sklearn.utils.extmath import randomized_svd
 from sklearn.utils.validation import check_is_fitted
 
-from manyfit._estimators.linear.base import LinearEstimator
-from manyfit._estimators.subcategories import LatentSubcategoryClassifier
 from manyfit._typing import Array
 from manyfit.plot._canvas import NothingToDraw, name_of
 
@@ -96,9 +94,9 @@ class TaskWeights:
 
 def read_weights(model: Any) -> TaskWeights:
     check_is_fitted(model)
-    if isinstance(model, LinearEstimator):
+    if hasattr(model, "sharing_"):
         return _of_linear(model)
-    if isinstance(model, LatentSubcategoryClassifier):
+    if hasattr(model, "predict_subcategory"):
         return _of_subcategories(model)
     if hasattr(model, "tasks_") and hasattr(model, "coef_"):
         return _of_heads(model)
@@ -112,7 +110,7 @@ def _class_names(model: Any, n_groups: int) -> list[str]:
     return [name_of(label) for label in model.classes_] if n_groups > 1 else [""]
 
 
-def _of_linear(model: LinearEstimator) -> TaskWeights:
+def _of_linear(model: Any) -> TaskWeights:
     predictor = model.__manyfit_predictor__()
     weights, scaling = predictor.model.weights, predictor.model.scaling
     n_groups, codes, basis = len(weights.shared), weights.codes, weights.basis
@@ -129,7 +127,7 @@ def _of_linear(model: LinearEstimator) -> TaskWeights:
     )  # fmt: skip
 
 
-def _of_subcategories(model: LatentSubcategoryClassifier) -> TaskWeights:
+def _of_subcategories(model: Any) -> TaskWeights:
     predictor = model.__manyfit_predictor__()
     fitted = predictor.model
     group, subcategory = np.nonzero(np.arange(fitted.shared.shape[1]) < fitted.n_used[:, None])

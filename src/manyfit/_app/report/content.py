@@ -54,7 +54,7 @@ class Section:
     answer: str
     shares: dict[str, float] = field(default_factory=dict)  # drawn as bars
     points: Sequence[str] = ()
-    table: Sequence[Sequence[str]] = ()  # its first row is the header
+    tables: Sequence[Sequence[Sequence[str]]] = ()  # the first row of each is its header
     panels: Sequence[Picture] = ()  # small, with one caption for all: `method`
     pictures: Sequence[Picture] = ()
     method: str = ""

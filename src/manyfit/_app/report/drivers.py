@@ -1,6 +1,7 @@
-"""What drives the prediction: each main feature's curve, and each term's share of the variance."""
+"""What drives the prediction: the features that matter most, and a curve for each."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,77 +12,98 @@ from scipy import special
 
 from manyfit import plot
 from manyfit._app.report.content import SMALL, Picture, Section, listed
-from manyfit._app.report.held_out import HeldOut
-from manyfit._app.report.subject import Cells, Subject
-from manyfit._predictors import CellPredictor, LinearPredictor
-from manyfit._predictors.roles import RolePredictor
+from manyfit._app.report.held_out import Check
+from manyfit._app.report.subject import Subject
+from manyfit._app.report.variance import variance_shares
 from manyfit._typing import Floats
+from manyfit.model_selection._cells import Cells
 from manyfit.plot._canvas import COLORS, GREY, literal, name_of
+from manyfit.plot._targets import draw_grid
 
 _N_CURVES, _N_POINTS, _N_LEVELS = 6, 16, 10
 _CURVE_ROWS, _MOST_SHUFFLED = 200, 40
 _QUESTION = "What drives the prediction?"
+_GRID_TARGETS, _GRID_FEATURES, _GRID_ROWS = 12, 14, 500
+_METHOD = (
+    "A curve shows how the mean prediction changes with one feature when the rest of each row is "
+    "left as it is. It describes the model, and does not show a cause."
+)
 
 Transform = Callable[[Floats], Floats]
 
 
-def drivers(subject: Subject, held: HeldOut | None) -> Section:
-    sample = subject.sample
-    strengths = _strengths(subject, sample)
+def drivers(subject: Subject, held: Check | None) -> Section:
+    if subject.parts:
+        return _of_targets(subject)
+    main = _main(_strengths(subject, subject.sample))[:_N_CURVES]
+    sentence, shares = variance_shares(subject, held)
+    weights = Picture(
+        f"Each {subject.noun}'s weights",
+        "Red raises the prediction and blue lowers it. A row of one colour is an effect that all "
+        "have in common. Up to 20 features are shown, the strongest first.",
+        lambda ax: plot.coefficient_map(subject.estimator, ax=ax),
+    )
+    return Section(
+        _QUESTION, f"{_answer(main)} {sentence}", shares=shares, panels=_panels(subject, main),
+        pictures=[weights], method=_METHOD * bool(main),
+    )  # fmt: skip
+
+
+def _of_targets(subject: Subject) -> Section:
+    """Of those that have the most rows."""
+    chosen = np.sort(np.argsort(-subject.sizes, kind="stable")[:_GRID_TARGETS]).tolist()
+    parts = [subject.parts[j] for j in chosen]
+    each = [_strengths(part, part.sample.take(slice(_GRID_ROWS))) for part in parts]
+    each = [{name: v / (sum(own.values()) or 1.0) for name, v in own.items()} for own in each]
+    total = {name: sum(own.get(name, 0.0) for own in each) for found in each for name in found}
+    main = _main(total)[:_GRID_FEATURES]
+    grid = np.array([[own.get(name, 0.0) for own in each] for name in main])
+    picture = Picture(
+        "Each feature's share",
+        "A column is a target. It shows how the changes that come from shuffling one feature at a "
+        f"time divide among the features, for up to {_GRID_TARGETS} targets.",
+        partial(
+            draw_grid, grid, main, [part.target for part in parts], cmap="Blues", vmin=0, vmax=1
+        ),
+        (5.0, 4.4),
+    )
+    panels = [
+        replace(panel, title=f"{name_of(part.target)}, by {panel.title}")
+        for part, own in list(zip(parts, each, strict=True))[:_N_CURVES]
+        for panel in _panels(part, _main(own)[:1])
+    ]
+    return Section(
+        _QUESTION, _answer(main), panels=panels, pictures=[picture] * bool(main),
+        method=_METHOD * bool(panels),
+    )  # fmt: skip
+
+
+def _main(strengths: dict[str, float]) -> list[str]:
+    """The features that matter at all, the strongest first."""
     floor = 1e-3 * max(strengths.values(), default=0)
-    main = [name for name, strength in strengths.items() if strength > floor][:_N_CURVES]
-    is_own = isinstance(subject.model, RolePredictor) or held is None
-    if isinstance(subject.model, RolePredictor):
-        terms = subject.model.summary.variance_shares
-        shares = {
-            _term(name): terms[name]
-            for name in sorted(terms, key=terms.__getitem__, reverse=True)
-            if name != "noise"
-        }
-        shares["Unexplained"] = terms["noise"]
-    else:
-        shares = _shares(subject, sample, held)
-    answer = "No feature changes the prediction."
-    if main:
-        answer = (
-            f"Of the features, the prediction depends most on {listed(map(name_of, main[:3]))}."
-        )
-    pictures = []
-    if isinstance(subject.model, LinearPredictor):
-        caption = (
-            "Red raises the prediction and blue lowers it. A row of one colour is an effect that "
-            "all tasks have in common. Up to 20 features are shown, the strongest first."
-        )
-        draw = partial(plot.coefficient_map, subject.estimator)
-        pictures.append(Picture("Each task's weights", caption, lambda ax: draw(ax=ax)))
-    curves = {name: curve(subject, name) for name in main}
+    return sorted((n for n in strengths if strengths[n] > floor), key=lambda n: -strengths[n])
+
+
+def _answer(main: list[str]) -> str:
+    if not main:
+        return "No feature changes the prediction."
+    return f"Of the features, the prediction depends most on {listed(map(name_of, main[:3]))}."
+
+
+def _panels(subject: Subject, names: list[str]) -> list[Picture]:
+    curves = {name: curve(subject, name) for name in names}
     every = np.concatenate([means.ravel() for _, means in curves.values()] or [np.zeros(1)])
     span = every.min(), every.max()
-    return Section(
-        _QUESTION,
-        f"{answer} This is how the variance {'of the rows that it learned from ' * is_own}divides:",
-        shares=shares,
-        panels=[
-            Picture(name_of(name), "", partial(_draw, subject, *points, span), SMALL)
-            for name, points in curves.items()
-        ],
-        pictures=pictures,
-        method="A curve shows how the mean prediction changes with one feature when the rest of "
-        "each row is left as it is. It describes the model, and does not show a cause."
-        if main
-        else "",
-    )
-
-
-def _term(name: str) -> str:
-    titles = {"features": "Features, as all tasks share them", "time": "Each task's path over time"}
-    return titles.get(name, f"Which {name_of(name)} it is")
+    return [
+        Picture(name_of(name), "", partial(_draw, subject, *points, span), SMALL)
+        for name, points in curves.items()
+    ]
 
 
 def _strengths(subject: Subject, sample: Cells) -> dict[str, float]:
-    """By how much shuffling each feature changes the prediction, the largest first."""
+    """By how much shuffling each feature changes the prediction."""
     X, names = subject.X[sample.row], subject.columns("number", "category")
-    usual = subject.expected(X, sample.task)
+    usual = subject.expected(sample)
     if len(names) > _MOST_SHUFFLED:
         target = pl.lit(pl.Series(usual[:, -1]))
         numbers = pl.col(subject.columns("number")).to_physical().cast(pl.Float64)
@@ -91,39 +113,10 @@ def _strengths(subject: Subject, sample: Cells) -> dict[str, float]:
         names = sorted(names, key=lambda name: -(related[name][0] or 0) if name in related else -1)
     strengths = {}
     for name in names[:_MOST_SHUFFLED]:
-        shuffled = subject.expected(X.with_columns(X[name].reverse()), sample.task)
+        shuffled = subject.expected(sample, X[name].reverse())
         change = shuffled.clip(usual.min(), usual.max()) - usual  # an odd row may be far out
         strengths[name] = float(sample.weight @ (change**2).sum(axis=1))
-    return dict(sorted(strengths.items(), key=lambda item: -item[1]))
-
-
-def _shares(subject: Subject, sample: Cells, held: HeldOut | None) -> dict[str, float]:
-    """What is explained on held-out rows is split by the variances of the parts."""
-
-    def variance(values: Floats, cells: Cells) -> float:
-        mean = np.average(values, axis=0, weights=cells.weight)
-        return float(np.average(((values - mean) ** 2).sum(axis=1), weights=cells.weight))
-
-    X = subject.X[sample.row]
-    whole = subject.expected(X, sample.task)
-    cells, guess = (sample, whole) if held is None else (held.cells, held.expected)
-    missed = np.average(((cells.truth - guess) ** 2).sum(axis=1), weights=cells.weight)
-    left = min(missed / (variance(cells.truth, cells) or np.inf), 1.0)
-    parts = {"The features": 1.0}
-    if subject.task_columns and len(subject.sizes) > 1:
-        unseen = pl.lit("a task that no table has").alias(subject.task_columns[0])
-        shared = subject.expected(X.with_columns(unseen), sample.task)
-        common = (
-            "The other ids"
-            if isinstance(subject.model, CellPredictor)
-            else "Features, as all tasks share them"
-        )
-        parts = {
-            common: variance(shared, sample),
-            "Which task it is": variance(whole - shared, sample),
-        }
-    total = sum(parts.values()) or 1.0
-    return {name: (1 - left) * part / total for name, part in parts.items()} | {"Unexplained": left}
+    return strengths
 
 
 def curve(subject: Subject, name: str) -> tuple[pl.Series, Floats]:
@@ -141,7 +134,7 @@ def curve(subject: Subject, name: str) -> tuple[pl.Series, Floats]:
         grid = counts["level"].head(_N_LEVELS).alias(name).sort()
         few = sample.take(np.arange(min(_CURVE_ROWS, len(sample.row))))
         rows, level = np.indices((len(grid), len(few.row))).reshape(2, -1)[::-1]
-        expected = _with_values(subject, few.take(rows), grid.gather(level))
+        expected = subject.expected(few.take(rows), grid.gather(level))
         means = np.average(expected.reshape(len(grid), len(few.row), -1), 1, few.weight)
     return grid, means[:, -1:] if means.shape[1] == 2 else means[:, : len(COLORS)]
 
@@ -154,7 +147,7 @@ def _accumulated(subject: Subject, sample: Cells, grid: pl.Series) -> Floats:
     values = subject.X[sample.row, grid.name]
     step = np.searchsorted(grid.to_numpy(), values.fill_null(grid[0]).to_numpy())
     step = step.clip(1, len(grid) - 1)
-    low, high = (_with_values(subject, sample, grid.gather(end)) for end in (step - 1, step))
+    low, high = (subject.expected(sample, grid.gather(end)) for end in (step - 1, step))
     weight = np.eye(len(grid))[step] * (sample.weight * values.is_not_null().to_numpy())[:, None]
     mass, (link, inverse) = weight.sum(axis=0), _scale(subject)
     low, high = (link(weight.T[mass > 0] @ end / mass[mass > 0, None]) for end in (low, high))
@@ -171,10 +164,6 @@ def _scale(subject: Subject) -> tuple[Transform, Transform]:
     if subject.model.has_log_link:
         return np.log, np.exp
     return np.asarray, np.asarray
-
-
-def _with_values(subject: Subject, cells: Cells, values: pl.Series) -> Floats:
-    return subject.expected(subject.X[cells.row].with_columns(values), cells.task)
 
 
 def _is_ordered(column: pl.Series) -> bool:

@@ -1,14 +1,16 @@
 """A few tasks' forecasts beside what then happened."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import polars as pl
 from matplotlib.axes import Axes
 
 from manyfit._app.report.content import SMALL, Picture, Section
-from manyfit._app.report.held_out import COVERAGE, HeldOut
+from manyfit._app.report.held_out import COVERAGE, MODEL, Check
 from manyfit._app.report.subject import Subject
+from manyfit._table.table import as_table
 from manyfit._typing import Array, Ints
 from manyfit.plot._canvas import BLUE, GREY, INK, literal, name_of
 
@@ -16,44 +18,62 @@ _N_TASKS = 6
 _QUESTION = "What do the forecasts look like?"
 
 
-def forecasts(subject: Subject, held: HeldOut | None) -> Section | None:
+def forecasts(subject: Subject, held: Check | None) -> Section | None:
     if not subject.columns("time"):
         return None
     if held is None:
         return Section(_QUESTION, "There are too few times to hold any out.")
-    counts = np.bincount(held.cells.task)
-    tasks = np.flatnonzero(counts >= np.median(counts[counts > 0]))
-    tasks = tasks[np.argsort(held.task_errors()[tasks], kind="stable")]
-    places = np.unique(np.linspace(0.05, 0.95, _N_TASKS) * len(tasks) // 1).astype(int)
     band = f", with {COVERAGE:.0%} bands" if held.intervals else ""
+    pairs = list(zip(subject.parts, held.parts, strict=True))[:_N_TASKS] or [(subject, held)]
+    panels = [
+        _panel(part, own, task, is_named=part is not subject)
+        for part, own in pairs
+        for task in _spread(own, _N_TASKS // len(pairs))
+    ]
+    order = ", from a task with one of the smallest errors to a task with one of the largest"
     return Section(
         _QUESTION,
-        f"These are forecasts of held-out times{band}, from a task with one of the smallest "
-        "errors to a task with one of the largest.",
-        panels=[_panel(subject, held, task) for task in tasks[places].tolist()],
+        f"These are forecasts of held-out times{band}{order * (len(pairs) == 1 < len(panels))}.",
+        panels=panels,
         method="Dots are what happened, and are grey where they were only learned from. Each blue "
-        "stretch was forecast from the rows before it. To forecast further, give manyfit predict "
-        "a file with later times.",
+        "stretch was forecast from the rows before it. To forecast further, run manyfit forecast.",
     )
 
 
-def _panel(subject: Subject, held: HeldOut, task: int) -> Picture:
+def _spread(held: Check, count: int) -> list[int]:
+    """So many tasks with plenty of held-out rows, evenly by the rank of their errors."""
+    sizes = held.task_sizes()
+    tasks = np.flatnonzero(sizes >= np.median(sizes[sizes > 0]))
+    tasks = tasks[np.argsort(held.task_errors(MODEL)[tasks], kind="stable")]
+    return tasks[np.unique((np.arange(count) + 0.5) * len(tasks) // count).astype(int)].tolist()
+
+
+def _times(subject: Subject) -> Array:
+    """As the model reads them, which may be from several columns."""
+    model: Any = subject.model
+    days = model.read(as_table(subject.X)).time
+    if not model.roles.time_form.is_date:
+        return days
+    return (days * 86_400).round().astype(int).astype("datetime64[s]")
+
+
+def _panel(subject: Subject, held: Check, task: int, is_named: bool) -> Picture:
     """Of a task with several rows at a time, the series of its commonest levels of the factors."""
-    (time,), factors = subject.columns("time"), subject.columns("factor")
+    times, factors = _times(subject), subject.columns("factor")
     rows, title = subject.cells.row[subject.cells.task == task], subject.mention(task)
-    if factors and subject.X[rows, time].is_duplicated().any():
+    if factors and len(np.unique(times[rows])) < len(rows):
         tested = subject.X[held.cells.row[held.cells.task == task]].select(pl.struct(factors))
         usual = tested.to_series().mode().sort()[0]
         is_usual = pl.all_horizontal(pl.col(name).eq_missing(usual[name]) for name in factors)
         series = rows[subject.X[rows].select(is_usual).to_series().to_numpy()]
         if len(series) >= 5:
             rows, title = series, ", ".join([title, *map(name_of, usual.values())])
-    return Picture(
-        title, "", partial(_draw, subject, held, subject.X[time].to_numpy(), rows), SMALL
-    )
+    names = [name_of(subject.target)] * (is_named or not subject.task_columns)
+    title = ", ".join(names + [title] * bool(subject.task_columns))
+    return Picture(title, "", partial(_draw, subject, held, times, rows), SMALL)
 
 
-def _draw(subject: Subject, held: HeldOut, times: Array, rows: Ints, ax: Axes) -> None:
+def _draw(subject: Subject, held: Check, times: Array, rows: Ints, ax: Axes) -> None:
     tested = np.flatnonzero(np.isin(held.cells.row, rows))
     tested = tested[np.argsort(times[held.cells.row[tested]], kind="stable")]
     when = times[held.cells.row[tested]]

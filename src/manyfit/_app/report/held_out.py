@@ -1,80 +1,69 @@
-"""Predictions of held-out rows by the model and its baselines, and their errors."""
+"""Held-out predictions as the report speaks of them, and those that a fit has kept."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
-from manyfit._app.report.change import Change, paired_change
-from manyfit._app.report.subject import Cells, Subject
+from manyfit._app.report.subject import Subject
 from manyfit._typing import Bools, Floats, Ints
+from manyfit.model_selection._held_out import HeldOut
 from manyfit.plot._gains import size_groups
 
-MODEL, POOLED, SEPARATE = "model", "pooled", "separate"
-BASELINES = {
-    POOLED: "one model for all",
-    SEPARATE: "a model for each",
-    "last": "the last value",
-    "season": "the last season",
-}
-_MEANINGS = {
-    POOLED: "a linear model, blind to the task",
-    SEPARATE: "a linear model, task by task",
-    "last": "each task's latest value",
-    "season": "its value a season before",
-}
-RMSE, LOG_LOSS, ERROR_RATE = "root mean squared error", "log loss", "error rate"
+MODEL, POOLED, SEPARATE, ALONE = "model", "pooled", "separate", "alone"
+METRICS = {"rmse": "root mean squared error", "log_loss": "log loss", "error_rate": "error rate"}
 COVERAGES, COVERAGE = (0.5, 0.8, 0.9, 0.95), 0.9
-MANY_TASKS = 20  # with fewer, errors summed by task say too little about their own spread
+MOST_RIVALS = 3
+FAR_BEHIND = 3.0  # times the best baseline's error; to beat such a baseline says nothing
 
 
 @dataclass(frozen=True)
-class HeldOut:
-    cells: Cells
-    predictions: dict[str, Floats]  # of `cells.truth`, by the model and then by each baseline
-    intervals: dict[float, Floats]  # the model's, by their coverage
-    metric: str
-    meanings: dict[str, str]  # what each baseline is
+class Baseline:
+    title: str
+    meaning: str
+
+
+BASELINES = {
+    POOLED: Baseline("one model for all", "a linear model, blind to the task"),
+    SEPARATE: Baseline("a model for each", "a linear model, task by task"),
+    "last": Baseline("the last value", "each task's latest value"),
+    "season": Baseline("the last season", "each task's value a season before"),
+    "mean": Baseline("each task's mean", "blind to the features"),
+    "constant": Baseline("one mean for all", "blind to every column"),
+}
+_WITHOUT_TASKS = {
+    POOLED: Baseline("a linear model", "on the same columns"),
+    "constant": Baseline("the mean", "blind to every column"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Check(HeldOut):
+    baselines: dict[str, Baseline]
     method: str  # how the rows were held out
     fold: Ints | None = None  # of a forecast: rows of one fold were forecast from the same time
+    scores: Floats | None = None  # the quantile residuals of a regression
+    parts: list["Check"] = field(default_factory=list)  # one for each of the subject's
 
     @property
     def expected(self) -> Floats:
         return self.predictions[MODEL]
 
-    @property
-    def baselines(self) -> list[str]:
-        return [name for name in BASELINES if name in self.predictions]
-
-    @property
-    def power(self) -> float:
-        """What turns a mean loss into the metric."""
-        return 0.5 if self.metric == RMSE else 1.0
-
     @cached_property
-    def losses(self) -> dict[str, Floats]:
-        """Each row's, times its weight relative to the mean weight."""
-        weight = self.cells.weight / self.cells.weight.mean()
-        return {name: weight * self._loss(guess) for name, guess in self.predictions.items()}
+    def rivals(self) -> list[str]:
+        """The few baselines that are worth beating."""
+        ranked = sorted(self.baselines, key=self.error)[:MOST_RIVALS]
+        close = [name for name in ranked if self.error(name) <= FAR_BEHIND * self.error(ranked[0])]
+        return [name for name in self.baselines if name in close]
 
-    def error(self, name: str = MODEL) -> float:
-        return float(self.losses[name].mean() ** self.power)
+    def hits(self, coverage: float) -> Bools:
+        (low, high), truth = self.intervals[coverage].T, self.cells.truth[:, 0]
+        return (low <= truth) & (truth <= high)
 
-    def task_errors(self, name: str = MODEL, n_tasks: int = 0) -> Floats:
-        """NaN for a task with no held-out row."""
-        weight = self.cells.weight / self.cells.weight.mean()
-        total, mass = (
-            np.bincount(self.cells.task, v, n_tasks) for v in (self.losses[name], weight)
-        )
-        return (total / np.where(mass > 0, mass, np.nan)) ** self.power
+    def title(self, name: str) -> str:
+        return self.baselines[name].title
 
-    def change(self, baseline: str) -> Change:
-        groupings = [self.cells.row]
-        if len(np.unique(self.cells.task)) >= MANY_TASKS:
-            groupings.append(self.cells.task)
-        return paired_change(self.losses[MODEL], self.losses[baseline], groupings, self.power)
-
-    def size_groups(self, sizes: Ints) -> dict[str, Bools]:
+    def size_groups(self, sizes: Ints, noun: str) -> dict[str, Bools]:
         """The rows of small, middling and large tasks, if the tasks differ enough in size."""
         tasks, own = np.unique(self.cells.task, return_inverse=True)
         if len(tasks) < 9 or sizes[tasks].max() <= 1.25 * sizes[tasks].min():
@@ -83,18 +72,28 @@ class HeldOut:
         for number in range(group.max() + 1):
             ends = dict.fromkeys(np.sort(sizes[tasks][group == number])[[0, -1]].tolist())
             span = " to ".join(f"{size:,}" for size in ends)
-            rows[f"Tasks of {span} row{'' if span == '1' else 's'}"] = group[own] == number
+            rows[f"{noun.title()}s of {span} row{'' if span == '1' else 's'}"] = (
+                group[own] == number
+            )
         return rows if len(rows) > 1 else {}
 
-    def _loss(self, guess: Floats) -> Floats:
-        if self.metric == RMSE:
-            return (guess - self.cells.truth)[:, 0] ** 2
-        chance = (guess * self.cells.truth).sum(axis=1)
-        return 1 - chance if self.metric == ERROR_RATE else -np.log(np.maximum(chance, 1e-15))
+
+def target_units(subject: Subject) -> Floats | None:
+    """The standard deviations of a wide y's numbers, which may be in any units."""
+    cells = subject.cells
+    if not cells.is_wide or cells.classes is not None:
+        return None
+    y, sizes = cells.truth[:, 0], subject.sizes.clip(min=1)
+    means = np.bincount(cells.task, y, len(sizes)) / sizes
+    spread = np.sqrt(np.bincount(cells.task, (y - means[cells.task]) ** 2, len(sizes)) / sizes)
+    return np.where(spread > 0, spread, 1.0)
 
 
-def kept_by_fit(subject: Subject) -> HeldOut | None:
-    """What a `ManyfitRegressor` or `ManyfitClassifier` held out as it was fitted."""
+def kept_by_fit(subject: Subject) -> Check | None:
+    """What the estimator held out as it was fitted, if it keeps that."""
+    if subject.parts:
+        parts = [kept_by_fit(part) for part in subject.parts]
+        return _joined(subject, parts) if all(parts) else None  # type: ignore[arg-type]
     kept = getattr(subject.estimator, "held_out_", None)
     if kept is None:
         return None
@@ -105,15 +104,35 @@ def kept_by_fit(subject: Subject) -> HeldOut | None:
     predictions = {
         name: np.where(np.isnan(guess), fallback, guess)
         for name, guess in guesses.items()
-        if name in (MODEL, *BASELINES) and not np.isnan(guess).all()
+        if not np.isnan(guess).all()
     }
-    how = "Rows were held out inside each task, and predicted from the others."
+    how = f"Rows were held out{' inside each task' * bool(subject.task_columns)}, and predicted"
+    how = f"{how} from the others."
     if subject.columns("time"):
         how = "The latest times were held out, and forecast from those before them."
-    is_class = subject.model.classes is not None
-    return HeldOut(
-        cells, predictions, {} if is_class else {c: kept.interval(c) for c in COVERAGES},
-        LOG_LOSS if is_class else RMSE, _MEANINGS,
-        f"{how} The same rows guided the fit's own choices, so new rows may do slightly worse.",
-        kept.source.fold,
+    is_class = cells.classes is not None
+    titles = BASELINES | ({} if subject.task_columns else _WITHOUT_TASKS)
+    return Check(
+        cells, predictions, "log_loss" if is_class else "rmse",
+        {} if is_class else {c: kept.interval(c) for c in COVERAGES},
+        baselines={name: own for name, own in titles.items() if name in predictions},
+        method=f"{how} The same rows guided the fit's choices, so new rows may do slightly worse.",
+        fold=kept.source.fold, scores=kept.source.scores,
+    )  # fmt: skip
+
+
+def _joined(subject: Subject, parts: list[Check]) -> Check:
+    def joined(arrays: list) -> Floats:
+        return np.concatenate(arrays)
+
+    first, task = parts[0], np.repeat(np.arange(len(parts)), [len(p.cells.row) for p in parts])
+    arrays = {n: joined([getattr(p.cells, n) for p in parts]) for n in ("row", "truth", "weight")}
+    names = [name for name in first.predictions if all(name in p.predictions for p in parts)]
+    return replace(
+        first, cells=replace(subject.cells, task=task, **arrays),
+        predictions={name: joined([p.predictions[name] for p in parts]) for name in names},
+        intervals={c: joined([p.intervals[c] for p in parts]) for c in first.intervals},
+        baselines={name: own for name, own in first.baselines.items() if name in names},
+        units=target_units(subject), fold=None, parts=parts,
+        scores=None if first.scores is None else joined([p.scores for p in parts]),
     )  # fmt: skip

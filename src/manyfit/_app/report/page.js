@@ -26,7 +26,7 @@ function draw() {
     lines.appendChild(document.createElement("tr")).append(...row.map(cell));
   }
   const [some, all] = [lines.childElementCount, found.length].map((n) => n.toLocaleString("en"));
-  shown.textContent = found.length ? `Showing ${some} of ${all}.` : "No task has that name.";
+  shown.textContent = found.length ? `Showing ${some} of ${all}.` : "None has that name.";
   more.hidden = found.length <= limit;
   document.querySelector("#all tbody").replaceChildren(lines);
 }

@@ -11,12 +11,13 @@ from manyfit._app.files.sheet import count
 from manyfit._app.files.writing import write_bytes
 from manyfit._app.report.content import percent
 from manyfit._app.report.drivers import drivers
-from manyfit._app.report.facts import facts
+from manyfit._app.report.facts import estimates, facts
 from manyfit._app.report.forecasts import forecasts
 from manyfit._app.report.held_out import kept_by_fit
 from manyfit._app.report.refit import refit
 from manyfit._app.report.standouts import standouts, task_effects, task_table
 from manyfit._app.report.subject import Subject
+from manyfit._app.report.targets import related
 from manyfit._app.report.trust import trust
 from manyfit._app.report.verdict import Verdict, by_task, verdict_on
 from manyfit._progress import progress
@@ -49,16 +50,25 @@ def write_report(
         effects = task_effects(subject, held)
         sections = [
             by_task(subject, held),
+            related(subject, held),
+            estimates(subject),
             drivers(subject, held),
             standouts(subject, effects),
             trust(subject, held),
             forecasts(subject, held),
             facts(subject, notes, warnings, description),
         ]
-        by = ", ".join(map(name_of, subject.task_columns))
+        counts = [count(len(subject.sizes), "target")] * subject.model.is_wide
+        if ids := subject.columns("task")[: len(subject.model.tasks.levels)]:
+            counts += [
+                f"{count(len(subject.model.tasks), 'task')} by {', '.join(map(name_of, ids))}"
+            ]
         page = _render(
-            target=name_of(subject.target),
-            tasks=count(len(subject.sizes), "task") + (f" by {by}" if by else ""),
+            target=name_of(subject.target)
+            if len(subject.model.targets) <= 6
+            else "Several targets",
+            tasks=counts,
+            noun=subject.noun,
             rows=count(subject.X.height, "row"),
             verdict=verdict,
             sections=[section for section in sections if section is not None],

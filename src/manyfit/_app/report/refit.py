@@ -4,59 +4,73 @@ import warnings
 from dataclasses import replace
 from itertools import islice
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 import polars as pl
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from manyfit import MultiTaskClassifier, MultiTaskRegressor, sharing
+from manyfit import sharing
 from manyfit._app.files.sheet import count
-from manyfit._app.report import held_out
-from manyfit._app.report.held_out import COVERAGES, MODEL, POOLED, SEPARATE, HeldOut
+from manyfit._app.report.held_out import (
+    BASELINES,
+    COVERAGES,
+    MODEL,
+    POOLED,
+    SEPARATE,
+    Check,
+    target_units,
+)
 from manyfit._app.report.subject import Subject
-from manyfit._predictors import CellPredictor, LinearPredictor, predictor_of
 from manyfit._progress import Report
 from manyfit._table.copies import find_observations
 from manyfit._typing import Floats, Ints, UserTable
 from manyfit.model_selection import TaskKFold
+from manyfit.model_selection._baselines import linear_twin
+from manyfit.model_selection._held_out import cross_validate
 
 N_FOLDS = 5
 LEAST_HELD_OUT, LEAST_ROWS = 1000, 10
 BUDGET = 7e7  # rows times squared width, over all folds: a few seconds
 
 
-def refit(subject: Subject, report: Report) -> HeldOut:
+def refit(subject: Subject, report: Report) -> Check:
     """Every model is tuned and fitted afresh. The baselines tune even what the model was given."""
     if subject.X.height < LEAST_ROWS:
         raise ValueError(f"It takes {LEAST_ROWS} rows or more, and there are {subject.X.height}.")
     subject = _independent(subject)
-    splits, cells = _splits(subject), subject.cells
-    places = [np.flatnonzero(np.isin(cells.row, test)) for _, test in splits]
-    folds = []
+    splits, model = _splits(subject), subject.model
+    metric = "log_loss" if "predict_proba" in model.methods else "error_rate"
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for number, ((train, _), tested) in enumerate(zip(splits, places, strict=True)):
-            report("Checking the fit", 0.9 * number / len(splits))
-            folds.append(_fold(subject, train, cells.row[tested], cells.task[tested]))
-    predictions, intervals = (
-        {key: np.concatenate([part[key] for part in parts]) for key in parts[0]}
-        for parts in zip(*folds, strict=True)
-    )
-    if not all(np.isfinite(values).all() for values in predictions.values()):
+        held = cross_validate(
+            _models(subject), subject.labelled_y, subject.weights, subject.cells, splits,
+            "rmse" if model.classes is None else metric,
+            COVERAGES if "predict_interval" in model.methods else (),
+            lambda _, done: report("Checking the fit", 0.9 * done),
+        )  # fmt: skip
+    if subject.has_only_ids:
+        first, *others = subject.X.columns
+        for name, ids in ((POOLED, others), (SEPARATE, [first])):
+            held.predictions[name] = np.vstack([_means(subject, ids, *fold) for fold in splits])
+    if not all(np.isfinite(values).all() for values in held.predictions.values()):
         raise ValueError("Some held-out predictions were not finite.")
+    whose = "The" if model.is_wide else "Each task's"
     method = (
-        f"Each task's rows were dealt into {N_FOLDS} parts. Every model was tuned and fitted "
+        f"{whose} rows were dealt into {N_FOLDS} parts. Every model was tuned and fitted "
         f"afresh without one part and scored on it, for {len(splits)} of the parts. With a fifth "
         "fewer rows, all do somewhat worse than on the whole table, a model for each above all."
     )
     if n_short := sum(issubclass(warning.category, ConvergenceWarning) for warning in caught):
         method += f" The errors may be too high, as {count(n_short, 'fit')} stopped short."
-    model = subject.model
-    metric = held_out.LOG_LOSS if "predict_proba" in model.methods else held_out.ERROR_RATE
-    metric = held_out.RMSE if model.classes is None else metric
-    all_tested = cells.take(np.concatenate(places))
-    return HeldOut(all_tested, predictions, intervals, metric, _meanings(subject), method)
+    baselines = {
+        name: replace(BASELINES[name], meaning=meaning.replace("task", subject.noun))
+        for name, meaning in _meanings(subject).items()
+        if name in held.predictions
+    }
+    units = target_units(subject)
+    return Check(**vars(replace(held, units=units)), baselines=baselines, method=method)
 
 
 def _independent(subject: Subject) -> Subject:
@@ -87,62 +101,29 @@ def _splits(subject: Subject) -> list[tuple[Ints, Ints]]:
     return list(islice(TaskKFold(subject.task_columns or None, N_FOLDS).split(subject.X), n_run))
 
 
-def _fold(
-    subject: Subject, train: Ints, rows: Ints, task: Ints
-) -> tuple[dict[str, Floats], dict[float, Floats]]:
-    weights = {} if subject.weights is None else {"sample_weight": subject.weights[train]}
-    X, queries = subject.X[train], subject.X[rows]
-    y: UserTable = subject.y[train]
-    if subject.model.is_wide:
-        y = pl.DataFrame(dict(zip(subject.task_names, y.T.tolist(), strict=True)))
-    models = {
-        name: predictor_of(estimator.fit(X, y, **weights))
-        for name, estimator in _estimators(subject).items()
-    }
-    predictions = {name: subject.expected(queries, task, model) for name, model in models.items()}
-    if isinstance(subject.model, CellPredictor):
-        first, *others = subject.X.columns
-        predictions[POOLED] = _means(subject, train, queries, others)
-        predictions[SEPARATE] = _means(subject, train, queries, [first])
-    if "predict_proba" not in subject.model.methods and subject.model.classes is not None:
-        predictions = {name: np.eye(p.shape[1])[p.argmax(1)] for name, p in predictions.items()}
-    if "predict_interval" not in subject.model.methods:
-        return predictions, {}
-    picked = (np.arange(len(rows)), task) if subject.model.is_wide else ...
-    return predictions, {c: models[MODEL].predict_interval(queries, c)[picked] for c in COVERAGES}
-
-
-def _estimators(subject: Subject) -> dict[str, BaseEstimator]:
-    own = clone(subject.estimator).set_params(unseen="ignore")
-    params = own.get_params(deep=False)
-    if "verbose" in params:
-        own.set_params(verbose=False)
-    if not isinstance(params.get("cv", 5), Integral) and not hasattr(own.cv, "split"):
+def _models(subject: Subject) -> dict[str, tuple[Any, UserTable]]:
+    own = clone(subject.estimator)
+    if not isinstance(getattr(own, "cv", 5), Integral) and not hasattr(own.cv, "split"):
         own.set_params(cv=5)  # listed folds number the whole table's rows
-    if isinstance(subject.model, CellPredictor) or len(subject.sizes) == 1:
-        return {MODEL: own}
-    if isinstance(subject.model, LinearPredictor):
-        base = clone(own).set_params(shared_alpha=None)
-    else:
-        linear = MultiTaskRegressor if subject.model.classes is None else MultiTaskClassifier
-        base = linear(own.task, missing="impute", unseen="ignore")
-    return {
-        MODEL: own,
-        POOLED: clone(base).set_params(sharing=sharing.Pooled()),
-        SEPARATE: clone(base).set_params(sharing=sharing.Independent()),
-    }
+    if subject.has_only_ids or len(subject.sizes) == 1:
+        return {MODEL: (own, subject.X)}
+    twin, X = linear_twin(own, subject.X)
+    twin.set_params(shared_alpha=None, **({"task": None} if subject.model.is_wide else {}))
+    kinds = {POOLED: sharing.Pooled(), SEPARATE: sharing.Independent()}
+    baselines = {name: (clone(twin).set_params(sharing=kind), X) for name, kind in kinds.items()}
+    return {MODEL: (own, subject.X), **baselines}
 
 
 def _meanings(subject: Subject) -> dict[str, str]:
-    if isinstance(subject.model, CellPredictor):
+    if subject.has_only_ids:
         return {POOLED: "each cell's mean over the tasks", SEPARATE: "each task's own mean"}
-    kind = "the same kind of" if isinstance(subject.model, LinearPredictor) else "a linear"
+    kind = "the same kind of" if hasattr(subject.estimator, "sharing") else "a linear"
     return {POOLED: f"{kind} model, blind to the task", SEPARATE: f"{kind} model, task by task"}
 
 
-def _means(subject: Subject, train: Ints, queries: pl.DataFrame, ids: list[str]) -> Floats:
+def _means(subject: Subject, ids: list[str], train: Ints, test: Ints) -> Floats:
     """The mean of the rows with the same `ids`, shrunk as by one row of the average."""
-    y = subject.y[train]
+    y, queries = subject.y[train], subject.X[np.intersect1d(test, subject.cells.row)]
     weight = np.ones(len(y)) if subject.weights is None else subject.weights[train]
     mean = np.average(y, weights=weight)
     rows = subject.X[train].select(key=pl.struct(ids), total=weight * y, mass=weight / 1)

@@ -8,16 +8,14 @@ from scipy import stats
 
 from manyfit import plot
 from manyfit._app.report.content import Picture, Section
-from manyfit._app.report.held_out import BASELINES, COVERAGE, MODEL, POOLED, HeldOut
+from manyfit._app.report.held_out import ALONE, COVERAGE, MODEL, POOLED, Check
 from manyfit._app.report.subject import Subject
-from manyfit._predictors import TaskPredictor
-from manyfit._predictors.roles import RolePredictor
 from manyfit._typing import Floats, Ints
 from manyfit.plot._canvas import literal, name_of
 from manyfit.plot._effects import Ranking
 
 ROWS_AT_ONCE = 200  # of the table of tasks; the others wait as data, or 10,000 would be slow
-_N_NAMED = 16
+_N_NAMED, _N_TARGETS = 16, 4
 _QUESTION = "Which tasks stand out?"
 _LEGEND = f"Lines are {COVERAGE:.0%} intervals, and are grey where they include no difference."
 _SHRUNK = (
@@ -31,18 +29,22 @@ _UNSHRUNK = (
 )
 
 
-def task_effects(subject: Subject, held: HeldOut | None) -> Ranking | None:
-    if isinstance(subject.model, RolePredictor):
+def task_effects(subject: Subject, held: Check | None) -> Ranking | None:
+    if "effects" in subject.model.methods:
         if not subject.task_columns:
             return None
         ranking = Ranking.of(subject.model, None, COVERAGE, target=subject.target, at=subject.X)
-        return replace(ranking, names=subject.task_names)
-    if held is None or POOLED not in held.predictions:
+        places = subject.model.tasks.lookup(subject.cells.tasks.columns())
+        ends = (
+            np.append(v, np.nan)[places] for v in (ranking.estimate, ranking.lower, ranking.upper)
+        )
+        return Ranking(subject.task_names, *ends, ranking.unit)  # type: ignore[call-arg,arg-type]
+    if held is None or POOLED not in held.predictions or subject.model.is_wide:
         return None
     return _mean_residuals(subject, held)
 
 
-def _mean_residuals(subject: Subject, held: HeldOut) -> Ranking | None:
+def _mean_residuals(subject: Subject, held: Check) -> Ranking | None:
     """For a model that keeps no posterior: Student's intervals, with the tasks' pooled variance."""
     task, weight, n_tasks = held.cells.task, held.cells.weight, len(subject.sizes)
     residual = (held.cells.truth - held.predictions[POOLED])[:, -1]
@@ -58,9 +60,9 @@ def _mean_residuals(subject: Subject, held: HeldOut) -> Ranking | None:
     return Ranking(subject.task_names, mean, mean - half, mean + half, f"Difference in {unit}")
 
 
-def standouts(subject: Subject, effects: Ranking | None) -> Section:
-    if len(subject.sizes) == 1:
-        return Section(_QUESTION, "There is only one task.", pictures=_structure(subject))
+def standouts(subject: Subject, effects: Ranking | None) -> Section | None:
+    if subject.model.is_wide or len(subject.sizes) == 1:
+        return _without_tasks(subject)
     if effects is None:
         answer = "The tasks have too few held-out rows to tell."
         return Section(_QUESTION, answer, pictures=_structure(subject))
@@ -72,7 +74,7 @@ def standouts(subject: Subject, effects: Ranking | None) -> Section:
             points.append(
                 f"Furthest {word}, even allowing for luck: {'; '.join(map(subject.mention, top))}."
             )
-    method = _SHRUNK if isinstance(subject.model, RolePredictor) else _UNSHRUNK
+    method = _SHRUNK if "effects" in subject.model.methods else _UNSHRUNK
     is_cut = len(ranked) > _N_NAMED
     title = "The highest and the lowest" if is_cut else "Each task's effect"
     pictures = [Picture(title, _LEGEND, partial(effects.draw_named, _N_NAMED // 2))]
@@ -93,21 +95,43 @@ def _lie(n_tasks: int) -> str:
     return f"{n_tasks:,} lie" if n_tasks > 1 else "one lies" if n_tasks else "none lies"
 
 
+def _without_tasks(subject: Subject) -> Section | None:
+    """Where the rows have no task, or the targets take its place."""
+    if subject.summary is None:
+        answer = "These figures compare their weights."
+        section = Section("How do the targets differ?", answer, pictures=_structure(subject))
+        return section if subject.model.is_wide else None
+    pictures = [
+        replace(picture, title=f"{picture.title} on {name_of(part.target)}")
+        for part in (subject.parts or [subject])[:_N_TARGETS]
+        for picture in _level_effects(part, "task", "factors")
+    ]
+    answer = f"These are the effects of the ids. {_LEGEND}"
+    return (
+        Section("Which ids stand out?", answer, pictures=pictures, method=_SHRUNK)
+        if pictures
+        else None
+    )
+
+
+def _level_effects(subject: Subject, *roles: str) -> list[Picture]:
+    assert subject.summary is not None
+    names = [name for role in roles for name in subject.summary.roles[role]][:2]
+    ranking = partial(Ranking.of, subject.model, coverage=COVERAGE, target=subject.target)
+    return [
+        Picture(
+            f"Effects of {name_of(name)}",
+            f"Up to {_N_NAMED} levels are shown: the highest and the lowest.",
+            partial(ranking(name).draw_named, _N_NAMED // 2),
+        )
+        for name in names
+    ]
+
+
 def _structure(subject: Subject) -> list[Picture]:
     """The effects of the first factors or, for a model of weights, how those differ."""
-    if isinstance(model := subject.model, RolePredictor):
-        factors = [ids.columns for ids in model.roles.groupings if ids.role == "factor"][:2]
-        ranking = partial(Ranking.of, model, coverage=COVERAGE, target=subject.target)
-        return [
-            Picture(
-                f"Effects of {name_of(model.roles.name(columns))}",
-                f"Up to {_N_NAMED} levels are shown: the highest and the lowest.",
-                partial(ranking(model.roles.key(columns)).draw_named, _N_NAMED // 2),
-            )
-            for columns in factors
-        ]
-    if not isinstance(subject.model, TaskPredictor):
-        return []
+    if subject.summary is not None:
+        return _level_effects(subject, "factors")
     return [
         Picture(
             "Map of tasks",
@@ -123,29 +147,33 @@ def _structure(subject: Subject) -> list[Picture]:
     ]
 
 
-def task_table(
-    subject: Subject, held: HeldOut | None, effects: Ranking | None
-) -> dict[str, object]:
+def task_table(subject: Subject, held: Check | None, effects: Ranking | None) -> dict[str, object]:
     """What the page's script sorts and searches."""
-    n_tasks = len(subject.sizes)
     columns: dict[str, tuple[Floats | Ints, int]] = {"Rows": (subject.sizes, 0)}
     if effects is not None:
         digits = _decimals(effects.upper - effects.lower)
         ends = {"Effect": effects.estimate, "From": effects.lower, "To": effects.upper}
         columns |= {name: (values, digits) for name, values in ends.items()}
     if held is not None:
-        ours = held.task_errors(MODEL, n_tasks)
-        columns["Held out"] = np.bincount(held.cells.task, minlength=n_tasks), 0
-        columns["Error"] = ours, _decimals(ours)
-        for name in held.baselines:
-            gains = held.task_errors(name, n_tasks) - ours
-            columns[f"Gain over {BASELINES[name]}"] = gains, _decimals(ours)
+        ours = held.task_errors(MODEL)
+        columns |= {"Held out": (held.task_sizes(), 0), "Error": (ours, _decimals(ours))}
+        shown = held.rivals if len(held.baselines) > 2 else held.baselines
+        for name in shown:
+            columns[f"Gain over {held.title(name)}"] = (
+                held.task_errors(name) - ours,
+                _decimals(ours),
+            )
+        if ALONE in held.predictions:
+            columns["Gain from the others"] = held.task_errors(ALONE) - ours, _decimals(ours)
+        if held.intervals and subject.model.is_wide:
+            inside = np.bincount(held.cells.task, held.hits(COVERAGE), len(ours))
+            columns[f"Inside {COVERAGE:.0%}"] = 100 * inside / held.task_sizes().clip(min=1), 0
     cells = [
         [round(value, digits + 2) if np.isfinite(value) else None for value in values.tolist()]
         for values, digits in columns.values()
     ]
     return {
-        "heads": ["Task", *columns],
+        "heads": [subject.noun.title(), *columns],
         "digits": [None, *(digits for _, digits in columns.values())],
         "signed": [False, *(name.startswith(("Gain", "Effect")) for name in columns)],
         "rows": list(zip(subject.task_names, *cells, strict=True)),

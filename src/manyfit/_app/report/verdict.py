@@ -5,12 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from manyfit import sharing
-from manyfit._app.report.change import Change
 from manyfit._app.report.content import Picture, Section, direction, listed, number, percent
-from manyfit._app.report.held_out import BASELINES, MODEL, POOLED, SEPARATE, HeldOut
+from manyfit._app.report.held_out import BASELINES, METRICS, MODEL, POOLED, SEPARATE, Check
 from manyfit._app.report.subject import Subject
-from manyfit._predictors import CellPredictor, LinearPredictor
+from manyfit.model_selection._change import Change
+from manyfit.plot._canvas import name_of
 from manyfit.plot._gains import draw_gains
 
 SMALL_GAIN = 0.01
@@ -37,21 +36,24 @@ class Verdict:
     cards: list[Card] = field(default_factory=list)
 
 
-def verdict_on(subject: Subject, held: HeldOut) -> Verdict:
-    if not held.baselines or (len(subject.sizes) == 1 and not subject.columns("time")):
-        sentence = f"On held-out rows, the model's {held.metric} is {number(held.error())}."
+def verdict_on(subject: Subject, held: Check) -> Verdict:
+    measure = METRICS[held.metric] + ", in standard deviations" * (held.units is not None)
+    if not held.baselines:
+        sentence = f"On held-out rows, the model's {measure} is {number(held.error(MODEL))}."
         return Verdict("unclear", "With one task there is nothing to share.", [sentence])
-    kinds: dict[type, str] = {sharing.Independent: SEPARATE, sharing.Pooled: POOLED}
-    own_kind = kinds.get(type(getattr(subject.estimator, "sharing", None)))
-    changes = {name: held.change(name) for name in held.baselines if name != own_kind}
-    verdict = judge(changes, isinstance(subject.model, LinearPredictor | CellPredictor), own_kind)
-    largest = max(map(held.error, held.predictions)) or 1.0
-    for name in (MODEL, *held.baselines):
-        change, error = changes.get(name), held.error(name)
+    kind = getattr(subject.estimator, "sharing", None)
+    own_kind = {"Independent": SEPARATE, "Pooled": POOLED}.get(type(kind).__name__)
+    rivals = list(held.baselines) if own_kind else held.rivals
+    changes = {name: held.change(MODEL, name) for name in rivals if name != own_kind}
+    titled = {held.title(name): change for name, change in changes.items()}
+    verdict = judge(titled, kind is not None or subject.has_only_ids, own_kind)
+    largest = max(map(held.error, [MODEL, *rivals])) or 1.0
+    for name in (MODEL, *rivals):
+        change, error, known = changes.get(name), held.error(name), held.baselines.get(name)
         verdict.cards.append(
             Card(
-                BASELINES.get(name, "this model").capitalize(),
-                held.meanings.get(name, f"held-out {held.metric}"),
+                known.title.capitalize() if known else "This model",
+                known.meaning if known else f"held-out {measure}",
                 number(error),
                 f"{error / largest:.1%}",
                 *((direction(change.value), _interval(change)) if change else ()),
@@ -61,27 +63,27 @@ def verdict_on(subject: Subject, held: HeldOut) -> Verdict:
 
 
 def judge(changes: dict[str, Change], is_like_for_like: bool, own_kind: str | None) -> Verdict:
-    """The model helped only if it is surely better than every baseline.
+    """The model helped only if it is surely better than every baseline, here given by title.
 
     `is_like_for_like` is false if the baselines differ from the model in more than sharing.
     `own_kind` names the baseline that the model itself is, if any.
     """
     parts = [
-        f"{direction(change.value)} {'than' if change.value else 'as'} with {BASELINES[name]}"
+        f"{direction(change.value)} {'than' if change.value else 'as'} with {name}"
         for name, change in changes.items()
     ]
     sentences = [f"On held-out rows, this model's error is {listed(parts)}."]
     losses = [name for name, change in changes.items() if change.is_loss]
     if own_kind is not None:
         sentences.append("To see whether a middle way helps, fit again with the default sharing.")
-        headline = f"Sharing was not tried: this is {BASELINES[own_kind]}."
+        headline = f"Sharing was not tried: this is {BASELINES[own_kind].title}."
         return Verdict("bad" if losses else "unclear", headline, sentences)
     subject = "Sharing" if is_like_for_like else "This model"
     if losses:
         best = max(losses, key=lambda name: changes[name].value)
-        sentences.append(f"On this evidence, use {BASELINES[best]} instead.")
+        sentences.append(f"On this evidence, use {best} instead.")
         return Verdict("bad", f"{subject} did not help.", sentences)
-    if ties := [BASELINES[name] for name, change in changes.items() if not change.is_gain]:
+    if ties := [name for name, change in changes.items() if not change.is_gain]:
         sentences.append(f"These rows cannot tell it apart from {listed(ties, 'or')}.")
         return Verdict("unclear", f"{subject} did not clearly help.", sentences)
     is_small = max(change.value for change in changes.values()) > -SMALL_GAIN
@@ -89,35 +91,38 @@ def judge(changes: dict[str, Change], is_like_for_like: bool, own_kind: str | No
     return Verdict("good", headline, sentences)
 
 
-def by_task(subject: Subject, held: HeldOut | None) -> Section:
+def by_task(subject: Subject, held: Check | None) -> Section:
     """What follows the verdict: for which tasks it holds, and how it was reached."""
     if held is None:
         return Section(QUESTION, "")
-    method = [held.method]
+    method, noun = [held.method], subject.noun
     if held.baselines:
         method.append("The model is said to help only if every 95% interval shows a lower error.")
     if subject.weights is not None:
         method.append("Every error counts the rows by their weights.")
-    if subject.model.is_wide and subject.model.classes is None:
-        method.append("Targets with larger values weigh more in the verdict; the table has each.")
-    names = sorted(held.baselines, key=held.error)[1::-1]  # the two best, the very best last
+    if held.units is not None:
+        method.append("Each target's errors are divided by its standard deviation before any sum.")
+    names = sorted(held.rivals, key=held.error)[1::-1]  # the two best, the very best last
+    tables = _all_errors(subject, held)
     if len(subject.sizes) == 1 or not names:
-        return Section(QUESTION, "", method=" ".join(method))
-    ours = held.task_errors(MODEL, len(subject.sizes))
-    gains = {name: held.task_errors(name, len(ours)) - ours for name in held.baselines}
-    wins = [f"{np.sum(gain > 0):,} than with {BASELINES[name]}" for name, gain in gains.items()]
+        return Section(QUESTION, "", tables=tables, method=" ".join(method))
+    ours, units = held.task_errors(MODEL), 1.0 if held.units is None else held.units
+    gains = {name: (held.task_errors(name) - ours) / units for name in held.rivals}
+    wins = [f"{np.sum(gain > 0):,} than with {held.title(name)}" for name, gain in gains.items()]
     wins[0] = wins[0].replace(" than", " did better than", 1)
-    points = [f"Of the {np.isfinite(ours).sum():,} tasks with held-out rows, {listed(wins)}."]
+    points = [f"Of the {np.isfinite(ours).sum():,} {noun}s with held-out rows, {listed(wins)}."]
+    draw = partial(draw_gains, subject.task_names, subject.sizes, label="Error saved", noun=noun)
     return Section(
         QUESTION,
         "",
         points=[*points, *_by_size(subject, held, names[-1])],
+        tables=tables,
         pictures=[
             Picture(
-                f"Gain over {BASELINES[name]}",
-                "Each point is a task, and above the line it did better with this model. A task "
-                "has few held-out rows, so some gain or lose by luck alone.",
-                partial(draw_gains, subject.task_names, subject.sizes, gains[name], "Error saved"),
+                f"Gain over {held.title(name)}",
+                f"Each point is a {noun}, and above the line it did better with this model. With "
+                "few held-out rows, some gain or lose by luck alone.",
+                partial(draw, gains[name]),
             )
             for name in names
         ],
@@ -125,13 +130,29 @@ def by_task(subject: Subject, held: HeldOut | None) -> Section:
     )
 
 
-def _by_size(subject: Subject, held: HeldOut, baseline: str) -> list[str]:
+def _all_errors(subject: Subject, held: Check) -> list[list[list[str]]]:
+    """A table, if there are more errors than the verdict has cards."""
+    errors, summary = {"This model": held.error(MODEL)}, subject.summary
+    if summary is not None and not subject.parts:
+        new = {f"level of {name_of(name)}": e for name, e in summary.new_level_errors.items()}
+        new = new if summary.new_task_error is None else {"task": summary.new_task_error} | new
+        errors |= {f"This model, for a new {name}": error for name, error in new.items()}
+    if len(errors) == 1 and len(held.rivals) == len(held.baselines):
+        return []
+    errors |= {
+        held.title(n).capitalize(): held.error(n) for n in sorted(held.baselines, key=held.error)
+    }
+    head = ["", f"Held-out {METRICS[held.metric]}"]
+    return [[head, *([name, number(error)] for name, error in errors.items())]]
+
+
+def _by_size(subject: Subject, held: Check, baseline: str) -> list[str]:
     parts = []
-    for name, rows in held.size_groups(subject.sizes).items():
+    for name, rows in held.size_groups(subject.sizes, subject.noun).items():
         ours, theirs = (held.losses[model][rows].mean() for model in (MODEL, baseline))
         if theirs > 0:
             parts.append(f"{direction((ours / theirs) ** held.power - 1)} for {name.lower()}")
-    return [f"Against {BASELINES[baseline]}, the error is {listed(parts)}."] if parts else []
+    return [f"Against {held.title(baseline)}, the error is {listed(parts)}."] if parts else []
 
 
 def _interval(change: Change) -> str:

@@ -10,7 +10,7 @@ from manyfit._typing import Floats, Ints
 
 @dataclass(frozen=True)
 class Change:
-    """The model's error relative to a baseline's, less 1, with a 95% interval."""
+    """One model's error relative to another's, less 1, with a 95% interval."""
 
     value: float
     low: float
