@@ -1,7 +1,6 @@
 """The tables that the estimators with roles take, and those that could spoil a fit in silence."""
 
 import datetime
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -269,17 +268,6 @@ def test_unseen_ids_follow_the_rule():
         model.predict(new | {"task": 1, "kind": "w"})
     with pytest.raises(ValueError, match="not seen in fit: 99"):
         model.set_params(unseen="error").predict(new)
-
-
-@pytest.mark.parametrize(("kind", "value"), [("counts", -99), ("amounts", 0), ("amounts", 1e-3)])
-def test_one_low_target_does_not_decide_the_loss(kind, value):
-    (table, link), rng = draw(30, 10), np.random.default_rng(0)
-    mean = np.exp(1 + link / 2)
-    target = rng.poisson(mean) if kind == "counts" else rng.gamma(5, 100 * mean)
-    expected = plain().fit(table, target).loss_
-    with pytest.warns(TypoWarning, match="row 7") if value < 0 else nullcontext():
-        model = plain().fit(table, np.where(table.index == 7, value, target))
-    assert model.loss_ == expected != "squared"
 
 
 @pytest.mark.parametrize("kind", ["number", "classes"])

@@ -5,6 +5,7 @@ import numpy as np
 from manyfit._typing import Floats, Ints
 
 LEAST_PAIRS, LEAST_SCORE = 12, 5.0  # and deviations, for pairs to be seen to differ
+LEAST_FILLED = 0.2  # of all pairs that could occur; ids that restart use the same numbers
 OUTWEIGHS = 2.0  # the pairs' variance over that of the ids, if an id by itself means nothing
 
 
@@ -27,7 +28,8 @@ def restarts_in(ids: Ints, sites: Ints, y: Floats) -> bool:
     ids, sites = (np.unique(codes[first], return_inverse=True)[1] for codes in (ids, sites))
     n_pairs, n_ids, n_sites = len(first), ids.max() + 1, sites.max() + 1
     freedom = n_pairs - n_ids - n_sites + 1
-    if min(freedom, len(y) - n_pairs) < LEAST_PAIRS or 2 * freedom < n_ids:
+    is_grid = n_pairs >= LEAST_FILLED * n_ids * n_sites and 2 * freedom >= n_ids
+    if not is_grid or freedom < LEAST_PAIRS or np.mean(sizes > 1) < 0.5:
         return False
     ordered = np.sort(y)
     ranks = np.searchsorted(ordered, y) + np.searchsorted(ordered, y, "right")

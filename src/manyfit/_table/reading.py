@@ -72,8 +72,11 @@ class Reading:
         inputs = replace(inputs, sparse=read_blocks(blocks, table, everywhere))
         return cls([ids for ids, _ in found], features, time, inputs, notes, renaming, blocks)
 
-    def with_nested_ids(self, table: Table, y: Floats, counted: Bools) -> Self:
-        """With one more grouping if the task's ids start again in each level of another column."""
+    def with_nested_ids(self, table: Table, y: Floats, counted: Bools, origin: Ints) -> Self:
+        """With one more grouping if the task's ids start again in each level of another column.
+
+        `origin` are the rows that are independent observations.
+        """
         levels, values = self.inputs.levels, self.inputs.values
         if not self.groupings or self.groupings[0].role != "task":
             return self
@@ -85,7 +88,7 @@ class Reading:
         ]
         task, taken = self.groupings[0].columns, [set(ids.columns) for ids in self.groupings]
         for columns, codes in others:
-            rows = counted & (codes >= 0)
+            rows = origin[codes[origin] >= 0]
             if {*columns, *task} not in taken and restarts_in(
                 levels[rows, 0], codes[rows], y[rows]
             ):
