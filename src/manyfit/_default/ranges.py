@@ -4,9 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyfit._default.calibrate import Outcome
 from manyfit._model.design import Design
-from manyfit._model.model import BlendMember
 from manyfit._model.terms.base import Inputs, Term, predict_sum, variance_sum
 from manyfit._model.terms.ranges import OwnRanges, UnknownRange, task_means
 from manyfit._typing import Floats, Ints
@@ -66,28 +64,6 @@ def _regress(X: Floats, z: Floats, freedom: int) -> tuple[Floats, Floats, float]
     coef = inverse @ (X.T @ z)
     noise = ((z - X @ coef) ** 2).sum() / max(freedom - np.count_nonzero(norms), 1) + 1e-100
     return coef / scale[:, None], (coef**2).sum(axis=1) / inverse.diagonal() / noise, noise
-
-
-def for_unknown_ranges(
-    outcome: Outcome, ranges: OwnRanges, design: Design, inputs: Inputs
-) -> Outcome:
-    """Validation on whole tasks knew their means, and a new task's are not known.
-
-    So each member's variance grows by what those are worth to it, and no error is claimed.
-    """
-    placed = inputs.take(slice(None, None, len(inputs) // 2000 + 1)).as_new()
-    values = ranges.split(ranges.joined(placed.values), placed.levels[:, 0])
-    guessed = replace(placed, values=values, design=design.matrix(values))
-
-    def widened(member: BlendMember) -> BlendMember:
-        terms = member.terms
-        spread = (predict_sum(terms, placed) - predict_sum(terms, guessed)) ** 2
-        spread = spread + variance_sum(terms, placed) - variance_sum(terms, guessed)
-        return replace(member, terms=[*terms, UnknownRange(spread.mean(axis=0).clip(min=0))])
-
-    model = replace(outcome.model, members=list(map(widened, outcome.model.members)))
-    new_levels = {g: own for g, own in outcome.new_levels.items() if g}
-    return replace(outcome, model=model, new_levels=new_levels)
 
 
 def unknown_range(ranges: OwnRanges, design: Design, inputs: Inputs, terms: list[Term]) -> Term:

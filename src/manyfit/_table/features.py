@@ -162,8 +162,8 @@ def _dense_numbers(table: Table, positions: Sequence[int]) -> Floats:
         if table.n_rows * len(positions) > MOST_DENSE_CELLS:
             raise ValueError(
                 f"X is sparse, and would have {table.n_rows * len(positions):,} cells once dense, "
-                f"over the limit of {MOST_DENSE_CELLS:,}; MultiTaskRegressor and "
-                "MultiTaskClassifier keep it sparse."
+                f"over the limit of {MOST_DENSE_CELLS:,}; drop columns, or fit a model that keeps "
+                "it sparse, as all but the plain mixed model do where most cells are 0."
             )
         numbers = numbers.toarray()
     return numbers.astype(float, copy=False)

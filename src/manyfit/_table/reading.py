@@ -42,8 +42,7 @@ class Reading:
         features, notes, renaming, time = [], [], [], None
         if assignment.time is not None:
             task = found[0][1] if assignment.task else np.zeros(table.n_rows, int)
-            columns = getattr(assignment, "time_columns", [assignment.time])
-            time = TimeForm.learn(table, columns, task)
+            time = TimeForm.learn(table, assignment.time_columns, task)
             features.append(Feature(assignment.time, is_time=True, form=time))
             if time.grid is not None:
                 notes.append(f"The times were rounded to a grid with steps of {time.grid[1]:.4g}.")

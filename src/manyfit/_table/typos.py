@@ -40,10 +40,3 @@ def warn_of_cells(cells: list[Cell], outcome: str | None = None) -> None:
     else:
         advice = Message(f"{outcome} If it is right, fit with ", Option("typos", "keep"), ".")
     warn(Message(found, advice), TypoWarning)
-
-
-def find_typos(values, levels):  # type: ignore[no-untyped-def]
-    from manyfit._table.explanations import Circumstances
-    from manyfit._table.far_values import far_in_column
-
-    return (far_in_column(values[:, 0], Circumstances(levels, values[:, :0])),)

@@ -38,7 +38,7 @@ def learn(
     roles = replace(roles, groupings=groupings)
     inputs = replace(roles.cells(table, places, "ignore"), trials=target.trials)
     trust = (weight > 0).astype(float)
-    if getattr(predictor, "typos", "auto") == "auto":
+    if predictor.typos == "auto":
         roles, screening = _screened(
             predictor, roles, sources, table, places, target, inputs, trust
         )

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from manyfit._checks import preview
+from manyfit._checks import Message, Option, preview
 from manyfit._default.folds import is_nested
 from manyfit._default.plain import VALIDATED_ROWS
-from manyfit._default.ranges import find_own_ranges
+from manyfit._default.ranges import find_own_ranges, unknown_range
 from manyfit._default.study import Study
 from manyfit._estimators.default.later_rows import set_aside_last
 from manyfit._estimators.default.screening import Screening, report_typos
@@ -42,7 +43,6 @@ class Prepared:
     notes: list[str]
     outlook: Outlook | None = None
     n_left_out: int = 0  # rows of X, as typos
-    excess: Floats | None = None  # for each of the study's rows, what was cut off a large amount
 
 
 def prepare(
@@ -51,21 +51,14 @@ def prepare(
 ) -> Prepared:  # fmt: skip
     counted = weight > 0
     reading = Reading.of(table, assignment, counted, is_plain)
+    reading = replace(reading, inputs=replace(reading.inputs, trials=target.trials))
+    origin, count, notes = _independent(reading.inputs, target.y, weight, weights, is_plain)
+    weight_unit = float(weight.sum() / count.sum())
     if not is_plain:
-        reading = reading.with_nested_ids(table, target.y, counted)
+        reading = reading.with_nested_ids(table, target.y, counted, origin)
     groupings, features, inputs = reading.groupings, reading.features, reading.inputs
-    inputs = replace(inputs, trials=target.trials)
     task = inputs.levels[:, 0] if assignment.task else np.zeros(table.n_rows, int)
 
-    origin, notes = np.flatnonzero(counted), []
-    rows, count = observations(
-        _take(inputs, origin), target.y[origin], weight[origin], weights, is_plain
-    )
-    weight_unit = float(weight.sum() / count.sum())
-    if rows is not None:
-        if (merged := len(origin) - len(rows)) > 0:
-            notes.append(f"{merged:,} row(s) repeat others, and were merged with them.")
-        origin = origin[rows]
     trust = np.zeros(table.n_rows)
     trust[origin] = 1.0
     screening = Screening(
@@ -119,11 +112,30 @@ def prepare(
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
         design.source, blocks=block_slices(roles.blocks),
+        excess=None if target.y is given else given[origin] - y,
+        for_new_tasks=None if ranges is None else partial(unknown_range, ranges, design, inputs),
     )  # fmt: skip
     notes += reading.notes + column_notes(roles, assignment, reading.renaming)
     outlook = Outlook.learn(table, roles, origin, inputs)
-    excess = None if target.y is given else given[origin] - y
-    return Prepared(roles, study, origin, weight_unit, notes, outlook, n_left_out, excess)
+    return Prepared(roles, study, origin, weight_unit, notes, outlook, n_left_out)
+
+
+def _independent(
+    inputs: Inputs, y: Floats, weight: Floats, meaning: str, is_plain: bool
+) -> tuple[Ints, Floats, list[str]]:
+    """The rows of X that are independent observations, what each counts for, and notes."""
+    origin, notes = np.flatnonzero(weight), []
+    rows, count = observations(_take(inputs, origin), y[origin], weight[origin], meaning, is_plain)
+    if rows is not None and (merged := len(origin) - len(rows)) > 0:
+        notes.append(f"{merged:,} row(s) repeat others, and were merged with them.")
+    if meaning == "auto" and np.ptp(weight[origin]) and inputs.trials is None:
+        are_counts = count.sum() > len(origin) + 0.5
+        reading = f"counts of {count.sum():,.0f} observations" if are_counts else "relative"
+        other = Option("weights", "relative" if are_counts else "repeats")
+        notes.append(
+            Message(f"The weights were read as {reading}; if they are not, set ", other, ".")
+        )
+    return origin if rows is None else origin[rows], count, notes
 
 
 def _take(inputs: Inputs, rows: Ints) -> Inputs:
