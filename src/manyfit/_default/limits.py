@@ -47,7 +47,8 @@ def find_range(study: Study, errors: Errors) -> Range:
         high = limit if is_share or _is_avoided(errors, limit, 1) else high
     if n_steps <= MOST_STEPS and (high == most or (least == 1 and most in (5, 7, 10) and is_count)):
         low, high = max(low, min(least, 1.0)), most  # a rating, one of whose ends may be rare
-    return Range(low, high)
+    ends = errors.likelihood.support
+    return Range(max(low, ends[0]), min(high, ends[1]))
 
 
 def find_ceiling(study: Study, splits: list[Split]) -> Ceiling:

@@ -14,7 +14,7 @@ from manyfit._typing import Array, Floats, UserTable
 if TYPE_CHECKING:
     from manyfit._predictors.linear import LinearPredictor
 
-Role = Literal["task", "factor", "time", "exposure", "number", "category", "text"]
+Role = Literal["task", "factor", "time", "exposure", "trials", "number", "category", "text"]
 
 
 @dataclass(frozen=True)

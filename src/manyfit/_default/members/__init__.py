@@ -12,12 +12,14 @@ from manyfit._default.members import (
     interaction,
     kernel,
     linear,
+    other_losses,
     trees,
 )
 
 PROPOSERS: list[Proposer] = [
     baselines.propose,
     linear.propose,
+    other_losses.propose,
     directions.propose,
     interaction.propose,
     drift.propose,

@@ -19,6 +19,7 @@ from manyfit._default.members import PROPOSERS
 from manyfit._default.pipeline import fit_default
 from manyfit._default.plain import VALIDATED_ROWS, fit_plain
 from manyfit._default.study import Split
+from manyfit._default.trials import as_counted, weighed_by_trials
 from manyfit._estimators.base import SavedEstimator
 from manyfit._estimators.default import reporting
 from manyfit._estimators.default.fit import Fit
@@ -26,6 +27,7 @@ from manyfit._estimators.default.formula import check_precisions, with_formula
 from manyfit._estimators.default.inference import Inference, concluded
 from manyfit._estimators.default.learning import learn
 from manyfit._estimators.default.prepare import Prepared, prepare
+from manyfit._estimators.default.settle import with_loss
 from manyfit._estimators.default.target import Target
 from manyfit._estimators.default.unidentified import report_unidentified
 from manyfit._estimators.fitted_rows import remember, remember_rows
@@ -45,7 +47,7 @@ from manyfit._table.targets import read_sample_weight
 from manyfit._table.task_index import UNSEEN_RULES
 from manyfit._table.typos import TYPO_RULES
 from manyfit._threads import threads
-from manyfit._typing import Array, Bools, Floats, UserTable
+from manyfit._typing import Array, Floats, UserTable
 
 REMEDY = "Look for a feature or a target with extreme values, or fit fewer slopes or factors."
 
@@ -89,11 +91,15 @@ class ManyfitEstimator(Inference, SavedEstimator):
         self, table: Table, X: UserTable, y: UserTable, weight: Floats, report: Report
     ) -> Fit:
         assignment = Assignment.of(table, self.get_params(deep=False))
-        target = self._read_target(table, assignment, y, weight > 0)
+        target = self._read_target(table, assignment, y, weight)
+        weight = target.weights(weight)
         may_center = self.time is None and not holds_out_tasks(self.cv)
         prepared = self._prepare(table, assignment, target, weight, report, may_center)
         splits = partial(self._splits, prepared, X, y)
-        return self._fit_prepared(prepared, target.classes, int(np.count_nonzero(weight)), splits)
+        # Weights that the user has asked for stay in the features' own units.
+        is_free = not (self._is_linear or assignment.interactions or assignment.varying)
+        n_rows = int(np.count_nonzero(weight))
+        return self._fit_prepared(prepared, target.classes, n_rows, splits, may_take_logs=is_free)
 
     @property
     def _is_plain(self) -> bool:
@@ -106,13 +112,12 @@ class ManyfitEstimator(Inference, SavedEstimator):
         return self._is_plain or self.shared == "linear"
 
     def _read_target(
-        self, table: Table, assignment: Assignment, y: UserTable, counted: Bools,
+        self, table: Table, assignment: Assignment, y: UserTable, weight: Floats,
         classes: Array | None = None,
     ) -> Target:  # fmt: skip
-        return Target.read(
-            y, counted, self.loss, has_exposure=assignment.exposure is not None,
-            classify=is_classifier(self), classes=classes,
-        )  # fmt: skip
+        return Target.of(
+            table, assignment, y, weight, self.loss, classify=is_classifier(self), classes=classes
+        )
 
     def _prepare(
         self, table: Table, assignment: Assignment, target: Target, weight: Floats, report: Report,
@@ -130,9 +135,18 @@ class ManyfitEstimator(Inference, SavedEstimator):
     def _fit_prepared(
         self, prepared: Prepared, classes: Array | None, n_rows: int,
         splits: Callable[[], list[Split]], proposers: Sequence[Proposer] = PROPOSERS,
+        may_take_logs: bool = False,
     ) -> Fit:  # fmt: skip
         """One target, of which there may be several."""
-        study, outcome = prepared.study, self._fit_study(prepared, splits, proposers)
+        is_counted = prepared.roles.trials is not None
+        has_trials = prepared.study.inputs.trials is not None
+        is_chosen = self.loss == "auto" and not (self._is_plain or has_trials)
+        prepared = with_loss(prepared, is_chosen, may_take_logs)
+        study = weighed_by_trials(prepared.study, self._is_plain, is_counted)
+        outcome = self._fit_study(replace(prepared, study=study), splits, proposers)
+        outcome = replace(outcome, model=replace(outcome.model, is_loss_chosen=is_chosen))
+        outcome, study = as_counted(outcome, prepared.study, is_counted)
+        prepared = replace(prepared, study=study)
         levels = zip(study.inputs.levels.T, study.n_levels, strict=True)
         predictor = RolePredictor(
             prepared.roles, outcome.model, classes,

@@ -44,10 +44,14 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
     exposure : str or int, optional
         A column of positive numbers to which the expected y is proportional. It needs a loss with
         a log link.
+    trials : str or int, optional
+        The column of the numbers of trials, of which y counts the successes. The loss is then the
+        binomial, and `predict` gives the expected count.
     loss : str, default="auto"
-        "squared" or "student_t"; or with a log link "poisson", "negative_binomial", "gamma" or
-        "lognormal". "auto" takes the negative binomial for skewed counts, the gamma or lognormal
-        for a positive y with a long right tail, and otherwise the squared loss.
+        "squared" or "student_t"; with a log link "poisson", "negative_binomial", "zero_inflated",
+        "gamma", "lognormal" or "tweedie"; or with a logit link "beta" or "binomial". "auto" tries
+        those that y admits on held-out rows. In the plain mixed model it is the squared loss, or
+        the negative binomial with an `exposure`, or the binomial with `trials`.
     shared : {"auto", "linear", "trees"}, default="auto"
         The form of the part that all tasks share. "auto" blends what validates well.
     slopes : "auto", list or dict, default="auto"
@@ -117,6 +121,7 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         factors: Sequence[Key] = (),
         time: Key | None = None,
         exposure: Key | None = None,
+        trials: Key | None = None,
         loss: str = "auto",
         shared: str = "auto",
         slopes: str | Sequence[Key] | Mapping[Key, Sequence[Key]] = "auto",

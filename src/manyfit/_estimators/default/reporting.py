@@ -110,6 +110,7 @@ def _roles(roles: Roles) -> dict[str, list[str]]:
         "factors": [roles.name(ids.columns) for ids in roles.groupings if ids.role != "task"],
         "time": [*map(name, roles.time_columns)],
         "exposure": [] if roles.exposure is None else [name(roles.exposure)],
+        "trials": [] if roles.trials is None else [name(roles.trials)],
         "numbers": [name(f.column) for f in plain if f.levels is None and f.column not in dates],
         "dates": [name(f.column) for f in plain if f.column in dates],
         "categories": [name(f.column) for f in plain if f.levels is not None],
