@@ -160,7 +160,7 @@ def _pilot(model: BaseEstimator, roles: Assignment, rows: pd.DataFrame, target: 
     with warnings.catch_warnings(action="ignore"):  # these rows are read again with the rest
         return prepare(
             table_of(rows), roles, target, target.weights(rows[COUNT].to_numpy(float)),
-            weights=model.weights, is_plain=True, is_linear=True,
+            weights=model.weights, is_plain=True, is_linear=True, typos=model.typos,
         )  # fmt: skip
 
 
