@@ -75,7 +75,8 @@ class WidePredictor(Predictor):
                 f"{target!r} is not a target of this model; give one of {preview(self.names, 10)}."
             )
         part = self.parts[self.names.index(target)]
-        return replace(part, estimator=self.estimator, unseen=self.unseen, origin=self.origin)
+        settings = {"unseen": self.unseen, "typos": self.typos, "_origin": self.origin}
+        return part.serving(self.estimator, settings)
 
     def predict(self, X: UserTable, known: UserTable = None) -> Array:
         if self.classes is not None:
