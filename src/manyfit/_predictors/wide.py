@@ -122,8 +122,8 @@ class WidePredictor(Predictor):
         chance = self.predict_proba(X).clip(1e-15, 1 - 1e-15)
         return np.log(chance / (1 - chance))
 
-    def explain(self, X: UserTable, label: object = None) -> UserTable:
-        return self.stacked("explain", X, label)
+    def explain(self, X: UserTable, label: object = None, words: bool = False) -> UserTable:
+        return self.stacked("explain", X, label, words)
 
     def effects(self, *arguments: Any) -> UserTable:
         return self.stacked("effects", *arguments)
