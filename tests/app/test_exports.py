@@ -103,6 +103,7 @@ def test_text_exports_give_the_clean_values(path, form, expected):
         ("id,a,b\nx,<LOD,<LOD\ny,<LOD,2\nz,3,4\nw,5,6\n", 4),
         ("id,a,b\nx,1,2\ny,3,4\nNew York,,\n", 3),
         ("id,a,b\nx,1,2\n\ny,3,4\n\nx,,\n", 3),
+        ("review,stars\nnot at all bad,4\nwe would not go again,1\nit was (just) fine by us,\n", 3),
         ("home town\nNew York\nSan Jose\n", 2),
     ],
 )

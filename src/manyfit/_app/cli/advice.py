@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from manyfit._app.cli.training import Training, is_id_name, looks_like_ids
+from manyfit._app.cli.training import Training, holds_free_text, is_id_name, looks_like_ids
 from manyfit._app.files.periods import holds_periods
 from manyfit._predictors import Predictor
 from manyfit._typing import Floats
@@ -38,7 +38,7 @@ _CLEAR_SHARE, _CLEAR_CHANCE = 0.05, 1e-4  # of the residuals' variance; that luc
 def unnamed_roles(rows: Training, has_log_link: bool) -> Iterator[str]:
     """For `auto`: the features that look like more than features, each with the flag to add."""
     wants_exposure = has_log_link and rows.exposure is None
-    for name in rows.features:
+    for name in (name for name in rows.features if not holds_free_text(rows.X[name])):
         column, flag = rows.X[name].drop_nulls(), shlex.quote(name)
         n_levels = column.n_unique()
         is_whole = column.dtype.is_numeric() and bool((column == column.floor()).all())

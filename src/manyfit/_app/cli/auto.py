@@ -60,6 +60,7 @@ def configure(
         {
             "--exposure": ("exposure", rows.exposure),
             "--trials": ("trials", rows.trials),
+            "--categorical": ("categorical", rows.categorical or None),
             "--text": ("text", rows.texts),
             "--encoder": ("encoder", auto.encoder),
             "--loss": ("loss", None if loss == "auto" else loss),

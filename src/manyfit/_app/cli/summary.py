@@ -86,7 +86,7 @@ def lines(estimator: BaseEstimator) -> Iterator[tuple[str, str]]:
 def _findings(summary: Summary) -> Iterator[tuple[str, str]]:
     yield from summary.sections()["Model"].items()
     if blend := summary.sections().get("Blend"):
-        yield "blend", ", ".join(f"{share.strip()} {name}" for name, share in blend.items())
+        yield "blend", "; ".join(f"{share.strip()} {name}" for name, share in blend.items())
 
 
 def _say_sections(summary: Summary) -> None:

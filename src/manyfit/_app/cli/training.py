@@ -31,6 +31,7 @@ from manyfit._app.files.reading import spellings
 from manyfit._app.files.sheet import Sheet, count
 from manyfit._checks import preview
 from manyfit._table.schema import MAX_LEVELS
+from manyfit._table.text import is_free_text
 from manyfit._typing import Floats, UserTable
 
 _ID_NAME = re.compile(r"(?i:^(index|row|unnamed: 0)$|(^|[\W_])(id|uuid|key)$)|[a-z]I[dD]$")
@@ -52,6 +53,7 @@ class Training:
     times: list[str] = field(default_factory=list)
     exposure: str | None = None
     trials: str | None = None
+    categorical: list[str] = field(default_factory=list)
     texts: list[str] | None = None  # None if they are left to be found
 
     @property
@@ -120,7 +122,7 @@ def prepare(
     others = [name for name in sheet.names if name not in taken and not ids_only]
     categorical = sheet.columns(roles.categorical, "--categorical")
     columns |= {name: columns[name].cast(pl.String) for name in ids if name in categorical}
-    features = _read_features(sheet, others, categorical, for_auto)
+    features = _read_features(sheet, others, categorical, for_auto, for_auto and not roles.text)
     if not is_sample:
         note_empty_cells(list(features.values()), imputes=not for_auto)
     columns |= features
@@ -132,7 +134,8 @@ def prepare(
     return Training(
         X, for_estimator(y), read_weights(sheet, weight), tasks, targets, classify, sheet,
         list(features), list(factors), times,
-        sizes.get("exposure"), sizes.get("trials"), texts if roles.text else None,
+        sizes.get("exposure"), sizes.get("trials"), [name for name in categorical if name in features],
+        texts if roles.text else None,
     )  # fmt: skip
 
 
@@ -159,6 +162,12 @@ def note_empty_cells(features: list[pl.Series], imputes: bool) -> None:
             note(f"{filling.format(total)}: {where}{more}.")
 
 
+def holds_free_text(column: pl.Series) -> bool:
+    if column.dtype != pl.String:
+        return False
+    return is_free_text(column.drop_nulls().unique().sort().to_numpy(), column.count())
+
+
 def is_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
@@ -182,7 +191,7 @@ def _check_roles(roles: dict[str, list[str]]) -> set[str]:
 
 
 def _read_features(
-    sheet: Sheet, names: list[str], categorical: list[str], for_auto: bool
+    sheet: Sheet, names: list[str], categorical: list[str], for_auto: bool, finds_text: bool
 ) -> dict[str, pl.Series]:
     if unnamed := [name for name in names if name in sheet.unnamed and name not in categorical]:
         note(f"Left out {preview(unnamed)}, with no name in the header.")
@@ -194,6 +203,8 @@ def _read_features(
         column = read_column(sheet, name, "category" if name in categorical else None, remedy)
         if not column.count():
             empty.append(name)
+        elif finds_text and name not in categorical and holds_free_text(column):
+            features[name] = column
         elif column.dtype != pl.String or _check_categories(column, name in categorical):
             features[name] = with_serials(sheet, column) if _DATE_NAME.search(name) else column
     if empty:

@@ -71,8 +71,10 @@ def without_remarks(body: Sheet, width: int, is_bare: pl.Series) -> Sheet:
             break
         # A row of data may have little but its id. Remarks are set apart, or read as sentences.
         is_apart = body.rows[place] > body.rows[place - 1] + 1
-        most_spaces = max(cell.count(" ") for cell in ["", *above.head(_SAMPLE).drop_nulls()])
-        is_wordy = width > 1 and first.count(" ") > most_spaces + (not is_apart)
+        spaces = [cell.count(" ") for cell in ["", *above.head(_SAMPLE).drop_nulls()]]
+        if not is_apart and np.mean(spaces) >= 2:  # the column holds free text
+            break
+        is_wordy = width > 1 and first.count(" ") > max(spaces) + (not is_apart)
         is_prose = is_heading or is_wordy or bool(_PROSE.search(first))
         has_value = any(_VALUE.fullmatch(cell) for cell in [first, *dict(others).values()])
         if (is_apart and (is_prose or not has_value)) or (is_prose and end == place + 1):
