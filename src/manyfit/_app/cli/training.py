@@ -133,9 +133,8 @@ def prepare(
     X = pl.DataFrame([columns[name] for name in sheet.names if name in columns])
     return Training(
         X, for_estimator(y), read_weights(sheet, weight), tasks, targets, classify, sheet,
-        list(features), list(factors), times,
-        sizes.get("exposure"), sizes.get("trials"), [name for name in categorical if name in features],
-        texts if roles.text else None,
+        list(features), list(factors), times, sizes.get("exposure"), sizes.get("trials"),
+        [name for name in categorical if name in features], texts if roles.text else None,
     )  # fmt: skip
 
 
