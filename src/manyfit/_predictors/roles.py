@@ -1,26 +1,23 @@
 """What a model of a table with roles answers: predictions, intervals, effects and explanations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit._checks import check_share, preview
-from manyfit._model.matrices import row_chunks
+from manyfit._checks import check_share
 from manyfit._model.model import Model
 from manyfit._model.predictive import Predictive
-from manyfit._model.products import monomials
 from manyfit._model.records import storable
 from manyfit._model.sampling import Sampling
 from manyfit._model.terms.base import Inputs
-from manyfit._predictors import contrasts, distribution, effects, forecast
+from manyfit._predictors import contrasts, distribution, effects, explanation, forecast
 from manyfit._predictors.base import Column, Predictor, Role
 from manyfit._predictors.outlook import Outlook
 from manyfit._predictors.results import frame
 from manyfit._predictors.summary import Summary
 from manyfit._predictors.weights import shared_columns
-from manyfit._predictors.words import by_word
-from manyfit._table.blocks import block_sources, text_columns
+from manyfit._table.blocks import text_columns
 from manyfit._table.roles import Key, Roles
 from manyfit._table.table import Table, as_table
 from manyfit._table.task_index import TaskIndex
@@ -128,51 +125,7 @@ class RolePredictor(Predictor):
         return logs[:, 1] - logs[:, 0] if logs.shape[1] == 2 else logs
 
     def explain(self, X: UserTable, label: object = None, words: bool = False) -> UserTable:
-        table, schema = as_table(X), self.roles.schema
-        inputs = replace(self.read(table), trials=None)  # the link is that of one trial
-        width = inputs.design.shape[1] + schema.n_columns + len(block_sources(self.roles.blocks))
-        chunks = row_chunks(len(inputs), self.model.intercepts.shape[1] * width // 8)
-        if words:
-            found = ((rows, self._parts(inputs.take(rows), label)[1]) for rows in chunks)
-            return by_word(self.roles, table, schema.align(table, self.estimator), found)
-        parts = np.vstack([self._parts(inputs.take(rows), label)[0] for rows in chunks])
-        names = ["baseline", *map(schema.name, range(schema.n_columns))]
-        return table.beside(frame(zip(names, parts.T, strict=True), table.own_library))
-
-    def _parts(self, inputs: Inputs, label: object) -> tuple[Floats, Floats]:
-        """The baseline, then a part for each column of X; and those of the sparse features."""
-        roles, parts, mean = self.roles, self.model.explain(inputs), self.model.mean(inputs)
-        rows, output = np.arange(len(inputs)), np.zeros(len(inputs), int)
-        if parts.baseline.shape[1] > 1:
-            output += mean.argmax(axis=1) if label is None else self._class_position(label)
-        out = np.zeros((roles.schema.n_columns + 1, len(inputs)))
-        out[0] = parts.baseline[rows, output] + parts.design[rows, output, 0]
-        np.add.at(out, [f.column + 1 for f in roles.features], parts.values[rows, output].T)
-        np.add.at(out, block_sources(roles.blocks) + 1, parts.sparse[rows, output].T)
-        # A product's part is split evenly between its features.
-        terms, columns = monomials(roles.design), np.append(0, roles.term_columns() + 1)
-        for term, part in zip(terms[1:], parts.design[rows, output, 1:].T, strict=True):
-            np.add.at(out, columns[list(term)], part / len(term))
-        for ids, part in zip(roles.groupings, parts.levels[rows, output].T, strict=True):
-            out[ids.columns[-1] + 1] += part
-        if roles.time is not None:
-            out[roles.time + 1] += parts.time[rows, output]
-        if roles.exposure is not None:
-            out[roles.exposure + 1] += inputs.offset
-        # Averaging over what is unknown of the effects moves the link a little.
-        link = self.model.likelihood.link_of_mean(mean)
-        if link is not None:
-            is_owned = bool(roles.groupings) and link.shape[1] == 1
-            owner = roles.groupings[0].columns[-1] + 1 if is_owned else 0
-            out[owner] += link[rows, output] - out.sum(axis=0)
-        return out.T, parts.sparse[rows, output]
-
-    def _class_position(self, label: object) -> int:
-        assert self.labels is not None
-        known = self.labels.tolist()
-        if label not in known:
-            raise ValueError(f"label={label!r} is not a class; the classes are {preview(known)}.")
-        return known.index(label)
+        return explanation.explain(self, X, label, words)
 
     def effects(
         self, of: Key | None = None, coverage: float = 0.9, centered: bool = True,

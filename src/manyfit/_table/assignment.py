@@ -68,11 +68,6 @@ class Assignment:
     def time(self) -> int | None:
         return self.time_columns[0] if self.time_columns else None
 
-    @property
-    def slopes(self) -> list[int] | None:
-        named = None if self.varying is None else self.varying.get(0, NamedSlopes([], True))
-        return named and [term[0] for term in named.terms]
-
     def feature_columns(self, n_columns: int) -> list[int]:
         taken = {*self.ids, self.exposure, self.trials}
         return [j for j in range(n_columns) if j not in taken]
@@ -92,7 +87,8 @@ class Assignment:
         others = {
             "exposure": [self.exposure], "time": self.time_columns, "categorical": self.categorical,
             "trials": [self.trials], "slopes": {j for term in slopes for j in term},
-            "interactions": {j for term in self.interactions for j in term}, "text": self.text or [],
+            "interactions": {j for term in self.interactions for j in term},
+            "text": self.text or [],
         }  # fmt: skip
         for role, named in others.items():
             for j in named:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyfit._methods.mixed.kernels import block_diagonal, times
+from manyfit._methods.mixed.kernels import block_diagonal, sandwiched, times
 from manyfit._methods.mixed.problem import MixedFit, MixedProblem, Posterior, links_of
 from manyfit._methods.mixed.search import Objective, Point, Solution
 from manyfit._methods.mixed.units import Units
@@ -42,11 +42,16 @@ def priors_of(units: Units, fit: MixedFit) -> list[Floats]:
     """A fit's covariances of the effects, in these units."""
     if not fit.posteriors:
         return [np.zeros((1, 1))]
-    inverses = [np.linalg.pinv(basis) for basis in units.bases]
     return [
         inverse @ fit.posteriors[k].prior[0] @ inverse.T
-        for k, inverse in zip(units.order, inverses, strict=True)
+        for k, inverse in zip(units.order, units.inverse_bases, strict=True)
     ]
+
+
+def factors_of(units: Units, fit: MixedFit) -> list[Floats]:
+    """The roots of those."""
+    priors = zip(units.roots, priors_of(units, fit), strict=True)
+    return [root.factor(root.of_covariance(prior)) for root, prior in priors]
 
 
 def conditional_covariance(objective: Objective, point: Point) -> Floats:
@@ -79,7 +84,7 @@ def in_users_units(
     for grouping, k in zip(problem.groupings, np.argsort(units.order), strict=False):
         lift, size = (units.bases[k] @ solution.factors[k]).T, grouping.n_levels
         mean = times(solution.effects[k][:size].mT, lift)
-        own = times(times(solution.variances[k][:size], lift).mT, lift)
+        own = sandwiched(solution.variances[k][:size], lift)
         posteriors.append(Posterior((lift.T @ lift)[None], mean, own[:, None]))
     objective = solution.value()
     if units.likelihood.is_quadratic:  # REML's flat prior is flat in the user's units

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from manyfit._methods.mixed import convert
-from manyfit._methods.mixed.classes import fit_classes
+from manyfit._methods.mixed.classes import hold_classes, learn_classes
 from manyfit._methods.mixed.identification import unidentified
 from manyfit._methods.mixed.kernels import block_diagonal
 from manyfit._methods.mixed.laplace import FLAT, Laplace, Method
@@ -30,12 +30,14 @@ from manyfit._typing import Floats
 
 ROUGH = Effort(dense=250, probes=8, singles=8, rtol=1e-3)
 HELD = replace(ROUGH, rtol=1e-5)
-CLOSE = Effort(dense=400, probes=12, singles=32, rtol=1e-6)
+CLOSE = Effort(dense=400, probes=8, singles=32, rtol=1e-6)
+SEARCHING = replace(CLOSE, rtol=1e-4)  # where no gradients are subtracted
 EXACT = replace(CLOSE, dense=1500, probes=48)  # for the last steps
 # Decrements are squared distances from the optimum, in standard errors.
-TOL, LAST_TOL, ROUGH_TOL, MODE_TOL, ROUGH_MODE_TOL = 1e-5, 3e-4, 0.02, 1e-7, 0.02
+TOL, LARGE_TOL, ROUGH_TOL, MODE_TOL, ROUGH_MODE_TOL = 1e-5, 3e-4, 0.02, 1e-7, 0.02
 PLAIN = Method(MODE_TOL, integrates=False, convex=False)
 MAX_ITER, ROUGH_MAX_ITER = 300, 30
+PILOT_STEP, PILOT_LEVELS = 16, 1000  # one level in so many is taken, if that leaves so many
 
 
 def fit_mixed(
@@ -48,19 +50,20 @@ def fit_mixed(
     """
     if problem.likelihood.n_outputs > 1:
         n_learning = (1 if start else 2) if rough else 5
-        return fit_classes(problem, start, partial(fit_mixed, rough=True), n_learning, fit_at)
-    units = Units.of(problem)
+        learn = partial(fit_mixed, rough=True)
+        return fit_at(problem, learn_classes(problem, start, learn, n_learning))
+    pilot, units = None if start else _pilot(problem), Units.of(problem)
     rows, shrink = units.rows(problem), problem.shrink and problem.X.shape[1] > 1
     is_plain = not (rough or problem.shrink or units.likelihood.is_quadratic)
     effort, tol = (ROUGH, ROUGH_MODE_TOL) if rough or is_plain else (CLOSE, MODE_TOL)
     objective: Objective
     products = Products.of(rows, units) if units.likelihood.is_quadratic else None
     if products:
-        objective = Reml(rows.design, products, units, shrink, effort)
+        objective = Reml(rows.design, products, units, shrink, effort if rough else SEARCHING)
     else:
         objective = Laplace(rows, units, shrink, effort, Method(tol, integrates=True, convex=True))
     point, curvature, sampling = (
-        approach(objective, _first(objective, units, shrink, start)),
+        approach(objective, _first(objective, units, shrink, start or pilot)),
         None,
         None,
     )
@@ -75,7 +78,8 @@ def fit_mixed(
     elif rough:
         point, status = descend(objective, point, ROUGH_TOL * (len(point.x) + 1), ROUGH_MAX_ITER)
     else:
-        point, status = descend(objective, point, TOL, MAX_ITER)
+        is_large = pilot is not None or point.terms.value is None
+        point, status = descend(objective, point, LARGE_TOL if is_large else TOL, MAX_ITER)
         point = _made_exact(objective, point)
     if not is_plain:
         covariance = convert.conditional_covariance(objective, point)
@@ -95,20 +99,16 @@ def fit_at(problem: MixedProblem, fit: MixedFit) -> MixedFit:
     The objective is not worked out again: it is that fit's.
     """
     if problem.likelihood.n_outputs > 1:
-        return fit_classes(problem, fit, fit_at, 0, fit_at)
+        return hold_classes(problem, fit, HELD)
     units = Units.of(problem)
     rows, likelihood, p = units.rows(problem), fit.likelihood, len(fit.ridge)
-    factors = [
-        root.factor(root.of_covariance(prior))
-        for root, prior in zip(units.roots, convert.priors_of(units, fit), strict=True)
-    ]
+    factors = convert.factors_of(units, fit)
     ridge = np.maximum(fit.ridge @ units.basis**2, 0.0 if likelihood.is_quadratic else FLAT)
     search = ModeSearch(rows, likelihood, factors, ridge, HELD, convex=True)
     links = fit.fitted[problem.weight > 0, 0] if len(fit.fitted) == len(problem.y) else None
     mode, status = search.run(np.zeros(len(ridge)), links, 1e-4)
-    spread, variances = search.border.covariance, search.precision.covariance(across=False).own
-    solution = Solution(likelihood, mode.coef, spread, factors, mode.effects, variances, float)
-    covariance = block_diagonal(spread, fit.covariance[0, p:, p:])
+    solution = search.solution(mode)
+    covariance = block_diagonal(solution.covariance, fit.covariance[0, p:, p:])
     held = convert.in_users_units(problem, units, solution, covariance, status)
     return replace(held, ridge=fit.ridge, objective=fit.objective, unidentified=fit.unidentified)
 
@@ -136,6 +136,24 @@ def finish_plain(
     return point, covariance, status
 
 
+def _pilot(problem: MixedProblem) -> MixedFit | None:
+    """A rough fit on some whole levels, if there are so many that it saves steps on them all."""
+    largest = max(problem.groupings, key=lambda grouping: grouping.n_levels, default=None)
+    if largest is None or largest.n_levels < PILOT_STEP * PILOT_LEVELS:
+        return None
+    rows = np.flatnonzero((largest.codes % PILOT_STEP == 0) & (problem.weight > 0))
+    groupings = []
+    for grouping in problem.groupings:
+        levels, codes = np.unique(np.append(grouping.codes[rows], -1), return_inverse=True)
+        Z = None if grouping.Z is None else grouping.Z[rows]
+        groupings.append(replace(grouping, codes=codes[:-1] - 1, n_levels=len(levels) - 1, Z=Z))
+    parts = {name: getattr(problem, name)[rows] for name in ("y", "X", "weight", "offset")}
+    with noting(), suppress(np.linalg.LinAlgError):
+        few = replace(problem, groupings=groupings, **parts)
+        return fit_mixed(few, rough=True) if len(rows) > PILOT_LEVELS else None
+    return None
+
+
 def _first(objective: Objective, units: Units, shrink: bool, start: MixedFit | None) -> Point:
     if start:
         with suppress(np.linalg.LinAlgError):  # another problem's optimum can be wild for this one
@@ -160,5 +178,5 @@ def _made_exact(objective: Objective, point: Point) -> Point:
         objective.effort, n_steps = EXACT, 5 if rest <= EXACT.dense else 0
         with suppress(np.linalg.LinAlgError):
             point = objective.at(point.x, point.terms.solution)
-            return descend(objective, point, LAST_TOL, n_steps)[0]
+            return descend(objective, point, LARGE_TOL, n_steps)[0]
     return point

@@ -4,13 +4,18 @@ A small table gets NumPy's form of each, and so never waits for the compiler.
 """
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from manyfit._methods.numerics.compiled import jit
+from manyfit._methods.numerics.compiled import jit, prefetch
 from manyfit._model.matrices import sums_by
 from manyfit._typing import Floats, Ints
 
 PIECE = 4096  # rows
 SMALL = 4096  # cells of the temporary array that NumPy's form makes
+LINE = 8  # numbers in a line of the cache
+AHEAD = 32  # entries, by which a sparse product asks for memory before it needs it
+FUSED_ENTRIES = 50_000
+MANY_LEVELS = 4096
 TINY = 36  # entries of a matrix for which a call of BLAS costs more than the product
 
 
@@ -64,11 +69,21 @@ def whiteners(blocks: Floats) -> Floats:
     """For each block B, the lower triangle R with R (I + B) R' = I."""
     if blocks.shape[1] == 1 and blocks.min() > -1:
         return 1 / np.sqrt(1 + blocks)
-    if blocks.size <= SMALL // 4:
-        return np.linalg.inv(np.linalg.cholesky(np.eye(blocks.shape[1]) + blocks))
+    size = blocks.shape[1]
+    if len(blocks) <= 4 * size:
+        return np.linalg.inv(np.linalg.cholesky(np.eye(size) + blocks))
     triangles = np.zeros(blocks.shape)
-    if not _invert_factors(np.ascontiguousarray(blocks), triangles):
-        raise np.linalg.LinAlgError("A level's precision is not positive definite.")
+    for levels in pieces(len(blocks)):  # row by row of R, with the levels along the last axis
+        B = blocks[levels].transpose(1, 2, 0).copy()
+        R = np.zeros(B.shape)
+        for a in range(size):
+            entries = np.einsum("bcj,cj->bj", R[:a, :a], B[a, :a])  # of the Cholesky factor
+            pivot = 1 + B[a, a] - np.einsum("bj,bj->j", entries, entries)
+            if not 0 < pivot.min() <= pivot.max() < np.inf:
+                raise np.linalg.LinAlgError("A level's precision is not positive definite.")
+            R[a, a] = pivot**-0.5
+            R[a, :a] = np.einsum("bj,bcj->cj", entries * -R[a, a], R[:a, :a])
+        triangles[levels] = R.transpose(2, 0, 1)
     return triangles
 
 
@@ -78,11 +93,58 @@ def times(left: Floats, right: Floats) -> Floats:
         return left * right
     if right.ndim == 2:
         return (left.reshape(-1, len(right)) @ right).reshape(*left.shape[:-1], right.shape[1])
-    if left.ndim == 2 or left[0].size > TINY or left.size <= SMALL:
+    if left.ndim == 2 or left[0].size > TINY or len(left) <= MANY_LEVELS:
         return left @ right
-    rows = np.ascontiguousarray(left).reshape(-1, left.shape[2])
-    products = by_row(np.arange(len(left)).repeat(left.shape[1]), rows, right)
-    return products.reshape(*left.shape[:2], -1)
+    is_turned = not left.flags.c_contiguous
+    stack = np.ascontiguousarray(left.mT) if is_turned else left
+    products = np.empty((*left.shape[:2], right.shape[2]))
+    _multiply_stacks(stack, is_turned, np.ascontiguousarray(right), (0,) * right.shape[1], products)
+    return products
+
+
+def sandwiched(blocks: Floats, matrix: Floats) -> Floats:
+    """matrix' B matrix for each symmetric block B."""
+    if not 1 < matrix.size <= TINY:
+        return times(times(blocks, matrix).mT, matrix)
+    both = np.multiply.outer(matrix, matrix).swapaxes(1, 2).reshape(matrix.size, -1)
+    return (blocks.reshape(len(blocks), -1) @ both).reshape(blocks.shape)
+
+
+def paired(columns: Floats) -> Floats:
+    """For (n_levels, q, p), the sum over levels of the products of every two: (q, p, q, p)."""
+    flat = columns.reshape(len(columns), -1)
+    return (flat.T @ flat).reshape(columns.shape[1:] * 2)
+
+
+def inner(left: Floats, right: Floats) -> Floats:
+    """The sum over levels of left right', for two of the shape (n_levels, q, p)."""
+    if left is right and left[0].size <= TINY:  # which spares a copy of each
+        return paired(left).trace(axis1=1, axis2=3)
+    return np.tensordot(left, right, ((0, 2), (0, 2)))
+
+
+def gram_product(matrix: csr_array, columns: Floats) -> Floats:
+    """matrix' matrix columns.
+
+    SciPy's two products wait for memory at each entry once the columns outgrow the cache.
+    """
+    if columns.shape[1] == 1 or matrix.nnz <= FUSED_ENTRIES:
+        return matrix.T @ (matrix @ columns)
+    out, (side, image) = np.empty(columns.shape), _lines(2, len(columns))
+    starts, places = matrix.indptr, matrix.indices
+    for first in range(0, columns.shape[1], LINE):
+        part = columns[:, first : first + LINE]
+        side[:, : part.shape[1]], image[:] = part, 0.0
+        _add_gram_product(starts, places, matrix.data, side, np.empty(LINE), image)
+        out[:, first : first + LINE] = image[:, : part.shape[1]]
+    return out
+
+
+def _lines(count: int, size: int) -> Floats:
+    """Zeros of the shape (count, size, LINE), each of whose rows is one line of the cache."""
+    flat = np.zeros((count * size + 1) * LINE)
+    first = -flat.ctypes.data // flat.itemsize % LINE
+    return flat[first : first + count * size * LINE].reshape(count, size, LINE)
 
 
 def block_diagonal(*blocks: Floats) -> Floats:
@@ -119,25 +181,38 @@ def _multiply_rows(codes: Ints, left: Floats, blocks: Floats, products: Floats) 
 
 
 @jit
-def _invert_factors(blocks: Floats, triangles: Floats) -> bool:
-    size = blocks.shape[1]
-    for j in range(len(blocks)):
-        for a in range(size):
-            pivot = 1.0 + blocks[j, a, a]
-            for b in range(a):
-                entry = 0.0  # of the Cholesky factor, in row a and column b
-                for c in range(b + 1):
-                    entry += triangles[j, b, c] * blocks[j, a, c]
-                pivot -= entry * entry
-                for c in range(b + 1):
-                    triangles[j, a, c] -= entry * triangles[j, b, c]
-            if not 0.0 < pivot < np.inf:
-                return False
-            triangles[j, a, a] = 1.0
-            scale = 1.0 / np.sqrt(pivot)
-            for c in range(a + 1):
-                triangles[j, a, c] *= scale
-    return True
+def _multiply_stacks(
+    left: Floats, is_turned: bool, right: Floats, terms: tuple[int, ...], products: Floats
+) -> None:
+    """The length of `terms` is that of each sum, which the compiler then knows and unrolls."""
+    for j in range(len(left)):
+        for a in range(products.shape[1]):
+            for b in range(products.shape[2]):
+                total = 0.0
+                for c in range(len(terms)):
+                    total += (left[j, c, a] if is_turned else left[j, a, c]) * right[j, c, b]
+                products[j, a, b] = total
+
+
+@jit
+def _add_gram_product(
+    starts: Ints, places: Ints, data: Floats, side: Floats, sums: Floats, out: Floats
+) -> None:
+    """`sums` is room for one row of the first product."""
+    for row in range(len(starts) - 1):
+        for k in range(LINE):
+            sums[k] = 0.0
+        for entry in range(starts[row], starts[row + 1]):
+            ahead = 8 * LINE * np.intp(places[np.uintp(min(entry + AHEAD, len(places) - 1))])
+            prefetch(np.intp(side.ctypes.data) + ahead)  # type: ignore[call-arg]
+            prefetch(np.intp(out.ctypes.data) + ahead)  # type: ignore[call-arg]
+            value, place = data[np.uintp(entry)], np.uintp(places[np.uintp(entry)])
+            for k in range(LINE):
+                sums[k] += value * side[place, k]
+        for entry in range(starts[row], starts[row + 1]):
+            value, place = data[np.uintp(entry)], np.uintp(places[np.uintp(entry)])
+            for k in range(LINE):
+                out[place, k] += value * sums[k]
 
 
 @jit

@@ -7,6 +7,7 @@ import numpy as np
 from manyfit._methods.mixed.kernels import cross_products, times
 from manyfit._methods.mixed.precision import ROUNDING, Border, Precision, Solved
 from manyfit._methods.mixed.schur import Effort
+from manyfit._methods.mixed.search import Solution
 from manyfit._methods.mixed.units import Rows
 from manyfit._methods.numerics.newton import newton
 from manyfit._methods.numerics.status import Status
@@ -52,18 +53,38 @@ class ModeSearch:
 
     def run(self, coef: Floats, links: Floats | None, tol: float) -> tuple[State, Status]:
         """`links` are those of a nearby mode; the first step takes its derivatives there."""
+        if self.likelihood.is_quadratic:
+            state = self.begun(coef, None)
+            return state.moved(self.step(state)[0], 1.0), Status(METHOD, True, 1)
+        return self._newton(self.begun(coef, links), tol, 100)
+
+    def begun(self, coef: Floats, links: Floats | None) -> State:
+        """With no effects, or with those of one step from these links if that is better."""
         rows = self.rows
         sizes = zip(rows.design.n_levels, self.factors, strict=True)
         state = State(
             coef, [np.zeros((m, len(F), 1)) for m, F in sizes], rows.offset + rows.X @ coef
         )
-        if self.likelihood.is_quadratic:
-            return state.moved(self.step(state)[0], 1.0), Status(METHOD, True, 1)
-        if links is not None:
-            guess = state.moved(self.step(state, links)[0], 1.0)
-            state = guess if self.value(guess) < self.value(state) else state
+        if links is None:
+            return state
+        guess = state.moved(self.step(state, links)[0], 1.0)
+        return guess if self.value(guess) < self.value(state) else state
+
+    def improved(self, state: State) -> State:
+        """By one step."""
+        return self._newton(state, 0.01, 1)[0]
+
+    def solution(self, mode: State) -> Solution:
+        """Where the weights are among the unknowns. It has no objective."""
+        variances = self.precision.covariance(across=False).own
+        return Solution(
+            self.likelihood, mode.coef, self.border.covariance, self.factors, mode.effects,
+            variances, float,
+        )  # fmt: skip
+
+    def _newton(self, state: State, tol: float, most: int) -> tuple[State, Status]:
         return newton(
-            self.value, self.step, state, tol=tol, max_iter=100, move=State.moved, method=METHOD
+            self.value, self.step, state, tol=tol, max_iter=most, move=State.moved, method=METHOD
         )
 
     def value(self, state: State) -> float:

@@ -13,7 +13,7 @@ from scipy.linalg import lapack
 from scipy.sparse import block_array, bsr_array, csr_array, hstack
 
 from manyfit._methods.mixed.design import Design, Gram
-from manyfit._methods.mixed.kernels import by_row, level_totals, times, whiteners
+from manyfit._methods.mixed.kernels import by_row, inner, level_totals, sandwiched, times, whiteners
 from manyfit._methods.mixed.schur import DenseSchur, Effort, Entries, IterativeSchur
 from manyfit._typing import Floats, Ints
 
@@ -76,7 +76,7 @@ class Precision:
                 coupling = times(self.lifts[0][crossing.first], gram.cross[0, k])
                 taken = level_totals(crossing.second, len(own), times(coupling.mT, coupling))
                 own = own - taken
-            self.whiteners.append(whiteners(times(times(own, factor).mT, factor)))
+            self.whiteners.append(whiteners(sandwiched(own, factor)))
             self.lifts.append(lift := times(self.whiteners[k], factor))
             if k:
                 self.couplings[k] = times(coupling, lift[crossing.second].mT)
@@ -198,4 +198,13 @@ class Border:
     def shifts(self, precision: Precision) -> tuple[list[Floats], list[Floats]]:
         """The effects' moves along the root, and the sum over levels of the variance these add."""
         shifts = precision.effects(self.solved @ self.root)
-        return shifts, [np.tensordot(part, part, ((0, 2), (0, 2))) for part in shifts]
+        return shifts, [inner(part, part) for part in shifts]
+
+
+@dataclass(frozen=True)
+class Factored:
+    """The joint precision of the effects and the shared weights."""
+
+    precision: Precision
+    border: Border
+    shifts: list[Floats]  # those of the border

@@ -9,7 +9,7 @@ import numpy as np
 
 from manyfit._methods.mixed.design import Design, Gram
 from manyfit._methods.mixed.kernels import cross_products
-from manyfit._methods.mixed.precision import ROUNDING, Border, Precision
+from manyfit._methods.mixed.precision import ROUNDING, Border, Factored, Precision
 from manyfit._methods.mixed.schur import Effort
 from manyfit._methods.mixed.search import Objective, Solution, Terms
 from manyfit._methods.mixed.units import Rows, Units
@@ -82,15 +82,14 @@ class Reml(Objective):
         border = Border.of(solved[:-1], left[:-1, :-1] + np.diag(ridge))
         coef = border.covariance @ left[:-1, -1]
         effects = precision.effects(solved @ np.append(-coef, 1.0)[:, None])
+        shifts, added = border.shifts(precision)
         floor = LEAST_NOISE * max(products.XX[-1, -1], LEAST_NOISE * self.units.n)
         squares = max(left[-1, -1] - coef @ left[:-1, -1], 0.0) + floor
         noise = self.units.known_noise or squares / self.freedom
         variances = precision.covariance(across=False).own
         moments = [
-            root.moments(own, added, part[:, :, 0].T @ part[:, :, 0] / noise)
-            for root, own, added, part in zip(
-                self.roots, variances, border.shifts(precision)[1], effects, strict=False
-            )
+            root.moments(own, more, part[:, :, 0].T @ part[:, :, 0] / noise)
+            for root, own, more, part in zip(self.roots, variances, added, effects, strict=False)
         ]
         if self.shrink:
             own = (border.covariance.diagonal() * ridge)[1:, None, None]
@@ -111,6 +110,7 @@ class Reml(Objective):
             [part / np.sqrt(noise) for part in effects],
             variances,
             value,
+            factored=Factored(precision, border, shifts),
         )
         self.is_rounded |= squares < ROUNDED_NOISE * products.XX[-1, -1]
         known = value() if precision.is_exact and not self.is_rounded else None

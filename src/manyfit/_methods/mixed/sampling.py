@@ -12,9 +12,9 @@ import numpy as np
 
 from manyfit._methods.mixed.design import Design
 from manyfit._methods.mixed.identification import open_directions
-from manyfit._methods.mixed.kernels import block_diagonal, times
+from manyfit._methods.mixed.kernels import MANY_LEVELS, block_diagonal, inner, paired, times
 from manyfit._methods.mixed.laplace import FLAT
-from manyfit._methods.mixed.precision import ROUNDING, Border, Precision
+from manyfit._methods.mixed.precision import ROUNDING, Border, Factored, Precision
 from manyfit._methods.mixed.reml import Products
 from manyfit._methods.mixed.schur import Effort
 from manyfit._methods.mixed.search import Objective, Point
@@ -25,7 +25,7 @@ from manyfit._typing import Floats
 EFFORT = Effort(dense=400, probes=0, singles=0, rtol=1e-4)
 # A trace is exact if each effect has a probe. Else probes times effects make about PROBED signs,
 # or PROBE_CELLS numbers over all groupings if those are more.
-PROBED, PROBE_CELLS = 2**10, 2**16
+PROBED, PROBE_CELLS = 2**10, 2**15
 LEAST_INFORMATION = 1e-9  # as a share of what there would be if the weights were known
 
 
@@ -35,22 +35,29 @@ def sampling_of(
     """At the optimum of a plain model. The fit sets the objective, which depends on its units."""
     is_restricted, roots, p = units.likelihood.is_quadratic, units.roots, units.basis.shape[1]
     factors = [root.factor(x) for root, x in zip(roots, objective.split(point.x)[0], strict=True)]
-    model = _Linearised.of(design, products, factors, 0.0 if is_restricted else FLAT)
+    solution, moments = point.terms.solution, point.terms.moments
+    model = _Linearised(
+        design, products, factors, solution.factored or _factored(design, products, factors)
+    )
     jacobians = [root.jacobians(factor) for root, factor in zip(roots, factors, strict=True)]
-    information, doubled = model.informations(jacobians, point.terms.solution.effects)
-    if is_restricted:
-        information = doubled - information
+    if min(design.n_levels) > MANY_LEVELS:  # they are as good as independent, so nothing is solved
+        parts = zip(roots, jacobians, moments, strict=True)
+        information = block_diagonal(*(root.fisher(J, own) for root, J, own in parts))
+    else:
+        expected, both = model.informations(jacobians, solution.effects)
+        information = both - expected if is_restricted else expected
     curvings, scores, traces, moves, leverage = [], [], [], [], 0.0
-    for root, factor, J, moments, shifts in zip(
-        roots, factors, jacobians, point.terms.moments, model.shifts, strict=True
+    for root, factor, J, own, shifts in zip(
+        roots, factors, jacobians, moments, model.factored.shifts, strict=True
     ):
-        taken = 0.0 if is_restricted else np.tensordot(shifts, shifts, ((0, 2), (0, 2)))
-        slope = (moments.learned - taken - moments.squares) / 2  # of the restricted objective
+        pairs = paired(shifts)
+        learned = own.learned - (0.0 if is_restricted else pairs.trace(axis1=1, axis2=3))
+        slope = (learned - own.squares) / 2  # of the restricted objective
         curvings.append(root.curving(factor, slope))
         scores.append(-np.tensordot(J, slope))
-        traces.append(np.tensordot(J, moments.learned - taken) / 2)
-        leverage += float(np.trace(moments.learned - taken))
-        moves += [shifts.reshape(-1, p).T @ _turned(one, shifts).reshape(-1, p) for one in J]
+        traces.append(np.tensordot(J, learned) / 2)
+        moves += list(np.tensordot(J, pairs, ((1, 2), (0, 2))))
+        leverage += float(np.trace(learned))
     information, score = information + block_diagonal(*curvings), np.concatenate(scores)
     has_scale = getattr(units.likelihood, "noise", None) is not None and units.known_noise is None
     if has_scale:  # the log of a factor of all variances
@@ -63,7 +70,7 @@ def sampling_of(
     scales = np.where(sizes > 0, sizes, np.inf) ** -0.5
     values, vectors = np.linalg.eigh(information * scales * scales[:, None])
     axes = scales[:, None] * vectors * np.maximum(values, LEAST_INFORMATION) ** -0.5
-    turn = units.basis @ model.border.root
+    turn = units.basis @ model.factored.border.root
     errors = turn @ np.tensordot(axes.T, moves, 1) @ turn.T
     step = np.zeros(len(axes)) if is_restricted else score @ axes * (values > LEAST_INFORMATION)
     n_variances = sum(root.size for root in roots) * units.has_groupings
@@ -86,31 +93,28 @@ def _apart(
     return max(float(shared + sum(own)), 1.0)
 
 
+def _factored(design: Design, products: Products, factors: list[Floats]) -> Factored:
+    precision = Precision(design, products.ZZ, factors, EFFORT)
+    solved, explained = precision.solve([part[..., :-1] for part in products.ZX])
+    whole = products.XX[:-1, :-1]
+    border = Border.of(solved, whole - explained + np.diag(ROUNDING * whole.diagonal() + FLAT))
+    return Factored(precision, border, border.shifts(precision)[0])
+
+
 @dataclass(frozen=True)
 class _Linearised:
     design: Design
     products: Products
     factors: list[Floats]
-    precision: Precision
-    border: Border
-    shifts: list[Floats]  # of the effects, along the root of the weights' covariance
-
-    @classmethod
-    def of(
-        cls, design: Design, products: Products, factors: list[Floats], ridge: float
-    ) -> "_Linearised":
-        precision = Precision(design, products.ZZ, factors, EFFORT)
-        solved, explained = precision.solve([part[..., :-1] for part in products.ZX])
-        whole = products.XX[:-1, :-1]
-        border = Border.of(solved, whole - explained + np.diag(ROUNDING * whole.diagonal() + ridge))
-        return cls(design, products, factors, precision, border, border.shifts(precision)[0])
+    factored: Factored
 
     def learned(self, k: int, columns: Floats) -> list[Floats]:
         """M times columns that lie in one grouping, in a form that is exact at a variance of 0."""
+        precision, shifts = self.factored.precision, self.factored.shifts
         sides = self.design.times(self.products.ZZ, k, _turned(self.factors[k], columns))
-        given = self.precision.effects(self.precision.solve(sides)[0])
-        along = np.tensordot(self.shifts[k], columns, ((0, 1), (0, 1)))
-        return [a - times(b, along) for a, b in zip(given, self.shifts, strict=True)]
+        given = precision.effects(precision.solve(sides)[0])
+        along = np.tensordot(shifts[k], columns, ((0, 1), (0, 1)))
+        return [a - times(b, along) for a, b in zip(given, shifts, strict=True)]
 
     def informations(self, jacobians: list[Floats], effects: list[Floats]) -> tuple[Floats, Floats]:
         """The expected information, and its sum with the observed one."""
@@ -143,4 +147,4 @@ def _turned(matrix: Floats, columns: Floats) -> Floats:
 
 def _forms(matrices: Floats, left: Floats, right: Floats) -> Floats:
     """For each matrix, the sum of left' matrix right over the levels and the columns."""
-    return np.tensordot(matrices, np.tensordot(left, right, ((0, 2), (0, 2))))
+    return np.tensordot(matrices, inner(left, right))

@@ -11,11 +11,12 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
 from scipy.sparse import csr_array
 
-from manyfit._methods.mixed.kernels import SMALL, pieces, sample_product
+from manyfit._methods.mixed.kernels import LINE, SMALL, gram_product, pieces, sample_product
 from manyfit._methods.numerics.conjugate_gradients import conjugate_gradients
 from manyfit._typing import Floats, Ints
 
-LANCZOS_STEPS = 12
+LANCZOS_STEPS, LANCZOS_TOL = 24, 0.02  # at most; until the log determinant moves by no more
+PROBE_CELLS = 2**18  # past this many, the probes' errors average out over the levels
 
 Entries = Callable[[Ints, Ints], Floats]  # of a matrix, at these rows and columns
 
@@ -79,11 +80,11 @@ class IterativeSchur:
     """
 
     def __init__(self, K: csr_array, E: csr_array, sizes: Ints, effort: Effort) -> None:
-        self.K, self.E, self.transpose, self.effort = K, E, E.T, effort
+        self.K, self.E, self.effort = K, E, effort
         self.is_single = np.repeat(sizes <= effort.singles, sizes)
 
     def multiply(self, columns: Floats) -> Floats:
-        return self.K @ columns - self.transpose @ (self.E @ columns)
+        return self.K @ columns - gram_product(self.E, columns)
 
     def solve(self, side: Floats) -> tuple[Floats, Floats]:
         """S^-1 side, and side' S^-1 side in a form that never errs upwards."""
@@ -99,11 +100,8 @@ class IterativeSchur:
 
     def _probes(self) -> Floats:
         """Z with E[Z Z'] = I."""
-        size, count, single = (
-            len(self.is_single),
-            self.effort.probes,
-            np.flatnonzero(self.is_single),
-        )
+        size, single = len(self.is_single), np.flatnonzero(self.is_single)
+        count = min(self.effort.probes, LINE * max(2, PROBE_CELLS // (size * LINE)))
         probes = np.zeros((size, count + len(single)))
         probes[:, :count] = np.random.default_rng(0).choice([-1, 1], (size, count)) / np.sqrt(count)
         probes[single] = np.eye(len(single), probes.shape[1], count)
@@ -114,17 +112,20 @@ class IterativeSchur:
         probes = self._probes()
         count, lengths = probes.shape[1], np.linalg.norm(probes, axis=0)
         vector, previous, below = probes / np.maximum(lengths, 1e-8), 0.0, np.zeros(count)
-        tridiagonal = np.zeros((count, LANCZOS_STEPS, LANCZOS_STEPS))
+        tridiagonal, total = np.zeros((count, LANCZOS_STEPS, LANCZOS_STEPS)), np.inf
         for k in range(LANCZOS_STEPS):
             image = self.multiply(vector) - below * previous
             tridiagonal[:, k, k - 1] = below
             tridiagonal[:, k, k] = np.einsum("ij,ij->j", image, vector)
+            nodes, vectors = np.linalg.eigh(tridiagonal[:, : k + 1, : k + 1])
+            heights = np.log(np.maximum(nodes, 1e-12)) - nodes + 1
+            last, total = total, float(lengths**2 @ (vectors[:, 0] ** 2 * heights).sum(axis=1))
+            if abs(total - last) <= LANCZOS_TOL:
+                break
             image -= tridiagonal[:, k, k] * vector
-            below = np.linalg.norm(image, axis=0)
+            below = np.sqrt(np.einsum("ij,ij->j", image, image))
             previous, vector = vector, image / np.where(below > 1e-8, below, np.inf)
-        nodes, vectors = np.linalg.eigh(tridiagonal)
-        heights = np.log(np.maximum(nodes, 1e-12)) - nodes + 1
-        return float(lengths**2 @ (vectors[:, 0] ** 2 * heights).sum(axis=1))
+        return total
 
     def inverse(self) -> Inverse:
         probes = self._probes()

@@ -11,6 +11,7 @@ from itertools import accumulate, pairwise
 import numpy as np
 
 from manyfit._methods.mixed.kernels import block_diagonal
+from manyfit._methods.mixed.precision import Factored
 from manyfit._methods.mixed.schur import Effort
 from manyfit._methods.mixed.variances import Moments, Root
 from manyfit._methods.numerics.lbfgs import Lbfgs
@@ -35,6 +36,7 @@ class Solution:
     variances: list[Floats]  # (n_levels, q, q)
     value: Callable[[], float]  # of the objective; it may take a stochastic determinant
     links: Floats | None = None  # from which a nearby solve starts
+    factored: Factored | None = None  # of a quadratic loss
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """The problem in units in which every weight and every deviation is about 1."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -90,6 +91,10 @@ class Units:
             likelihood, float(intercept), basis, aliased, order, bases, roots, n,
             bool(problem.groupings), ratio if problem.is_noise_known else None,
         )  # fmt: skip
+
+    @cached_property
+    def inverse_bases(self) -> list[Floats]:
+        return [np.linalg.pinv(basis) for basis in self.bases]
 
     def rows(self, problem: MixedProblem) -> Rows:
         kept, groupings = _kept(problem), [groupings_of(problem)[k] for k in self.order]

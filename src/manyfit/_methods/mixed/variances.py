@@ -58,6 +58,16 @@ class Root:
         half = np.linalg.inv(factor) @ self.moves
         return half + half.mT
 
+    def fisher(self, jacobians: Floats, moments: Moments) -> Floats:
+        """The information on the entries, were the levels independent of one another."""
+        q = self.q
+        if self.is_full:
+            flat = jacobians.reshape(self.size, -1)
+            pairs = moments.products.reshape(q, q, q, q).swapaxes(1, 2).reshape(q * q, -1)
+        else:
+            flat, pairs = jacobians.diagonal(axis1=1, axis2=2), moments.products.reshape(q, q)
+        return flat @ pairs @ flat.T / 2
+
     def curving(self, factor: Floats, slope: Floats) -> Floats:
         """The Hessian that holds a variance at 0, from the gradient in the covariance of u."""
         inverse, moves = np.linalg.inv(factor), self.moves
