@@ -30,7 +30,6 @@ from manyfit._model.model import BlendMember, Model
 from manyfit._model.terms.base import variance_sum
 from manyfit._progress import part
 
-HEAD_START = 0.1  # is added to each share for known levels, to give its prior for new ones
 RESCALED = "Tasks differ in size, so each was fitted, and has its effects, in units of its own."
 
 
@@ -152,7 +151,7 @@ def _with_time(model: Model, study: Study, splits: list[Split], held_out: HeldOu
 def _for_new_levels(
     contest: Contest, known: Shares, anchor: Member, grouping: int, splits: list[Split]
 ) -> Shares:
-    """A few dozen levels tell members apart poorly, so what served known ones has a head start."""
+    """On folds of whole levels, or on the rows of the common folds whose levels were new."""
     study, common = contest.study, contest.splits
     members, is_tested = [], fold_numbers(splits) >= 0
     is_done = any(splits[0].train is split.train for split in common)
@@ -166,6 +165,5 @@ def _for_new_levels(
         ):
             again = member.on_levels(grouping, splits)
         if again is not None:
-            prior = member.prior * (HEAD_START + share)
-            members.append(replace(again, name=member.name, prior=prior))
+            members.append(replace(again, name=member.name, prior=member.prior))
     return find_shares(study, members, splits, grouping, known)

@@ -234,6 +234,7 @@ def _weigh(
     n_rows, is_sane = scores.weight.sum(), scores.behind < WILD
     scores, behind = replace(scores, parts=scores.parts[is_sane]), scores.behind[is_sane]
     behind, near = (np.log1p(2 * behind) / 2, NEAR_AHEAD) if is_forward else (behind, NEAR)
+    n_rows = n_rows if is_forward or not units else len(np.unique(units[0]))
     prior, recalibrates = claims[is_sane] * np.exp(-behind / (near + 3 / n_rows)), not is_forward
     prior /= prior.sum()
     scores = replace(scores, weight=scores.weight / _overdispersion(scores, prior, units))
