@@ -274,19 +274,23 @@ class ManyfitEstimator(Inference, SavedEstimator):
         """
         return self._answering().shared_effects(coverage)
 
-    def explain(self, X: UserTable, *, label: object = None) -> UserTable:
+    def explain(self, X: UserTable, *, label: object = None, words: bool = False) -> UserTable:
         """Split each row's prediction, on the link's scale, into ``baseline`` and a part a column.
 
         A linear term credits a feature with its weight, the task's own slope included, times its
         distance from the mean. A tree credits the column of each split on the row's path with the
         change that it makes to the mean of the leaves (Saabas's method). An id column gets its
         level's effect, and the task's column also the small shift that comes from averaging over
-        what is unknown. A blend averages its members' parts by their shares.
+        what is unknown. A kernel splits the change from the mean row among the features, by what
+        each adds to the distances. A blend averages its members' parts by their shares.
 
         For a multinomial model the parts add up to the log probability of `label`, or else of each
         row's predicted class. For an ordinal one they add up to f.
+
+        With `words` the frame splits the parts of the columns of free text further. It has ``row``,
+        ``column``, ``word`` and ``part``, with each row's strongest word first.
         """
-        return self._answering().explain(X, label)
+        return self._answering().explain(X, label, words)
 
     def summary(self) -> Summary:
         """What the fit found: roles, loss, blend, shares of the variance, and held-out errors."""
