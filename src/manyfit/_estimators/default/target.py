@@ -156,7 +156,7 @@ class Target:
         assert isinstance(likelihood, Binomial)
         return found * likelihood.independent(self.trials.clip(min=1)) / likelihood.trials
 
-    def likelihood(self, y: Floats, task: object = None) -> Likelihood:
+    def likelihood(self, y: Floats) -> Likelihood:
         """For these rows. Until a loss is chosen, one on whose link y is about even will do."""
         if self.classes is None:
             name = self.loss
