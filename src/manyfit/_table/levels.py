@@ -129,6 +129,8 @@ def _value_text(text: str) -> str:
 
 def _plain(value: object) -> Any:
     """One type for each kind of value."""
+    if isinstance(value, str):
+        return str(value)
     if isinstance(value, bool | np.bool_):
         return bool(value)
     if isinstance(value, datetime.timedelta | np.timedelta64):

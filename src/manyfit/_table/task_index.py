@@ -121,7 +121,8 @@ def check_ids(column: Array | Coded, what: str) -> None:
     if values.dtype.kind in "iub":
         return
     try:
-        distinct = np.fromiter(set(values), object) if values.dtype.kind == "O" else values
+        may_repeat = values.dtype.kind == "O" and not isinstance(column, Coded)
+        distinct = np.fromiter(set(values), object) if may_repeat else values
     except TypeError as error:
         raise ValueError(f"{what} holds a cell that is no id ({error}); make it text.") from None
     if is_empty(distinct).any():
