@@ -20,6 +20,7 @@ WEIGHT_MEANINGS = ("auto", "repeats", "relative")
 LEAST_MIXING = 0.15
 # Real counts either include some ones, or are so large that most targets occur in every cell.
 LEAST_ONES, LEAST_FILLED = 0.05, 0.75
+LEAST_STACKS = 3  # more cells than this do not all have as many rows of each class by chance
 MOST_STEPS = 4096  # in the smallest of some fractional weights, for them to be rescaled counts
 LONG_ROWS, LEAST_PIECES = 100_000, 5  # counts are spelled out in full up to this many rows
 
@@ -59,10 +60,11 @@ def find_observations(
     `is_discrete` gives the verdict, where more rows than these have decided it.
     """
     is_even = weight.min() == weight.max()
+    if meaning == "auto" and (counts := stacked_counts(X, task, y, weight, source)) is not None:
+        meaning, weight = "repeats", counts
     if not is_discrete and _all_differ(X, source, task, y if is_even else None):
         return Observations(weight if meaning == "repeats" else _in_mean_units(weight, len(weight)))
-    features = row_hashes(X, 0) if X.shape[1] else np.zeros(X.shape[0], np.uint64)
-    cells = (features if source is None else features[source]) + row_hashes(task[:, None], 1)
+    cells = _cells(X, task, source)
     _, first, row = np.unique(cells + row_hashes(y[:, None], 2), True, True)
     copies, total = np.bincount(row), np.bincount(row, weight)
     cell, target = (np.unique(key[first], return_inverse=True)[1] for key in (cells, y))
@@ -92,6 +94,34 @@ def find_observations(
         return Observations(count, merged, True, True)
     group = None if repeats == 1 else np.argsort(np.lexsort((weight, row))) // repeats
     return Observations(count, group, True)
+
+
+def stacked_counts(
+    X: Matrix, task: Ints, y: Array, weight: Floats, source: Ints | None = None
+) -> Floats | None:
+    """The weights as counts, if each group has one row for its successes and one for its failures.
+
+    Several groups may have the same features. A row of no weight may stand for either outcome.
+    """
+    is_top, is_least = (weight > 0) & (y == y.max()), (weight > 0) & (y == y.min())
+    if len(y) % 2 or not np.ptp(weight) or ((is_top == is_least) & (weight > 0)).any():
+        return None
+    cell = np.unique(_cells(X, task, source), return_inverse=True)[1]
+    tops, leasts, half = (
+        np.bincount(cell, is_top),
+        np.bincount(cell, is_least),
+        np.bincount(cell) / 2,
+    )
+    if (np.maximum(tops, leasts) > half).any() or np.count_nonzero(tops * leasts) <= LEAST_STACKS:
+        return None
+    is_whole = weight.max() < 2**53 and (weight == weight.round()).all()
+    return weight / np.gcd.reduce(weight.astype(np.int64)) if is_whole else None
+
+
+def _cells(X: Matrix, task: Ints, source: Ints | None) -> Array:
+    """A hash of each row's task and features."""
+    features = row_hashes(X, 0) if X.shape[1] else np.zeros(X.shape[0], np.uint64)
+    return (features if source is None else features[source]) + row_hashes(task[:, None], 1)
 
 
 def _in_mean_units(weight: Floats, n_observations: float) -> Floats:

@@ -25,7 +25,7 @@ from manyfit._typing import Bools, Floats, Ints
 
 # The chance of a false alarm, among the features and in the target, if each has a power's tail.
 FALSE_ALARMS, IN_TARGET = 1e-3, 1e-2
-FEW, FEW_SHARE = 3, 0.005  # more different far values are slips only if they are off by a digit
+FEW, FEW_SHARE = 3, 0.001  # more different far values are slips only if they are off by a digit
 A_DIGIT = 8.0  # as a factor
 FOLLOWS = 6.0  # deviations of y in its task, for a far feature to have moved it
 SCREENED_ROWS, MOST_SPARSE_COLUMNS = 256, 200
@@ -168,7 +168,7 @@ def _far_targets(
     share = np.delete(deviation, apart).max() / deviation[large]
     caps = model.center[large] + share * (y[large] - model.center[large])
     caps = caps if (y % 1).any() else caps.round()
-    is_capped = (caps > 0) & (caps < y[large])
+    is_capped = (caps > 0) & (caps < y[large]) & (y[large] > 2 * model.center[large])
     return FarTargets(typos, rows[large[is_capped]], caps[is_capped]), blamed
 
 
@@ -188,10 +188,12 @@ def _is_slip(values: Floats, far: Ints, center: Floats | float, on_logs: Floats)
     _, place, counts = np.unique(given, return_inverse=True, return_counts=True)
     is_slip = np.isnan(_logs(values)[far]) | (np.abs(on_logs[far]) > FAR)
     is_slip |= sizes[far] > np.delete(sizes, far).sum()  # it outweighs the whole table
-    if np.count_nonzero(counts <= 2) > max(FEW, FEW_SHARE * len(values)):
+    rest = np.delete(values, far)
+    is_tied = (counts[place] > 2) & ~np.isin(given, rest)  # as a code is
+    if np.count_nonzero(~is_tied) > max(FEW, FEW_SHARE * len(values)):
         small, large = np.sort(np.abs(np.broadcast_arrays(given, center)), axis=0)
-        is_slip &= (large >= A_DIGIT * small) | (given * center < 0) | (counts[place] > 2)
-    others = np.unique(np.delete(sizes, far))
+        is_slip &= (large >= A_DIGIT * small) | (given * center < 0) | is_tied
+    others = np.unique(np.abs(rest))
     if len(others) < 10:  # a dose of 1,000 beside 1 and 10 is no code
         is_slip &= counts[place] <= max(FEW, FEW_SHARE * len(values))
     are_prices = np.mean(others % 10 == 9) > 0.4

@@ -123,6 +123,10 @@ def _coded(series: nw.Series[UserTable]) -> Coded:
     return Coded(np.append(distinct.astype(object), empty), codes)
 
 
+def _native_type(series: UserTable) -> object:
+    return getattr(series, "dtype", None) or getattr(series, "type", None)
+
+
 def _cells(series: nw.Series[UserTable], what: str) -> Array:
     dtype = series.dtype
     if dtype in NESTED:
@@ -135,8 +139,9 @@ def _cells(series: nw.Series[UserTable], what: str) -> Array:
     if dtype in (nw.Categorical, nw.Enum) and series.null_count():
         # To make room for NaN, NumPy would change the type of the other cells.
         return np.asarray(_coded(series))
-    if str(getattr(series.to_native(), "type", "")) == "extension<arrow.uuid>":
-        return np.fromiter(series.to_list(), object)  # NumPy would get their bytes
+    if dtype == nw.Unknown and "arrow.uuid" in str(_native_type(series.to_native())):
+        # NumPy would get their bytes, and pandas cannot convert them at all.
+        return np.fromiter(series.to_arrow().to_pylist(), object)
     values = series.to_numpy()
     if values.dtype.kind != "O" or dtype.is_numeric():
         return values

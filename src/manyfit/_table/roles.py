@@ -50,9 +50,8 @@ class Ids:
             return cls(role, columns, index), codes
         if not kept.any():
             raise ValueError(f"The id {table.describe(columns[0])} is empty in every row; drop it.")
-        codes = np.full(table.n_rows, -1)
-        index, codes[kept] = TaskIndex.find([own[kept] for own in cells])
-        return cls(role, columns, index), codes
+        index = TaskIndex.find([column[kept] for column in cells])[0]
+        return cls(role, columns, index), index.lookup(cells)
 
     def codes(self, table: Table, places: Sequence[int], unseen: str = "ignore") -> Ints:
         cells, _ = _read(self.role, table, [places[j] for j in self.columns])

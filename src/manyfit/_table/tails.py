@@ -85,7 +85,9 @@ class RoughModel:
         alone = y - center
         alone[np.abs(alone) < 1e-9 * np.abs(center)] = 0.0
         alone /= _spreads(alone, task, sizes, np.abs(center))
-        if not 0 < 10 * features.shape[1] <= len(y) - np.count_nonzero(sizes):
+        # Where most rows are just their task's median, slopes would only blur that.
+        freedom = np.count_nonzero(alone)
+        if not 0 < 10 * features.shape[1] <= freedom or 2 * freedom < len(y):
             return cls(center, alone, alone, alone, features[:, :0])
         low, high = _ends(features)
         is_known = ~np.isnan(features).any(axis=1)

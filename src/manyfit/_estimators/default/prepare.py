@@ -21,7 +21,7 @@ from manyfit._model.terms.base import Inputs
 from manyfit._predictors.outlook import Outlook
 from manyfit._table.assignment import Assignment
 from manyfit._table.blocks import block_slices, block_sources, stand_in
-from manyfit._table.copies import find_observations
+from manyfit._table.copies import find_observations, stacked_counts
 from manyfit._table.features import TASK_MEAN
 from manyfit._table.reading import Reading
 from manyfit._table.roles import Roles
@@ -125,7 +125,12 @@ def _independent(
 ) -> tuple[Ints, Floats, list[str]]:
     """The rows of X that are independent observations, what each counts for, and notes."""
     origin, notes = np.flatnonzero(weight), []
-    rows, count = observations(_take(inputs, origin), y[origin], weight[origin], meaning, is_plain)
+    # A group with no successes has a row of weight 0, which shows that the table is stacked.
+    stacked = None
+    if meaning == "auto" and len(origin) < len(y):
+        stacked = stacked_counts(*_identity(inputs), y, weight)
+    given, taken = (weight, meaning) if stacked is None else (stacked, "repeats")
+    rows, count = observations(_take(inputs, origin), y[origin], given[origin], taken, is_plain)
     if rows is not None and (merged := len(origin) - len(rows)) > 0:
         notes.append(f"{merged:,} row(s) repeat others, and were merged with them.")
     if meaning == "auto" and np.ptp(weight[origin]) and inputs.trials is None:
@@ -147,16 +152,19 @@ def observations(
     inputs: Inputs, y: Floats, weight: Floats, meaning: str, is_plain: bool
 ) -> tuple[Ints | None, Floats]:
     """The rows that are independent observations, or None for all, and what each counts for."""
-    task = inputs.levels[:, 0] if inputs.levels.shape[1] else np.zeros(len(y), int)
-    X = stand_in(inputs.values, inputs.sparse)
-    if inputs.levels.shape[1] > 1 or inputs.offset.any():
-        X = np.column_stack([X, inputs.levels[:, 1:], inputs.offset])
-    if inputs.trials is not None:
-        X = np.column_stack([X, inputs.trials])
-    rows, count = find_observations(X, task, y, weight, meaning).rows()
+    rows, count = find_observations(*_identity(inputs), y, weight, meaning).rows()
     if is_plain and rows is not None and len(y) >= len(rows) > (1 - FEW_COPIES) * len(y):
         return None, weight if meaning == "repeats" else weight / weight.mean()
     return rows, count
+
+
+def _identity(inputs: Inputs) -> tuple[Floats, Ints]:
+    """Everything that tells a task's rows apart, and the task."""
+    task = inputs.levels[:, 0] if inputs.levels.shape[1] else np.zeros(len(inputs), int)
+    X = stand_in(inputs.values, inputs.sparse)
+    if inputs.levels.shape[1] > 1 or inputs.offset.any():
+        X = np.column_stack([X, inputs.levels[:, 1:], inputs.offset])
+    return X if inputs.trials is None else np.column_stack([X, inputs.trials]), task
 
 
 def _fixed_order(inputs: Inputs, task: Ints, y: Floats) -> tuple[Ints, list[tuple[float, ...]]]:

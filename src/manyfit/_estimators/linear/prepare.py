@@ -137,7 +137,7 @@ def prepare(
 
 def _typo_rule(model: BaseEstimator, kinds: Sequence[Sharing]) -> str:
     """With every strength given, the stated objective is solved on all rows, with a warning."""
-    if getattr(model, "typos", "auto") == "keep":
+    if model.typos == "keep":
         return "keep"
     if len(kinds) != 1:
         return "auto"
