@@ -9,6 +9,7 @@ import datetime
 import inspect
 import math
 from collections.abc import Callable, Mapping
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any, Protocol, TypeAlias, TypeVar, runtime_checkable
 
@@ -97,6 +98,9 @@ class Encoder:
         if isinstance(value, datetime.date):
             kind = "datetime" if isinstance(value, datetime.datetime) else "date"
             return {"type": kind, "text": value.isoformat()}
+        if type(value).__name__ == "Interval":  # a band of pandas.cut, as a class
+            parts = each(getattr(value, part) for part in ("left", "right", "closed"))
+            return {"type": "interval", "parts": parts, "text": str(value)}
         if isinstance(value, list):
             return each(value)
         if isinstance(value, tuple | range | set | frozenset):
@@ -175,6 +179,10 @@ class Decoder:
                 return datetime.date.fromisoformat(node["text"])
             case "datetime":
                 return datetime.datetime.fromisoformat(node["text"])
+            case "interval" if self.only_to_predict:
+                return node["text"]
+            case "interval":
+                return import_module("pandas").Interval(*self.decode(node["parts"]))
             case "tuple":
                 return tuple(self.decode(node["items"]))
             case "dict":
