@@ -88,6 +88,8 @@ def test_several_targets_are_filled_in_from_those_that_the_file_has():
     assert_allclose(alone[names], model.predict(TRIAL))
     assert_allclose(alone.select("^part_.*_sleep$").sum_horizontal(), alone["prediction_sleep"])
     assert json.loads(run("inspect m --json").stdout)["target"] == ["pain", "sleep"]
+    tests = table("inspect m --test").filter(target="sleep")
+    assert_allclose(tests["p"], model.for_target("sleep").test()["p"])
     assert "manyfit auto --time" in run("forecast m --horizon 1", 1).stderr
     more = TRIAL.with_columns(mood=pl.col("dose") - pl.col("pain")).write_csv()
     updated = run("update m - --target mood -o n --json", input=more)
@@ -123,3 +125,26 @@ def test_known_variances_give_the_librarys_meta_analysis():
     direct = manyfit.ManyfitRegressor("site", weights="precision", cv=2)
     direct.fit(rows.select("site"), rows["pain"], rows["precision"])
     assert_allclose(table("inspect m --coefficients")["se"], direct.shared_effects()["se"])
+
+
+def test_trials_and_typos_reach_the_estimator():
+    rows = TRIAL.select("site", "dose", n=pl.lit(9), hits=(4 * pl.col("dose")).round())
+    line = f"auto - --task site --target hits --trials n --typos keep {QUICK} -o m"
+    run(line, input=rows.write_csv())
+    model = manyfit.load("m")
+    assert (model.loss_, model.typos) == ("binomial", "keep")
+    doubled = table("predict m -", rows.with_columns(n=18).write_csv())
+    assert_allclose(doubled["prediction"], 2 * model.predict(rows))
+
+
+def test_free_text_is_read_and_is_no_id():
+    words = np.random.default_rng(0).choice(["we", "the", "room", "was", "so", "it"], (72, 6))
+    moods = np.where(TRIAL["pain"] > 0, "awful", "lovely")
+    notes = [" ".join([*start, mood]) for start, mood in zip(words, moods, strict=True)]
+    rows = TRIAL.select(note=pl.Series(notes), site="site", y=pl.col("pain").sign())
+    line = "auto - --task site --target y --regress --folds 2 -o m"
+    assert "looks like an id" not in run(line, input=rows.write_csv()).stderr
+    new = table("predict m -", "note,site\nwhat an awful day it is,a\nwhat a lovely day it is,a\n")
+    assert new["prediction"][0] > 0 > new["prediction"][1]
+    said = run(f"{line} --text none --shared linear --slopes none", input=rows.write_csv()).stderr
+    assert "Left out 'note'" in said

@@ -17,6 +17,7 @@ from click.testing import CliRunner
 import manyfit
 from manyfit._app.cli import main
 from manyfit._app.report.content import Picture
+from manyfit._loading import KNOWN_NAMES, QUICK_TO_OPEN
 
 AUTO = "auto claims.csv --task site --target claims --factor agent --exposure years --folds 2"
 PLAIN = "--shared linear --slopes none --folds 2"
@@ -104,6 +105,8 @@ def test_predict_needs_neither_scikit_learn_nor_numba():
         "print({'sklearn', 'numba', 'lightgbm', 'matplotlib'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+    for estimator in QUICK_TO_OPEN.values():
+        assert set(getattr(manyfit, estimator)().get_params()) <= KNOWN_NAMES
     for line in ["predict linear claims.csv --explain", "inspect linear --effects"]:
         assert "manyfit auto" in run(line, 1).stderr
     assert "manyfit adapt" in run("update linear claims.csv -o n", 1).stderr

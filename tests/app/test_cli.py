@@ -402,6 +402,11 @@ def test_windows_does_not_expand_a_star(monkeypatch):
         ("fit", Option("missing", "impute"), "--set missing=impute"),
         ("certify", Option("y_range", (0, 1)), "--range 0 1"),
         ("certify", Option("groups", range(9)), "--independent-rows"),
+        (
+            "inspect",
+            Message(Option("shared", "linear"), " ", Option("slopes", ())),
+            "manyfit auto --shared linear --slopes none",
+        ),
         ("predict", Option("label", 3), "label=3"),
     ],
 )

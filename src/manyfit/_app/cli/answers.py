@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from manyfit._app.cli import saved
+from manyfit._app.cli import saved, tables
 from manyfit._predictors import Predictor
 from manyfit._typing import Array, Floats, UserTable
 
@@ -79,6 +79,18 @@ def each_target(model: Predictor) -> dict[str, Predictor]:
     if "for_target" not in model.methods:
         return {"": model}
     return {str(name): method(model, "for_target", "")(name) for name in model.targets}
+
+
+def by_target(model: Predictor, table_of: Callable[[Predictor], UserTable]) -> pl.DataFrame:
+    """The model's table or, one below the other, those of its targets."""
+    parts = []
+    for target, single in each_target(model).items():
+        table = as_polars(table_of(single))
+        if target:
+            table = tables.beside(table, [pl.Series("target", [target] * table.height)])
+            table = table.select("target", pl.exclude("target"))
+        parts.append(table)
+    return pl.concat(parts, how="diagonal_relaxed")
 
 
 def quantile_name(level: float) -> str:

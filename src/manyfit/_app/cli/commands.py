@@ -63,6 +63,8 @@ def auto(**values: Any) -> None:
     \b
     Example:
       manyfit auto sales.csv --task store --target units --time week -o sales.manyfit
+      manyfit auto assays.csv --target solubility --target clearance -o assays.manyfit
+      manyfit auto stores-by-month.xlsx --task store --wide -o sales.manyfit
     """
     _run("auto", values)
 

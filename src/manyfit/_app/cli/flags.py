@@ -15,13 +15,15 @@ _FLAGS = {  # of the arguments whose flags have other names
 }  # fmt: skip
 
 
-def in_flags(sentence: str) -> str:
+def in_flags(sentence: str, named: set[str] | None = None) -> str:
+    """`named` holds the subcommands that the sentence has named so far."""
+    named = set() if named is None else named
     if not (parts := getattr(sentence, "parts", None)):  # it is plain text, and no Message
         return sentence
-    return "".join(in_flags(part) if isinstance(part, str) else _spelled(part) for part in parts)
+    return "".join(in_flags(p, named) if isinstance(p, str) else _spelled(p, named) for p in parts)
 
 
-def _spelled(option: "Option") -> str:
+def _spelled(option: "Option", named: set[str]) -> str:
     """As a subcommand, a flag or a setting. What only Python has stays in Python's words."""
     root = click.get_current_context().find_root()
     commands = getattr(root.command, "commands", {})
@@ -37,7 +39,9 @@ def _spelled(option: "Option") -> str:
         if flag and flag in known:
             words = [f"{flag} {v}" for v in values] if known[flag].multiple else []
             given = " ".join(words or [flag, *values])
-            return given if name == running else f"manyfit {name} {given}"
+            is_clear = name == running or name in named
+            named.add(name)
+            return given if is_clear else f"manyfit {name} {given}"
         if name == running and "--set" in known:
             return f"--set {option.name}={','.join(values)}".removesuffix("=")
     return str(option)

@@ -17,14 +17,9 @@ def run(
     predictor = open_predictor(model)
     answers.method(predictor, "forecast", "manyfit forecast")
     coming = None if future is None else saved.read_some_columns(predictor, future, reading)
-    parts = []
-    for target, single in answers.each_target(predictor).items():
-        table = _forecast(single, horizon, coming, total_by, interval, quantile)
-        if target:
-            table = tables.beside(table, [pl.Series("target", [target] * table.height)])
-            table = table.select("target", pl.exclude("target"))
-        parts.append(table)
-    table = pl.concat(parts, how="vertical_relaxed")
+    table = answers.by_target(
+        predictor, lambda single: _forecast(single, horizon, coming, total_by, interval, quantile)
+    )
     tables.write(table, output, as_json, [c.name for c in table if c.dtype == pl.String])
 
 

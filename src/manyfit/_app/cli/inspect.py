@@ -34,25 +34,21 @@ def run(
     tables.check_table_output(output, as_json, [model, residuals])
     estimator = load(model)
     predictor = predictor_of(estimator)
-    if flags or output is not None:
+    if residuals:
+        table = _residuals(estimator, residuals, reading, target, weight)
+        tables.write(table, output, as_json, saved.id_names(predictor))
+    elif flags or output is not None:
         if contrast:
-            column, *others = saved.model_columns(predictor, [contrast], "--contrast")
-            if others:
-                raise click.UsageError("--contrast takes one column; give the others to --by.")
-            levels = saved.model_columns(predictor, by, "--by") or None
-            table = answers.method(predictor, "contrast", "--contrast")(column, levels, interval)
+            table = answers.by_target(predictor, lambda one: _contrast(one, contrast, by, interval))
         elif test:
-            table = answers.method(predictor, "test", "--test")()
-        elif residuals:
-            table = _residuals(estimator, residuals, reading, target, weight)
+            table = answers.by_target(
+                predictor, lambda one: answers.method(one, "test", "--test")()
+            )
         elif effects is not None or ("effects" in predictor.methods and not coefficients):
-            table = _effects(predictor, effects, interval)
+            table = answers.as_polars(_effects(predictor, effects, interval))
         else:
-            table = _coefficients(estimator, interval)
-        table = answers.as_polars(table)
-        tables.write(
-            table, output, as_json, saved.id_names(predictor) if residuals else table.columns
-        )
+            table = answers.as_polars(_coefficients(estimator, interval))
+        tables.write(table, output, as_json, table.columns)
     elif as_json:
         console.say_json(summary.summarize(estimator) | {"tasks": predictor.tasks.labels})
     else:
@@ -63,6 +59,14 @@ def run(
             console.say(f"  note        {sentence}")
         if hasattr(estimator, "coef_table") and getattr(estimator, "kernel", None) is None:
             _say_spread(estimator)
+
+
+def _contrast(model: Predictor, of: str, by: tuple[str, ...], coverage: float) -> UserTable:
+    column, *others = saved.model_columns(model, [of], "--contrast")
+    if others:
+        raise click.UsageError("--contrast takes one column; give the others to --by.")
+    levels = saved.model_columns(model, by, "--by") or None
+    return answers.method(model, "contrast", "--contrast")(column, levels, coverage)
 
 
 def _effects(model: Predictor, of: str | None, coverage: float) -> UserTable:

@@ -102,6 +102,11 @@ class _Loss(_Name):
         return ("auto", *NUMBER_LOSSES, *CLASS_LOSSES)
 
 
+class _LossOption(click.Option):
+    def get_help_record(self, ctx: click.Context) -> tuple[str, str]:
+        return "--loss NAME", f"{', '.join(_Loss().choices)}."
+
+
 def is_for_classes(loss: str | None) -> bool | None:
     """None if the name settles nothing."""
     from manyfit._model.likelihoods import CLASS_LOSSES, LOSSES, Hinge
@@ -230,7 +235,7 @@ _TYPOS = click.option(
 auto = _gathered(
     "auto",
     Auto,
-    click.option("--loss", type=_Loss(), help="The target's distribution."),
+    click.option("--loss", type=_Loss(), cls=_LossOption),
     click.option("--order", metavar="A,B,C", help="The classes from lowest to highest."),
     click.option(
         "--shared", type=click.Choice(["auto", "linear", "trees"]), help="What all tasks share."

@@ -33,18 +33,19 @@ def read_targets(
     common = pl.String if "category" in kinds else pl.Float64
     distinct = pl.concat([column.cast(common) for column in columns]).drop_nulls().unique()
     is_whole = common == pl.Float64 and bool((distinct == distinct.floor()).all())
-    hint = ""
+    hint, shown = "", preview(names)
+    subject = f"the targets {shown} hold" if names[1:] else f"the target {shown} holds"
     if classify is None:
         classify = "number" not in kinds or (is_whole and len(distinct) == 2)
         if "number" in kinds and is_whole and len(distinct) <= _FEW_VALUES:
             hint = f"; --{'regress' if classify else 'classify'} changes that"
     if not classify:
-        note(f"Regression: the target {preview(names)} holds numbers{hint}.")
+        note(f"Regression: {subject} numbers{hint}.")
         return pl.DataFrame(columns).cast(pl.Float64), False
     labels = _as_labels(sheet, columns, kinds, is_whole)
     classes = pl.concat(labels.get_columns()).drop_nulls().unique().sort()
     _check_classes(classes, names)
-    note(f"Classification: the target {preview(names)} has the classes {preview(classes)}{hint}.")
+    note(f"Classification: {subject} the classes {preview(classes)}{hint}.")
     return labels, True
 
 
