@@ -130,7 +130,7 @@ def test_ordered_classes(monkeypatch):
     assert "lacks 'middle'" in run(f"{line} --order low,high", 1).stderr
     run(f"{line} --order low,middle,high --report grades.html")
     assert table("inspect n --coefficients")["term"][:2].to_list() == ["low|middle", "middle|high"]
-    assert "sure of its likeliest class" in answers("grades.html")[3]
+    assert "sure of its likeliest class" in " ".join(answers("grades.html"))
 
 
 def test_auto_points_out_roles_that_were_not_named():

@@ -37,7 +37,8 @@ _CLEAR_SHARE, _CLEAR_CHANCE = 0.05, 1e-4  # of the residuals' variance; that luc
 
 def unnamed_roles(rows: Training, has_log_link: bool) -> Iterator[str]:
     """For `auto`: the features that look like more than features, each with the flag to add."""
-    wants_exposure = has_log_link and rows.exposure is None
+    is_count = not rows.classify and len(rows.targets) == 1 and _is_count(rows.y)
+    wants_exposure = (has_log_link or is_count) and not (rows.exposure or rows.trials)
     for name in (name for name in rows.features if not holds_free_text(rows.X[name])):
         column, flag = rows.X[name].drop_nulls(), shlex.quote(name)
         n_levels = column.n_unique()
