@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import small_tasks, task_data
 from sklearn import metrics as sk
+from sklearn.dummy import DummyRegressor
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
 import manyfit
@@ -197,3 +198,29 @@ def test_compare_measures_an_estimator_with_roles(case):
     pooled = error(linear("shop", sharing.Pooled()), X.astype({"till": "category"}))
     assert errors["manyfit"] == pytest.approx(error(model, X))
     assert errors["Pooled"] == pytest.approx(pooled, rel=1e-3)
+
+
+def test_compare_pairs_several_estimators():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"shop": np.arange(150) % 10, "x": rng.normal(size=150)})
+    y = 0.3 * rng.normal(size=10)[X.shop] + X.x + rng.normal(size=150)
+    mixed = manyfit.ManyfitRegressor("shop", shared="linear", slopes=(), cv=2)
+    table = compare(X, y, estimator={"mean": DummyRegressor(), "mixed": mixed}, cv=2)
+    table = table.set_index("sharing")
+    assert set(table.index) == {"mean", "mixed", "Independent", "Pooled"}
+    folds = list(TaskKFold("shop", 2).split(X))
+    squares = [
+        (cross_val_predict(own, X, y, cv=folds) - y) ** 2 for own in (DummyRegressor(), mixed)
+    ]
+    samples = rng.integers(150, size=(2000, 150))
+    errors = [np.sqrt(own.to_numpy()[samples].mean(axis=1)) for own in squares]
+    assert table.index[0] == "mixed"
+    assert table["difference"]["mean"] == pytest.approx(np.sqrt(np.mean(squares, 1)) @ [1, -1])
+    ends = np.quantile(errors[0] - errors[1], [0.025, 0.975])
+    np.testing.assert_allclose(table.loc["mean", ["lower", "upper"]].astype(float), ends, atol=0.04)
+
+    wide = compare(X, np.column_stack([y, -y]), estimator=[mixed, mixed], cv=2, per_task=True)
+    assert list(wide.columns[-2:]) == ["ManyfitRegressor 1", "ManyfitRegressor 2"]
+    np.testing.assert_allclose(wide["ManyfitRegressor 1"], table["error"]["mixed"], rtol=1e-3)
+    with pytest.raises(ValueError, match="both classifiers and regressors"):
+        compare(X, y, estimator=[mixed, MultiTaskClassifier()])

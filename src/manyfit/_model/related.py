@@ -12,10 +12,13 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.likelihoods.normal import normal_level, normal_score, truncated_moments
+from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.matrices import row_chunks
+from manyfit._model.model import Model
 from manyfit._model.predictive import Predictive
+from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.drift import track_levels
-from manyfit._typing import Floats, Ints
+from manyfit._typing import Bools, Floats, Ints
 
 FARTHEST = 6.0  # score, so that one wild value cannot carry its row's other targets away
 
@@ -67,7 +70,18 @@ class Readings:
                 yield rows[chunk], np.nonzero(is_known[rows[chunk]])[1].reshape(-1, count)
 
 
-def label_scores(is_yes: Floats, chance: Floats) -> tuple[Floats, Floats]:
+def score_ranges(model: Model, inputs: Inputs, y: Floats) -> tuple[Floats, Floats]:
+    """Of labels as 0 and 1, or of numbers. One that the loss rules out counts as the nearest."""
+    if not isinstance(model.likelihood, NumericLikelihood):
+        return label_scores(y > 0, model.mean(inputs)[:, 1])
+    y, predictive = (
+        model.likelihood.nearest(y) if inputs.trials is None else y,
+        Predictive(model, inputs),
+    )
+    return predictive.scores(y, np.ones(len(y))), predictive.scores(y, np.zeros(len(y)))
+
+
+def label_scores(is_yes: Bools, chance: Floats) -> tuple[Floats, Floats]:
     """The range of each label's score."""
     threshold = -normal_score(chance)
     return np.where(is_yes, threshold, -np.inf), np.where(is_yes, np.inf, threshold)

@@ -13,7 +13,7 @@ from manyfit._checks import check_share, preview
 from manyfit._model.model import Model
 from manyfit._model.predictive import Predictive
 from manyfit._model.records import HAS_COMMON_PARTS, storable
-from manyfit._model.related import Conditional, Readings, label_scores, moved_chance
+from manyfit._model.related import Conditional, Readings, moved_chance, score_ranges
 from manyfit._model.terms.base import Inputs
 from manyfit._predictors.base import Column, Predictor
 from manyfit._predictors.roles import RolePredictor
@@ -23,7 +23,7 @@ from manyfit._table.table import as_table
 from manyfit._table.targets import class_positions, numeric_target
 from manyfit._table.task_index import TaskIndex
 from manyfit._table.wide import Name, WideCells
-from manyfit._typing import Array, Floats, UserTable
+from manyfit._typing import Array, Floats, Ints, UserTable
 
 ONE_TARGET_ONLY = frozenset({"sample", "test", "contrast", "residuals"})
 
@@ -107,12 +107,11 @@ class WidePredictor(Predictor):
         """That of ``classes[1]``."""
         if self.classes is None:
             raise self._lacks("probabilities")
-        chance = np.column_stack([model.mean(inputs)[:, 1] for model, inputs in self._read(X)])
+        each = list(self._read(X))
+        chance = np.column_stack([model.mean(inputs)[:, 1] for model, inputs in each])
         if known is None:
             return chance
-        cells, readings = self._known(known, len(chance)), Readings.empty(*chance.shape)
-        for j, rows, is_yes in cells:
-            readings.add(rows, j, *label_scores(is_yes, chance[rows, j]))
+        readings, cells = self._readings(each, known)
         chance = moved_chance(chance, *readings.given_others(self.correlation))
         for j, rows, is_yes in cells:
             chance[rows, j] = is_yes
@@ -137,6 +136,11 @@ class WidePredictor(Predictor):
     def forecast(self, *arguments: Any) -> UserTable:
         return self.stacked("forecast", *arguments)
 
+    def future_rows(self, *arguments: Any) -> UserTable:
+        """Those of the target that has seen the latest time."""
+        latest = max(self.parts, key=lambda part: part.outlook.last if part.outlook else 0.0)
+        return latest.future_rows(*arguments)
+
     def stacked(self, method: str, *arguments: Any) -> UserTable:
         """Each target's frame from this method, one below the other."""
         from manyfit._table.stacking import stack_frames
@@ -158,17 +162,32 @@ class WidePredictor(Predictor):
             ]
             yield part.model, replace(inputs, levels=np.column_stack(codes)) if codes else inputs
 
-    def _known(self, known: UserTable, n_rows: int) -> list[tuple[int, Array, Floats]]:
-        """For each column: its target, its rows that are not empty, and their numbers."""
-        cells = WideCells.read(known, n_rows, "known")
+    def _readings(
+        self, each: list[tuple[Model, Inputs]], known: UserTable
+    ) -> tuple[Readings, list[tuple[int, Ints, Floats]]]:
+        """Also, for each column: its target, its rows that are not empty, and their numbers."""
+        cells = WideCells.read(known, len(each[0][1]), "known")
+        readings, found = Readings.empty(len(each[0][1]), len(each)), []
         places = cells.places(self.names, "known")
-        return [
-            (j, rows, numeric_target(values, f"known's column {self.names[j]!r}"))
-            if self.classes is None
-            else (j, rows, class_positions(self.classes, values))
-            for j, rows, values in zip(places, cells.rows, cells.values, strict=True)
-            if len(rows)
-        ]
+        for j, rows, values in zip(places, cells.rows, cells.values, strict=True):
+            if len(rows):
+                found.append((j, rows, self._numbers_of(j, values)))
+                readings.add(
+                    rows, j, *score_ranges(each[j][0], each[j][1].take(rows), found[-1][2])
+                )
+        return readings, found
+
+    def add_readings(
+        self, readings: Readings, target: int, X: UserTable, rows: Ints, values: Array
+    ) -> None:
+        """Of a target's `values` in these rows of X."""
+        part, y = replace(self.parts[target], unseen="ignore"), self._numbers_of(target, values)
+        readings.add(rows, target, *score_ranges(part.model, part.read(as_table(X)).take(rows), y))
+
+    def _numbers_of(self, target: int, values: Array) -> Floats:
+        if self.classes is None:
+            return numeric_target(values, f"the column {self.names[target]!r}")
+        return class_positions(self.classes, values).astype(float)
 
     def _numbers(
         self, X: UserTable, known: UserTable, answer: Callable[[Predictive], Floats]
@@ -183,11 +202,7 @@ class WidePredictor(Predictor):
     ) -> Floats:
         """A cell that is known has its own value."""
         each = list(self._read(X))
-        n_rows = len(each[0][1])
-        cells, readings = self._known(known, n_rows), Readings.empty(n_rows, len(each))
-        for j, rows, y in cells:
-            own = Predictive(each[j][0], each[j][1].take(rows))
-            readings.add(rows, j, *(own.scores(y, np.full(len(y), end)) for end in (1.0, 0.0)))
+        readings, cells = self._readings(each, known)
         mean, variance = readings.given_others(self.correlation)
         moved = (Conditional(*own, mean[:, [j]], variance[:, [j]]) for j, own in enumerate(each))
         out = np.stack([answer(own) for own in moved], axis=1)

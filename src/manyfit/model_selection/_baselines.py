@@ -15,8 +15,13 @@ from manyfit._typing import UserTable
 COUNT_LOSSES = ("poisson", "negative_binomial")
 
 
-def linear_twin(estimator: Any, X: UserTable, task: Any = None) -> tuple[Any, UserTable]:
-    """An estimator like this one that takes any `sharing`, and X as it needs it."""
+def linear_twin(
+    estimator: Any, X: UserTable, is_wide: bool, task: Any = None
+) -> tuple[Any, UserTable]:
+    """An estimator like this one that takes any `sharing`, and X as it needs it.
+
+    The tasks of a wide y are its columns, so a column of tasks is then one more category.
+    """
     settings = estimator.get_params(deep=False)
     if "sharing" in settings:
         return clone(estimator), X
@@ -27,15 +32,17 @@ def linear_twin(estimator: Any, X: UserTable, task: Any = None) -> tuple[Any, Us
     twin.set_params(missing="impute", **{name: settings[name] for name in names & settings.keys()})
     if twin.weights == "precision":
         twin.set_params(weights="relative")
-    return twin, _with_categories(X, settings) if "factors" in settings else X
+    twin.set_params(task=None if is_wide else twin.task)
+    return twin, _with_categories(X, settings, is_wide) if "factors" in settings else X
 
 
-def _with_categories(X: UserTable, settings: dict[str, Any]) -> UserTable:
+def _with_categories(X: UserTable, settings: dict[str, Any], is_wide: bool) -> UserTable:
     """For a linear model, to which only text is a category: the factors' ids as text."""
     table = as_table(X)
     roles = Assignment.of(table, settings)
     ids = {*roles.categorical, *chain(*roles.factors)}
     ids = {j for j in range(table.n_columns) if j in ids or table.is_declared(j)} - {*roles.task}
+    ids |= {*roles.task} if is_wide else set()
     if not ids:
         return X
     columns = [table.column(j) for j in range(table.n_columns)]

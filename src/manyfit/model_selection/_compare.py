@@ -14,6 +14,7 @@ from manyfit._estimators.splitters import check_cv, split_rows
 from manyfit._progress import progress
 from manyfit._table.frames import make_frame
 from manyfit._table.table import as_table
+from manyfit._table.wide import is_wide
 from manyfit._typing import RandomState, Splitter, UserTable
 from manyfit.model_selection._baselines import linear_twin
 from manyfit.model_selection._cells import Cells, looks_like_classes
@@ -82,7 +83,7 @@ def compare(
         estimator = MultiTaskClassifier() if is_class else MultiTaskRegressor()
     named = _named_estimators(estimator, task)
     first = next((own for own in named.values() if hasattr(own, "task")), named[next(iter(named))])
-    linear, linear_X = linear_twin(first, X, task)
+    linear, linear_X = linear_twin(first, X, is_wide(y), task)
     if hasattr(estimator, "sharing"):
         named = {}
     kinds = _named_kinds([] if named and sharings is None else sharings, linear.loss)
@@ -102,15 +103,15 @@ def compare(
     if isinstance(cv, Integral) and getattr(first, "time", None) is not None:
         cv = ForwardSplit(first.time, int(cv))
     elif isinstance(cv, Integral):
-        cv = TaskKFold(linear.task, int(cv), random_state=random_state)
+        cv = TaskKFold(getattr(first, "task", task), int(cv), random_state=random_state)
     row_tasks = np.zeros(table.n_rows, int)
     row_tasks[cells.row] = cells.task
-    splits = split_rows(cv, X, y, row_tasks if ids and not cells.is_wide else None)
+    splits = split_rows(cv, X, y, row_tasks if ids else None)
     with progress(verbose) as report:
         held = cross_validate(models, y, None, cells, splits, metric, report=report)
     if not per_task:
         return _ranking(held, table.library)
-    names = [table.names[j] if table.names else f"x{j}" for j in ids if not cells.is_wide]
+    names = [table.names[j] if table.names else f"x{j}" for j in ids]
     columns = [*cells.tasks.columns(), held.task_sizes(), *map(held.task_errors, models)]
     return make_frame([*(names or ["task"]), "n_rows", *models], columns, table.library)
 

@@ -107,8 +107,8 @@ def _models(subject: Subject) -> dict[str, tuple[Any, UserTable]]:
         own.set_params(cv=5)  # listed folds number the whole table's rows
     if subject.has_only_ids or len(subject.sizes) == 1:
         return {MODEL: (own, subject.X)}
-    twin, X = linear_twin(own, subject.X)
-    twin.set_params(shared_alpha=None, **({"task": None} if subject.model.is_wide else {}))
+    twin, X = linear_twin(own, subject.X, subject.model.is_wide)
+    twin.set_params(shared_alpha=None)
     kinds = {POOLED: sharing.Pooled(), SEPARATE: sharing.Independent()}
     baselines = {name: (clone(twin).set_params(sharing=kind), X) for name, kind in kinds.items()}
     return {MODEL: (own, subject.X), **baselines}

@@ -101,7 +101,15 @@ def for_targets(table: Targets) -> Callable[[int], Proposer] | None:
             own = scores[:, table.rows[j], j]
             own = np.vstack([own[: len(table.splits)], own[kept].mean(axis=0)]).T
             numbers = list(splits_of(table.splits, table.rows[j]))
-            yield scored_member(contest, NAME, own, numbers, partial(terms, j), has_trees=True)
+            yield scored_member(
+                contest,
+                NAME,
+                own,
+                numbers,
+                partial(terms, j),
+                has_trees=True,
+                likelihood=table.likelihoods[j],
+            )
 
     return lambda j: partial(propose, j)
 

@@ -14,7 +14,8 @@ from sklearn.tree import ExtraTreeRegressor
 from manyfit._default.contest import Contest, Proposer
 from manyfit._default.member import Member
 from manyfit._default.targets.scores import scored_member
-from manyfit._default.targets.table import Targets, splits_of
+from manyfit._default.targets.table import Targets, splits_of, standardized
+from manyfit._model.likelihoods import Squared
 from manyfit._model.terms.base import Term
 from manyfit._model.terms.trees import Forest, Trees
 from manyfit._threads import parallel_map
@@ -144,7 +145,10 @@ class Grown:
         table, kept = self.table, self.kept
         if not (contest.may_grow_trees and len(kept)):
             return
-        rows, z = table.rows[target], table.z[target]
+        rows, study = table.rows[target], contest.study
+        if study.likelihood.link == "log" and not study.inputs.offset.any():
+            study = replace(study, likelihood=Squared())  # a leaf's mean of y needs no link
+        z = standardized(study)
         leaves, weight = self.leaves[:, rows], table.study.weight[rows]
         trains = [split.train[rows] for split in table.splits] + [np.ones(len(rows), bool)]
         weights = (weight * np.array(trains)).repeat(self.count, axis=0)[: len(leaves)]
@@ -158,4 +162,6 @@ class Grown:
             return [Trees(replace(forest, value=value), 1, {}, [], [])]
 
         numbers = list(splits_of(table.splits, rows))
-        yield scored_member(contest, NAME, scores, numbers, terms, has_trees=True)
+        yield scored_member(
+            contest, NAME, scores, numbers, terms, has_trees=True, likelihood=study.likelihood
+        )

@@ -58,7 +58,19 @@ def pairwise_correlation(readings: Readings) -> Floats:
     prior = max(excess, 0.0) / max(information.sum(), 1e-9)
     error = (1 - found**2) ** 2 + 1 / information.clip(min=1e-9)  # a strong one is known better
     found = found * prior * information / (prior * information + error)
-    values, vectors = np.linalg.eigh(found + np.eye(len(found)))
+    return _possible(found + np.eye(len(found)))
+
+
+def extended_correlation(earlier: Floats, readings: Readings) -> Floats:
+    """With more targets, which come last in `readings`."""
+    found = find_correlation(readings)
+    found[: len(earlier), : len(earlier)] = earlier
+    return _possible(found)
+
+
+def _possible(correlation: Floats) -> Floats:
+    """Pairs that were measured on different rows may contradict each other."""
+    values, vectors = np.linalg.eigh(correlation)
     found = vectors * values.clip(min=LEAST_EIGENVALUE) @ vectors.T
     return found / np.sqrt(np.outer(found.diagonal(), found.diagonal()))
 

@@ -1,6 +1,6 @@
 """From scores that all targets learned together to a member of one target's contest."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,35 +8,52 @@ import numpy as np
 from manyfit._default.contest import Contest
 from manyfit._default.member import Member
 from manyfit._default.mixed import Mixed, Shared
+from manyfit._default.study import Study
+from manyfit._model.likelihoods import Likelihood
+from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.terms.base import Term
 from manyfit._typing import Floats
 
 
 def scored_member(
-    contest: Contest, name: str, scores: Floats, numbers: list[int],
+    contest: Contest, name: str, scores: Floats, numbers: Sequence[int],
     terms: Callable[[float], list[Term]], *, has_trees: bool, borrows: bool = True,
+    likelihood: Likelihood | None = None,
 ) -> Member:  # fmt: skip
     """The ids' effects, beside the multiple of the scores that suits the target's likelihood.
 
     `scores` has a column for each common fold, and a last one from all rows. The contest's folds
-    have these `numbers` among them. `terms` gives a multiple of the last column.
+    have these `numbers` among them. `terms` gives a multiple of the last column. The scores
+    are on the link of `likelihood`, which need not be the one that was chosen for the target.
     """
     study, splits = contest.study, contest.splits
+    if is_foreign := likelihood is not None and likelihood.link != study.likelihood.link:
+        assert isinstance(likelihood, NumericLikelihood)
+        y = likelihood.nearest(study.y)
+        study = replace(
+            study, y=y, likelihood=likelihood.start(y, study.weight, study.inputs.offset)[0]
+        )
     crossed = scores[:, -1].copy()
     for number, split in zip(numbers, splits, strict=True):
         crossed[split.test] = scores[split.test, number]
     is_forward = splits[0].is_forward
     rows = np.concatenate([split.test for split in splits]) if is_forward else slice(None)
-    factor = _factor(contest, crossed, rows)
+    factor = _factor(study, crossed, rows)
     by_fold = [factor * scores[:, [number]] for number in numbers] if is_forward else None
     links = factor * (scores[:, -1] if is_forward else crossed)[:, None]
     model = Mixed.learn(study, splits, None, Shared(links, lambda: terms(factor), by_fold=by_fold))
-    return replace(model.validated, name=name, has_trees=has_trees, borrows=borrows)
+    return replace(
+        model.validated,
+        name=name,
+        has_trees=has_trees,
+        borrows=borrows,
+        has_posterior=not is_foreign,
+    )
 
 
-def _factor(contest: Contest, scores: Floats, rows: np.ndarray | slice) -> float:
+def _factor(study: Study, scores: Floats, rows: np.ndarray | slice) -> float:
     """Held-out scores with nothing in them lean away from y, which a new row's would not."""
-    study = contest.study.take(np.arange(len(scores))[rows])
+    study = study.take(np.arange(len(scores))[rows])
     if not (spread := scores[rows].std()) > 1e-9:
         return 0.0
     design = np.column_stack([np.ones(len(study)), (scores[rows] - scores[rows].mean()) / spread])

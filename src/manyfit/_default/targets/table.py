@@ -1,14 +1,15 @@
 """Several targets of one table, as the members that they learn together see them."""
 
-from collections.abc import Callable
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
-from manyfit._default.contest import Proposer
 from manyfit._default.study import Split, Study
 from manyfit._methods.time.fit import rough_links
+from manyfit._model.likelihoods import Likelihood
 from manyfit._model.matrices import sums_by
 from manyfit._typing import Floats, Ints
 
@@ -21,6 +22,12 @@ class Targets:
     splits: list[Split]  # of whole rows
     rows: list[Ints]  # each target's, in ascending order
     z: list[Floats]  # its values there: about on its link's scale, less its ids' effects, standard
+    likelihoods: list[Likelihood]  # whose links those are
+
+    @classmethod
+    def of(cls, study: Study, splits: list[Split], rows: list[Ints], each: Iterable[Study]) -> Self:
+        z, likelihoods = zip(*((standardized(own), own.likelihood) for own in each), strict=True)
+        return cls(study, splits, rows, list(z), list(likelihoods))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -30,10 +37,6 @@ class Targets:
         """The row, target and value of each measurement."""
         target = np.repeat(np.arange(len(self)), [len(own) for own in self.rows])
         return np.concatenate(self.rows), target, np.concatenate(self.z)
-
-
-Joint = Callable[[Targets], Callable[[int], Proposer]]
-"""Learns from all targets once, and then gives a proposer for each target's own contest."""
 
 
 def splits_of(splits: list[Split], rows: Ints) -> dict[int, Split]:

@@ -45,6 +45,7 @@ def for_targets(
                     contest, title, solved.fitted[starts[target] : starts[target + 1]], numbers,
                     partial(terms, solved, target), borrows=solved is not apart,
                     has_trees=any(own.projection is not None for own in bases),
+                    likelihood=table.likelihoods[target],
                 )  # fmt: skip
 
     return lambda target: partial(propose, target)
