@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from numbers import Integral
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -54,6 +54,16 @@ REMEDY = "Look for a feature or a target with extreme values, or fit fewer slope
 
 class OneTargetError(ValueError, AttributeError):
     """A model of several targets was asked for what belongs to one of them."""
+
+
+def per_target(answer: Callable[[Any], Any]) -> Any:
+    """A property of one target. After a 2-D y it is a dict, with an entry for each."""
+
+    def each(self: Any) -> Any:
+        targets = self._answering().targets
+        return {name: answer(self.for_target(name)) for name in targets} or answer(self)
+
+    return property(each, doc=answer.__doc__)
 
 
 class ManyfitEstimator(Inference, SavedEstimator):
@@ -224,7 +234,8 @@ class ManyfitEstimator(Inference, SavedEstimator):
 
         The old rows are not needed: each level's posterior is the prior for its new rows. New
         tasks and levels are added. The shared part and the variances stay as they are, so fit anew
-        once the table has grown a lot. After a 2-D y, a column with a new name adds a target.
+        once the table has grown a lot. After a 2-D y, a column with a new name adds a target. A
+        classifier adds a new class, if some of these rows have the old ones.
         """
         return self._learned(X, y, sample_weight, forget=False)
 
@@ -326,11 +337,11 @@ class ManyfitEstimator(Inference, SavedEstimator):
             The id columns, the time, ``prediction``, ``lower`` and ``upper``. A classifier gives
             each class's probability in place of the interval.
         """
-        return self._fitted().forecast(horizon, future, coverage)
+        return self._answering().forecast(horizon, future, coverage)
 
     def future_rows(self, horizon: int, future: UserTable = None) -> UserTable:
         """The rows that `forecast` predicts, as an X for `predict_total` or `explain`."""
-        return self._fitted().future_rows(horizon, future)
+        return self._answering().future_rows(horizon, future)
 
     def _answer(
         self, method: str, X: UserTable, columns: UserTable, dtype: DTypeLike = float,
@@ -368,7 +379,7 @@ class ManyfitEstimator(Inference, SavedEstimator):
         """The tasks' labels, sorted; tuples for several task columns."""
         return self._answering().tasks.labels
 
-    @property
+    @per_target
     def variances_(self) -> dict[Key, Floats]:
         """For each id column, the covariance of its effects, the intercept first, in X's units.
 
@@ -376,13 +387,13 @@ class ManyfitEstimator(Inference, SavedEstimator):
         """
         return self._fitted().variances()
 
-    @property
+    @per_target
     def loss_(self) -> str:
         """The loss that was fitted."""
         loss = self._fitted().model.loss
         return "logistic" if loss == "multinomial" else loss
 
-    @property
+    @per_target
     def blend_(self) -> list[tuple[str, float]]:
         """Each member's name and its share in the prediction for a known task, largest first."""
         return reporting.blend(self._fitted().model, KNOWN)

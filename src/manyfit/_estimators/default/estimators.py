@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
-from manyfit._estimators.default.base import ManyfitEstimator
+from manyfit._estimators.default.base import ManyfitEstimator, per_target
 from manyfit._estimators.default.wide import SeveralTargets
 from manyfit._model.likelihoods import CLASS_LOSSES, NUMBER_LOSSES
 from manyfit._model.likelihoods.numeric import NumericLikelihood
@@ -186,7 +186,7 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         """
         return self._answering().predict_total(X, by, coverage)
 
-    @property
+    @per_target
     def noise_(self) -> float | None:
         """The noise's deviation or scale, or with a log link its size relative to the mean.
 
@@ -197,7 +197,7 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         noise = model.likelihood.noise
         return noise if noise is None or model.sizes is None else noise * model.sizes.typical
 
-    @property
+    @per_target
     def task_noise_(self) -> Floats | None:
         """Each task's own `noise_`, in the order of `tasks_`; None if all tasks share one."""
         model, noise = self._fitted().model, self.noise_
