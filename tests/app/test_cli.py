@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -16,7 +17,7 @@ from click.testing import CliRunner
 
 import manyfit
 from manyfit import MultiTaskRegressor, sharing
-from manyfit._app.cli import estimators, main, running, training
+from manyfit._app.cli import commands, estimators, main, running, training
 from manyfit._app.cli.flags import in_flags
 from manyfit._checks import Message, Option
 
@@ -47,6 +48,8 @@ def make_sales(stores=STORES, n_rows=60, seed=0):
 def sales(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("MANYFIT_DEBUG", raising=False)
+    monkeypatch.setattr(running, "GRACE_SECONDS", 60)  # or a slow machine would end pytest itself
+    monkeypatch.setattr(running, "LOG_SECONDS", 600)
     make_sales().write_csv("sales.csv")
     return make_sales()
 
@@ -368,6 +371,7 @@ def test_an_interrupt_leaves_the_old_file_and_no_other(monkeypatch, number):
 def test_an_interrupt_does_not_wait_for_compiled_code():
     code = (
         "import hashlib, os, signal, threading; from manyfit._app.cli import commands, main\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         "def fit(*given):\n"
         "    threading.Timer(0.05, os.kill, (os.getpid(), signal.SIGINT)).start()\n"
         "    hashlib.pbkdf2_hmac('sha512', b'', b'', 2**31 - 1)  # half an hour in C\n"
@@ -375,6 +379,16 @@ def test_an_interrupt_does_not_wait_for_compiled_code():
     )
     ended = subprocess.run([sys.executable, "-c", code], capture_output=True, timeout=60)
     assert (ended.returncode, ended.stderr) == (130, b"Interrupted.\n")
+
+
+def test_an_error_that_an_interrupt_causes_is_an_interrupt(monkeypatch):
+    def compile_(*given):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGTERM)
+        raise RuntimeError("no compiled object yet")
+
+    monkeypatch.setattr(commands, "_run", compile_)
+    assert refusal("demo") == "Interrupted.\n"
 
 
 def test_a_long_fit_logs_its_progress_unless_it_is_quiet(monkeypatch):

@@ -16,7 +16,8 @@ from manyfit._app.files import WRITING
 from manyfit._progress import reported_to
 
 INTERRUPTED = 130
-GRACE_SECONDS = 0.5  # for the command to stop by itself after a signal
+_STOPS = signal.SIGINT, signal.SIGTERM
+GRACE_SECONDS = 0.3  # for the command to stop by itself after a signal
 LOG_SECONDS = 10.0  # between lines of progress
 
 
@@ -49,7 +50,15 @@ def interruptible() -> Iterator[None]:
     (heard, told), stopped = socket.socketpair(), threading.Event()
     told.setblocking(False)
     watcher = threading.Thread(target=_end_if_late, args=(heard, stopped), daemon=True)
-    handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    signals, hook = [], sys.unraisablehook
+
+    def interrupt(number: int, frame: object) -> None:
+        signals.append(number)
+        sys.unraisablehook = lambda lost: None  # a callback of Numba's compiler may lose it
+        raise KeyboardInterrupt
+
+    heeded = [number for number in _STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    handlers = {number: signal.signal(number, interrupt) for number in heeded}
     listener = signal.set_wakeup_fd(told.fileno())
     watcher.start()
     try:
@@ -57,14 +66,18 @@ def interruptible() -> Iterator[None]:
     finally:
         stopped.set()
         signal.set_wakeup_fd(listener)
-        signal.signal(signal.SIGTERM, handler)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        sys.unraisablehook = hook
         told.close()
+        if signals:  # whatever else has come of it
+            raise KeyboardInterrupt
 
 
 def _end_if_late(heard: socket.socket, stopped: threading.Event) -> None:
     with heard:
         while not stopped.is_set() and (number := heard.recv(1)):
-            if number[0] in (signal.SIGINT, signal.SIGTERM) and not stopped.wait(GRACE_SECONDS):
+            if number[0] in _STOPS and not stopped.wait(GRACE_SECONDS):
                 with WRITING:
                     cursor = b"\x1b[?25h\n" if os.isatty(2) else b""  # the bar has hidden it
                     os.write(2, cursor + b"Interrupted.\n")
