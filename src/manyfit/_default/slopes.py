@@ -14,6 +14,7 @@ LEAST_SCORES = 1.0, 3.0  # deviations for a slope to be tried; more beside a far
 OWN_RANGE = 0.6  # of a column's variance; if more lies between tasks, each has its own range
 FEW_SLOPES, NEGLIGIBLE = 3, 0.05  # the others do not count if they have this share of their scores
 BLOCK_COLUMNS = 4
+TASKS_AN_ENTRY = 4
 FACTOR_SCORE = 4.0  # for a factor, whose slopes are dearer and are sought in every column
 
 
@@ -103,6 +104,14 @@ def slopes_of(study: Study, columns: Ints) -> Slopes | None:
     basis = np.zeros((len(columns) + 1, study.inputs.design.shape[1]))
     basis[np.arange(len(basis)), [0, *columns]] = 1.0
     return Slopes(basis)
+
+
+def correlated_slopes(study: Study, columns: Ints) -> Slopes | None:
+    """With a full covariance, if there are tasks enough to learn one without a prior."""
+    entries = (len(columns) + 1) * (len(columns) + 2) // 2
+    is_rich = (study.task_sizes > 1).sum() >= TASKS_AN_ENTRY * entries
+    slopes = slopes_of(study, columns) if is_rich and len(columns) <= MOST_SLOPES else None
+    return slopes and replace(slopes, structure="full", degrees=entries)
 
 
 def about_own_means(study: Study, columns: Ints, evidence: Evidence) -> Slopes | None:

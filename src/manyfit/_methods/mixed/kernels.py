@@ -4,14 +4,14 @@ A small table gets NumPy's form of each, and so never waits for the compiler.
 """
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csc_array, csr_array
 
 from manyfit._methods.numerics.compiled import jit, prefetch
 from manyfit._model.matrices import sums_by
 from manyfit._typing import Floats, Ints
 
 PIECE = 4096  # rows
-SMALL = 4096  # cells of the temporary array that NumPy's form makes
+SMALL = 2**15  # cells of the temporary array that NumPy's form makes
 LINE = 8  # numbers in a line of the cache
 AHEAD = 32  # entries, by which a sparse product asks for memory before it needs it
 FUSED_ENTRIES = 50_000
@@ -37,12 +37,14 @@ def level_sums(codes: Ints, n_levels: int, left: Floats, weight: Floats, right: 
     """Each level's left' diag(weight) right, over its rows: (n_levels, a, b)."""
     if left.shape[1] == right.shape[1] == 1:
         return sums_by(codes, weight * left[:, 0] * right[:, 0], n_levels)[:, None, None]
-    sums = np.zeros((n_levels, left.shape[1], right.shape[1]))
-    if len(codes) * sums[0].size <= SMALL:
-        places = np.arange(sums.size).reshape(sums.shape)[codes].ravel()
-        products = (left * weight[:, None])[:, :, None] * right[:, None]
-        return sums_by(places, products.ravel(), sums.size).reshape(sums.shape)
-    _add_outer_products(codes, left, np.ascontiguousarray(weight), right, sums)
+    shape = (n_levels, left.shape[1], right.shape[1])
+    if right.size * left.shape[1] <= SMALL:
+        summing = csc_array((weight, codes, np.arange(len(codes) + 1)), (n_levels, len(codes)))
+        return (summing @ np.einsum("ia,ib->iab", left, right).reshape(len(codes), -1)).reshape(
+            shape
+        )
+    sums = np.zeros(shape)
+    _add_outer_products(codes, *map(np.ascontiguousarray, (left, weight, right)), sums)
     return sums
 
 
@@ -59,9 +61,9 @@ def by_row(codes: Ints, left: Floats, blocks: Floats) -> Floats:
     if left.shape[1] == 1:
         return left * blocks[:, 0].take(codes, axis=0)
     if left.size * blocks.shape[2] <= SMALL:
-        return np.einsum("ia,iab->ib", left, blocks[codes])
+        return np.einsum("ia,iab->ib", left, blocks.take(codes, axis=0))
     products = np.empty((len(codes), blocks.shape[2]))
-    _multiply_rows(codes, left, np.ascontiguousarray(blocks), products)
+    _multiply_rows(codes, *map(np.ascontiguousarray, (left, blocks)), products)
     return products
 
 

@@ -59,7 +59,7 @@ class DenseSchur:
         starts, places = self.E.indptr.astype(np.int64), self.E.indices.astype(np.int64)
 
         def coupled(rows: Ints, columns: Ints) -> Floats:
-            if self.E.shape[0] * len(matrix) <= 8 * SMALL:
+            if self.E.shape[0] * len(matrix) <= 4 * SMALL:
                 return (self.E @ matrix)[rows, columns]
             out = np.empty(len(rows))
             sample_product(starts, places, self.E.data, matrix, rows, columns, out)
