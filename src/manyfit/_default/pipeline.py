@@ -157,12 +157,13 @@ def _for_new_levels(
     is_done = any(splits[0].train is split.train for split in common)
     is_done = is_done and all(member.is_held_out[is_tested].all() for member in known.members)
     for member in known.members:
-        share, again = known.share(member.name), None
+        # What failed known tasks may still suit new ones. With a time, that is dear to find out.
+        may_surprise = grouping == 0 and not (member.has_trees and study.has_time)
+        is_worth = known.share(member.name) or member is anchor or member.baseline or may_surprise
+        again = None
         if is_done:
             again = replace(member, links=np.where(is_tested[:, None], member.links, np.nan))
-        elif member.on_levels and (
-            share or member is anchor or not (member.has_trees and study.has_time)
-        ):
+        elif member.on_levels and is_worth:
             again = member.on_levels(grouping, splits)
         if again is not None:
             members.append(replace(again, name=member.name, prior=member.prior))
