@@ -20,6 +20,7 @@ from manyfit._default.folds import with_level_splits
 from manyfit._default.limits import find_ceiling, find_range
 from manyfit._default.member import Member
 from manyfit._default.members import PROPOSERS
+from manyfit._default.overshoot import capped, find_cap
 from manyfit._default.shares import Shares, find_shares, fold_numbers
 from manyfit._default.sizes import rescaled
 from manyfit._default.study import Split, Study
@@ -52,6 +53,8 @@ def fit_default(
 
 def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome:
     study, splits = contest.study, contest.splits
+    cap = find_cap(study, contest.members) if contest.may_grow_trees else np.inf
+    contest.members = [capped(member, study, cap) for member in contest.members]
     members = [m for m in contest.members if m.has_trees or contest.shared != "trees"]
     known = find_shares(study, members or contest.members, splits)
 
@@ -120,6 +123,7 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         range=UNLIMITED if held_out.errors is None else find_range(study, held_out.errors),
         n_rows=float(study.weight.sum()),
         excess=excess,
+        cap=cap,
     )
     if study.has_time:
         model = _with_time(replace(model, past_case=len(cases) - 1), study, splits, held_out)

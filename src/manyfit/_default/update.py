@@ -24,6 +24,8 @@ def learn_rows(
     """
     marks = {EVERYONE: np.array([not forget]), **dict(enumerate(free or [np.ones(1, bool)]))}
     model = replace(model, range=model.range.admitting(y))
+    if (y > model.cap * np.exp(inputs.offset)).any():
+        model = replace(model, cap=np.inf)
     if model.ceiling is not None:
         model = replace(model, ceiling=model.ceiling.with_rows(inputs, y))
     if model.sizes is not None:

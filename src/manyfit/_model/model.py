@@ -77,6 +77,7 @@ class Model:
     is_loss_chosen: bool = False  # by the fit, so that later rows are not bound to it
     overlap: float = 1.0  # the share of known levels' variance that is left, as their errors cancel
     excess: Excess | None = None  # of large amounts, which the members saw capped
+    cap: float = np.inf  # on each member's mean over the exposure
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -205,6 +206,8 @@ class Model:
         likelihood, total = self.likelihood, self._cases(inputs) @ self.intercepts
         for member, rows, own, share in self._active(inputs):
             part = member.mean(own) if self.blends_means else predict_sum(member.terms, own)
+            if self.cap < np.inf:
+                part = np.minimum(part, self.cap * np.exp(own.offset)[:, None])
             if self.ceiling is not None:
                 part = np.minimum(part, self.ceiling.at(own))
             if self.averages and likelihood.link != "identity":
