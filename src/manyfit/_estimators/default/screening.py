@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from manyfit._estimators.default.target import Target
+from manyfit._model.changes import Changes
 from manyfit._model.terms.base import Inputs
+from manyfit._table.changes import find_changes
 from manyfit._table.explanations import Circumstances
 from manyfit._table.far_values import A_DIGIT, FarTargets, far_in_column, find_far_values
 from manyfit._table.features import Feature
@@ -18,6 +20,10 @@ SPREAD = (
     "Such an amount counts for its own task only up to what is usual there, and the rest is spread "
     "over all predictions."
 )
+
+
+class StandIn(Target):
+    """It only tells rows apart, for several targets that are each judged later."""
 
 
 @dataclass
@@ -33,6 +39,7 @@ class Screening:
     is_linear: bool = True
     judges_target: bool = True
     fences: Fences | None = None
+    changes: Changes | None = None  # which are then taken out of the target
     found: dict[str, list[Cell]] = field(
         default_factory=lambda: {EMPTIED: [], LEFT_OUT: [], SPREAD: []}
     )
@@ -40,7 +47,8 @@ class Screening:
     @property
     def has_amounts(self) -> bool:
         """Whether the target is judged. Successes are bounded by their trials."""
-        return self.judges_target and self.target.classes is None and self.inputs.trials is None
+        is_judged = self.judges_target and not isinstance(self.target, StandIn)
+        return is_judged and self.target.classes is None and self.inputs.trials is None
 
     def find(self, *, is_plain: bool) -> dict[str, list[Cell]]:
         """The cells, by what is done about them. The plain model caps nothing."""
@@ -61,6 +69,18 @@ class Screening:
         self._empty(rows[far.rows[is_emptied]], numbers[far.columns[is_emptied]])
         self._targets(rows, far.targets, is_plain)
         return self.found
+
+    def take_out_changes(self) -> list[str]:
+        """Return notes."""
+        rows, y = np.flatnonzero(self.trust), self.target.y
+        if self.inputs.time is None or not self.has_amounts:
+            return []
+        self.changes = series_changes(self.features, self.inputs.take(rows), y[rows])
+        if self.changes is None:
+            return []
+        self.trust[~self.changes.is_open(self.inputs)] = 0.0
+        self.target = replace(self.target, y=self.changes.removed(y, self.inputs))
+        return [self.changes.describe()]
 
     def leave_out(self, rows: Ints, values: Floats, column: str) -> None:
         self.found[LEFT_OUT] += [Cell(values[row], column, row) for row in rows]
@@ -101,6 +121,14 @@ class Screening:
             self.found[SPREAD] += [Cell(y[row], name, row) for row in rows[far.large]]
             self.target = replace(self.target, y=y.copy())
             self.target.y[rows[far.large]] = far.caps
+
+
+def series_changes(features: list[Feature], inputs: Inputs, y: Floats) -> Changes | None:
+    if inputs.time is None:
+        return None
+    others = inputs.values[:, [j for j, feature in enumerate(features) if feature.form is None]]
+    task = circumstances([], inputs).task - 1
+    return Changes.of(find_changes(y / np.exp(inputs.offset), task, inputs.time, others))
 
 
 def circumstances(features: list[Feature], inputs: Inputs) -> Circumstances:
