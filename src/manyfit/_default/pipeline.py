@@ -14,6 +14,7 @@ from manyfit._default.calibrate import (
     units_for,
     with_noise,
 )
+from manyfit._default.changes import with_changes
 from manyfit._default.contest import Contest, Proposer
 from manyfit._default.dependence import find_surprises
 from manyfit._default.folds import with_level_splits
@@ -124,7 +125,11 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         n_rows=float(study.weight.sum()),
         excess=excess,
         cap=cap,
+        changes=study.changes,
     )
+    if study.changes is not None:
+        given = study.changes.applied(study.y[:, None] * study.units, study.inputs)
+        model = replace(model, range=model.range.admitting(given))
     if study.has_time:
         model = _with_time(replace(model, past_case=len(cases) - 1), study, splits, held_out)
     tried = [
@@ -134,6 +139,7 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
     ]
     factor = 1.0 if excess is None else excess.factor
     held_out = held_out.beside(compared).as_given(study.units[held_out.rows], model.range, factor)
+    held_out = with_changes(held_out, study, splits)
     new_levels = {
         g: own.as_given(units_for(study, g)[own.rows], model.range, factor)
         for g, own in new_levels.items()

@@ -9,6 +9,7 @@ import numpy as np
 from manyfit._default.varying import Slopes
 from manyfit._methods.time.fit import rough_links
 from manyfit._methods.time.panel import Panel
+from manyfit._model.changes import Changes
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.sizes import Sizes
 from manyfit._model.terms.base import Inputs, Term
@@ -51,6 +52,7 @@ class Study:
     is_noise_known: bool = False  # the likelihood's, as in a meta-analysis
     rivals: tuple[Likelihood, ...] = ()  # losses that were not chosen, but would help in a blend
     excess: Floats | None = None  # what was cut off each row's y as a large amount, in its units
+    changes: Changes | None = None  # which were taken out of y
     for_new_tasks: Callable[[list[Term]], Term] | None = None  # what they add to a member's terms
 
     def __len__(self) -> int:
@@ -78,6 +80,16 @@ class Study:
     def units(self) -> Floats:
         """(n, 1): what takes each row's y back to the user's."""
         return np.ones((len(self), 1)) if self.sizes is None else self.sizes.of(self.task)
+
+    @cached_property
+    def given_y(self) -> Floats:
+        """With its changes and its large amounts."""
+        y = (
+            self.y
+            if self.changes is None
+            else self.changes.applied(self.y[:, None], self.inputs)[:, 0]
+        )
+        return y if self.excess is None else y + self.excess
 
     @cached_property
     def has_time(self) -> bool:

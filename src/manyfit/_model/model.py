@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.calibration import Calibration
+from manyfit._model.changes import Changes
 from manyfit._model.dependence import Surprise
 from manyfit._model.excess import Excess
 from manyfit._model.likelihoods import LOSSES, Likelihood
@@ -78,6 +79,7 @@ class Model:
     overlap: float = 1.0  # the share of known levels' variance that is left, as their errors cancel
     excess: Excess | None = None  # of large amounts, which the members saw capped
     cap: float = np.inf  # on each member's mean over the exposure
+    changes: Changes | None = None  # of single series, which the members did not see
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -117,13 +119,17 @@ class Model:
         if self.sizes is not None:
             link = link * self.sizes.of(self._task(inputs))
         if self.blends_means or likelihood.link == "identity":
-            return self.range.clip(link if self.excess is None else link * self.excess.factor)
+            return self.as_given(link if self.excess is None else link * self.excess.factor, inputs)
         for member, rows, own, share in self._active(inputs):
             moves = tempered(0 * link[rows], member.terms, own, likelihood, only_if_wild=True)
             link[rows] += share[:, None] * moves
         variance = self.variance(inputs)
         left = likelihood.averaged(link, variance)[1] if self.averages else variance
         return likelihood.mean(link, left)
+
+    def as_given(self, y: Floats, inputs: Inputs) -> Floats:
+        """With the series' changes, and inside the target's range."""
+        return self.range.clip(y if self.changes is None else self.changes.applied(y, inputs))
 
     def predictive(self, inputs: Inputs) -> tuple[NumericLikelihood, Floats, Floats]:
         """Before calibration: the distribution of y over its task's size, and that of its link."""
@@ -198,6 +204,7 @@ class Model:
         return replace(
             self, members=members, relearned=relearned, noise_ratios=ratios,
             sizes=self.sizes and self.sizes.renumbered(sources[0]),
+            changes=self.changes and self.changes.renumbered(sources[0]),
             ceiling=self.ceiling and self.ceiling.renumbered(sources[0]),
         )  # fmt: skip
 

@@ -44,6 +44,7 @@ class Predictive:
         """Where each y lies in its distribution before calibration. `uniform` spreads a jump."""
         sizes, (likelihood, link, variance) = self.model.sizes, self._parts
         size = 1.0 if sizes is None else sizes.of(track_levels(self.inputs, 0))
+        y = y if self.model.changes is None else self.model.changes.removed(y, self.inputs)
         return likelihood.score(y[:, None] / size, link, variance, uniform[:, None])[:, 0]
 
     def quantiles(self, levels: Floats) -> Floats:
@@ -51,13 +52,13 @@ class Predictive:
         model, task = self.model, track_levels(self.inputs, 0)
         found = self._at(normal_scores(levels))
         if model.sizes is None:
-            return model.range.clip(found)
+            return self._as_given(found)
         found, new = found * model.sizes.of(task), np.flatnonzero(task < 0)
         if len(new):  # a new task may have the size of any known one
             each = Predictive(model, self.inputs.take(new))._at(normal_scores(MIDDLES))  # noqa: SLF001
             sizes = np.nanquantile(model.sizes.by_task, MIDDLES, method="inverted_cdf")
             found[new] = [np.quantile(np.outer(row, sizes), levels) for row in each]
-        return model.range.clip(found)
+        return self._as_given(found)
 
     def draws(self, ids: Ints, n: int, rng: "np.random.Generator") -> Iterator[Floats]:
         """Chunks (n_rows, some of n). `ids` numbers each grouping's levels, the unseen ones too."""
@@ -71,7 +72,11 @@ class Predictive:
                 y = y * np.where(task[:, None] < 0, guessed, model.sizes.of(task))
             if model.excess is not None:
                 y = y + model.excess.draws(model.mean(self.inputs), count, rng)
-            yield model.range.clip(y)
+            yield self._as_given(y)
+
+    def _as_given(self, y: Floats) -> Floats:
+        y = self.model.as_given(y, self.inputs)
+        return y.round() if self.model.changes is not None and self._parts[0].is_discrete else y
 
     def _at(self, scores: Floats) -> Floats:
         likelihood, link, variance = self._parts

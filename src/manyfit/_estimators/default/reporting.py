@@ -92,8 +92,7 @@ def results(prepared: Prepared, outcome: Outcome) -> dict[str, list[str] | Float
 def _errors(study: Study, model: Model, held_out: HeldOut | None) -> dict[str, float]:
     if held_out is None:
         return {}
-    y = study.y if study.excess is None else study.y + study.excess
-    y, weight = y[held_out.rows], study.weight[held_out.rows]
+    y, weight = study.given_y[held_out.rows], study.weight[held_out.rows]
     found = held_out.predictions.items()
     return {name: model.likelihood.error(y, mean, weight) for name, mean in found}
 
