@@ -1,7 +1,7 @@
 """`loss="auto"`: pilot fits of the losses that the target admits, judged on held-out rows.
 
-A loss whose means are clearly worse than another's is out. Of the rest, a dearer one must predict
-the whole distribution of y clearly better. No single row can decide either.
+A loss is out if another has clearly better means, and a distribution of y that is not far worse.
+Of the rest, a dearer one must predict that distribution clearly better. No one row can decide.
 """
 
 from dataclasses import replace
@@ -86,28 +86,33 @@ def _best(
             pilots[option.name] = Pilot.fit(logged if option.link == "log" else sample, option)
     judge = min(pilots.values(), key=lambda pilot: np.nan_to_num(pilot.surprise, nan=99).mean())
 
-    def has_better_means(means: Floats, other: Floats, least: float = LEAST_GAIN_IN_MEANS) -> bool:
+    def gain_in_means(means: Floats, other: Floats, doubt: float) -> float:
         squares = [sample.weight @ (own[:, 0] - sample.y) ** 2 for own in (means, other)]
-        gain = _sure_gain(sample, judge.misfit(other) - judge.misfit(means), 2.0)
-        return bool(squares[0] < squares[1] and gain > least)
+        gain = _sure_gain(sample, judge.misfit(other) - judge.misfit(means), doubt)
+        return gain if squares[0] < squares[1] else 0.0
+
+    def gain(pilot: Pilot, other: Pilot) -> float:
+        return _sure_gain(sample, other.surprise - pilot.surprise, 1.0)
+
+    def ousts(pilot: Pilot, other: Pilot) -> bool:
+        is_closer = gain_in_means(pilot.means, other.means, 2.0) > LEAST_GAIN_IN_MEANS
+        return is_closer and gain(other, pilot) < 2 * LEAST_GAIN
 
     each = list(pilots.values())
-    best, *others = [
-        pilot for pilot in each if not any(has_better_means(own.means, pilot.means) for own in each)
-    ]
+    best, *others = [pilot for pilot in each if not any(ousts(own, pilot) for own in each)]
     for pilot in others:
-        best = pilot if _sure_gain(sample, best.surprise - pilot.surprise) > LEAST_GAIN else best
+        best = pilot if gain(pilot, best) > LEAST_GAIN else best
     rivals = [
         pilot
         for pilot in sorted(each, key=lambda pilot: judge.misfit(pilot.means).mean())
         if pilot.likelihood.link != best.likelihood.link
-        and has_better_means((pilot.means + best.means) / 2, best.means, 0.0)
+        and gain_in_means((pilot.means + best.means) / 2, best.means, 1.0) > 0
     ]
     named = {option.name: option for option in options}
     return named[best.likelihood.name], named[rivals[0].likelihood.name] if rivals else None
 
 
-def _sure_gain(sample: Study, gains: Floats, doubt: float = 1.0) -> float:
+def _sure_gain(sample: Study, gains: Floats, doubt: float) -> float:
     """The rows' mean gain, with the most extreme cut off, less so many standard errors.
 
     The rows of one task may gain together, and so may those of one time.

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import log_ndtr
 
 from manyfit._default.mixed import Mixed
+from manyfit._default.noise import LEAST_EVIDENCE, Errors, learn_task_noise
 from manyfit._default.study import Split, Study
 from manyfit._methods.numerics.status import noting
 from manyfit._model.likelihoods.numeric import NumericLikelihood
@@ -44,6 +45,7 @@ class Pilot:
     link: Floats
     variance: Floats
     means: Floats
+    noise_ratios: Floats | None = None
 
     @classmethod
     def fit(cls, sample: Study, likelihood: NumericLikelihood) -> "Pilot":
@@ -54,7 +56,14 @@ class Pilot:
             mixed = Mixed.learn(replace(sample, likelihood=rough), splits)
             member, link = mixed.validated, sample.offset + mixed.held_out(mixed.terms)
         assert isinstance(member.likelihood, NumericLikelihood)
-        return cls(member.likelihood, sample.y[:, None], link, member.variance, member.means)
+        fitted, y, variance = member.likelihood, sample.y[:, None], member.variance
+        if fitted.link == "identity" and (n_tasks := len(sample.task_sizes)) > 1:
+            # The fit will give each task its own noise, so that is no reason for another link.
+            errors = Errors(fitted, y, link, variance, sample.weight, sample.task % n_tasks)
+            if (noise := learn_task_noise(errors, n_tasks)).evidence > LEAST_EVIDENCE:
+                ratios = noise.without_own_row[:, None]
+                return cls(fitted, y, link, variance, member.means, ratios)
+        return cls(fitted, y, link, variance, member.means)
 
     def misfit(self, means: Floats) -> Floats:
         """Each row's loss at any means, with the noise of this pilot."""
@@ -67,7 +76,7 @@ class Pilot:
 
         A whole number stands for all that round to it, and 0 for all below, where answers are cut.
         """
-        likelihood, y = self.likelihood, self.y
+        likelihood, y = self._by_row, self.y
         if likelihood.is_discrete:
             return self._at(y)
         is_whole = bool((y == np.round(y)).all())
@@ -80,9 +89,14 @@ class Pilot:
             found = np.where(y[:, 0] == 0, -log_ndtr(score[:, 0]), found)
         return found
 
+    @property
+    def _by_row(self) -> NumericLikelihood:
+        ratios = self.noise_ratios
+        return self.likelihood if ratios is None else self.likelihood.scaled(ratios)
+
     def _at(self, y: Floats) -> Floats:
         """By Laplace's approximation, since a row may say far more of its link than was known."""
-        likelihood, link, variance = self.likelihood, self.link, self.variance + 1e-300
+        likelihood, link, variance = self._by_row, self.link, self.variance + 1e-300
         for _ in range(1 if likelihood.is_quadratic else 6):
             value, precision = likelihood.working(y, link)
             pull = variance * precision
