@@ -67,7 +67,7 @@ def _tamed(
     `fitted` are links that have seen their own rows, and `links` are held out.
     """
     inputs = replace(study.inputs, levels=study.inputs.levels[:, :0])
-    smearing = Smearing.after([], inputs, study.y, study.weight, likelihood, fitted, headroom=1)
+    smearing = Smearing.after([], inputs, study.y, study.weight, likelihood, fitted, is_capped=True)
     links = tempered(links, smearing, inputs, likelihood)
     return _baseline(key, links, likelihood, lambda: [*terms(), *smearing])
 

@@ -26,11 +26,11 @@ class Smearing(Term):
     @classmethod
     def after(
         cls, terms: Sequence[Term], inputs: Inputs, y: Floats, weight: Floats,
-        likelihood: Likelihood, rest: Floats, *, is_plain: bool = False, headroom: float | None = None,
+        likelihood: Likelihood, rest: Floats, *, is_plain: bool = False, is_capped: bool = False,
     ) -> list[Self]:  # fmt: skip
         """One for terms that were fitted to these rows beside the links `rest`, if they need one.
 
-        No mean passes `headroom` times the largest y, in proportion to the exposure.
+        If it `is_capped`, no mean passes the largest y, in proportion to the exposure.
         """
         if not isinstance(likelihood, LogLink) or not weight @ y:
             return []
@@ -41,10 +41,10 @@ class Smearing(Term):
             return likelihood.mean(link, variance)[:, 0]
 
         term = cls()
-        if headroom:
-            largest = headroom * np.max(y / np.exp(inputs.offset), where=weight > 0, initial=0.0)
+        if is_capped:
+            largest = np.max(y / np.exp(inputs.offset), where=weight > 0, initial=0.0)
             term = cls(ceiling=float(np.log(largest / likelihood.mean(*np.zeros((2, 1)))[0])))
-        for _ in range(4 if headroom == 1 else 1):  # a mean at the ceiling ignores the shift
+        for _ in range(4 if is_capped else 1):  # a mean at the ceiling does not follow the shift
             term = replace(term, shift=term.shift + _log_ratio(y, means(term, inputs), weight))
         new = [inputs.as_new(grouping) for grouping in range(inputs.levels.shape[1])]
         shifts = tuple(_log_ratio(y, means(term, rows), weight) for rows in new)
