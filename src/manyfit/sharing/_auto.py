@@ -198,7 +198,7 @@ def _on_all_tasks(candidate: Candidate, data: TaskData) -> Candidate:
 
 def _from_larger_sample(candidate: Candidate, problem: Problem, control: Control) -> Solution:
     data = problem.data.sample(FINAL_SAMPLE * _sample_size(problem.data), control.seed)
-    rough = replace(control, tol=max(control.tol, 1e-3))  # the sample's own error is larger
+    rough = replace(control, tol=max(control.tol, 3e-3))  # the sample's own error is larger
     kind = candidate.sharing
     if candidate.start is not None and (rank := len(candidate.start.state.covariance.loadings)):
         kind = RandomEffects("low_rank", rank)

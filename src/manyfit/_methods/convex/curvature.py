@@ -12,6 +12,8 @@ from manyfit._methods.rows.tasks import Block, PerBlock, TaskData, in_group, tak
 from manyfit._model.likelihoods import ConvexLoss
 from manyfit._typing import Array
 
+LEAST_TASKS = 50  # in a sample
+
 
 class Curvature:
     """The Hessian in [w0, b0], with the tasks' own weights eliminated.
@@ -111,7 +113,7 @@ def _block_curvature(
     return in_group(block, n_groups, factor * sums[0]), in_group(block, n_groups, factor * sums[1])
 
 
-def sampling_stride(data: TaskData) -> int:
-    """One task in how many still gives the curvature to within about a quarter."""
-    per_group = min(data.n_rows // (60 * (data.n_features + 1)), data.n_tasks // 160)
+def sampling_stride(data: TaskData, width: int) -> int:
+    """One task in how many still gives the curvature in so many directions to about a quarter."""
+    per_group = min(data.n_rows // (60 * (width + 1)), data.n_tasks // LEAST_TASKS)
     return int(np.clip(per_group // data.n_groups, 1, 32))

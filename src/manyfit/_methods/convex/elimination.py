@@ -14,9 +14,12 @@ import numpy as np
 
 from manyfit._methods.convex.curvature import Curvature, sampling_stride
 from manyfit._methods.convex.duality import lower_bound
+from manyfit._methods.convex.levelling import is_worth_levelling, levelled_slopes
 from manyfit._methods.convex.per_task import BlockFit, block_weights, fit_block
-from manyfit._methods.convex.shapes import FixedRidge, Shape
+from manyfit._methods.convex.plain_steps import plain_steps, suits_plain_steps
+from manyfit._methods.convex.shapes import FixedRidge, Shape, Subspace
 from manyfit._methods.numerics.lbfgs import Lbfgs
+from manyfit._methods.numerics.linalg import thin_svd
 from manyfit._methods.rows.gradients import DENSE_EIGEN_LIMIT, Gradients
 from manyfit._methods.rows.problem import Control, Problem, Solution
 from manyfit._methods.rows.tasks import Block, PerBlock, in_group
@@ -26,6 +29,7 @@ from manyfit._typing import Array
 FULL_CURVATURE_FEATURES = 256  # more than these only once the diagonal has proved too weak
 STEPS_PER_ROUND = 12
 PILOT_TOL = 3e-3
+NEAR = 0.5  # times the root of the tolerance: a plain gap from which levelling may reach it
 STALE = 3e-3  # the relative change in the objective after which the curvature is computed anew
 
 
@@ -46,7 +50,11 @@ def eliminate(
     given, problem = problem, problem.condensed()
     shape = replace(shape, max_cells=control.max_cells)
     pilot = None if start else _pilot_fit(problem, shape, control)
-    point, curvatures = _first_point(problem, shape, start or pilot), _Curvatures(problem)
+    if isinstance(shape, Subspace) and not (start or pilot) and suits_plain_steps(problem):
+        point = _evaluate(problem, *plain_steps(problem, shape, control), None)
+    else:
+        point = _first_point(problem, shape, start or pilot)
+    curvatures = _Curvatures(problem)
     # A sample's directions are all a little off, which says nothing about which to add or drop.
     settled, pilot = pilot is None, None
     descent: Lbfgs[_Point] | None = None
@@ -57,6 +65,14 @@ def eliminate(
         )
         bound = max(bound, lower)
         gap = problem.relative_gap(point.value, bound)
+        # The plain gap goes as the root of the decrement, and the levelled one as the decrement.
+        wanted = 0.5 * control.tol / max(gap, 1e-300)
+        if isinstance(shape, Subspace) and is_worth_levelling(given, len(point.shape.size)):
+            wanted = max(wanted, 0.5 * NEAR * np.sqrt(control.tol) / max(gap, 1e-300))
+            if control.tol < gap < NEAR * np.sqrt(control.tol):
+                bound = max(bound, _levelled_bound(problem, point))
+                gap = problem.relative_gap(point.value, bound)
+                wanted = np.sqrt(0.3 * control.tol / max(gap, 1e-300))
         cramped = n_iter > 0 and gap > control.tol and point.shape.is_cramped(gradients)
         if n_iter >= control.max_iter or stuck > 2 or cramped:
             break
@@ -76,9 +92,8 @@ def eliminate(
         precondition = _preconditioner(point, curvatures.at(point, effort), gradients)
         descent = descent or Lbfgs(partial(_evaluate_at, problem), point, precondition)
         descent.precondition = precondition
-        # The gap goes as the root of the decrement. Aim a little past the tolerance, but look
-        # again early while the directions are still changing.
-        progress = max(0.5 * control.tol / gap, 0.1 if revised else 0.01)
+        # Aim a little past the tolerance, but look again early while directions are changing.
+        progress = max(wanted, 0.1 if revised else 0.01)
         del point, revised
         steps = _descend(descent, progress**2, min(STEPS_PER_ROUND, control.max_iter - n_iter))
         stuck = 0 if steps else stuck + 1
@@ -90,6 +105,12 @@ def eliminate(
     n_iter, converged = max(n_iter, 1), gap <= control.tol
     solution = Solution(given, parts, prior, point.value, gap, n_iter, converged, gradients, state)
     return replace(solution, too_large=cramped)
+
+
+def _levelled_bound(problem: Problem, point: _Point) -> float:
+    shape = point.shape
+    slopes = levelled_slopes(problem, point.fits, thin_svd(shape.size)[2], shape.strength)
+    return lower_bound(problem, [shape.penalty], slopes)[0]
 
 
 def _pilot_fit(problem: Problem, shape: Shape, control: Control) -> Solution | None:
@@ -126,7 +147,11 @@ class _Curvatures:
         full = data.n_features <= (FULL_CURVATURE_FEATURES if effort < 60 else DENSE_EIGEN_LIMIT)
         # With a fixed ridge the exact curvature gives Newton's method, which needs very few steps.
         exact = effort >= 30 or isinstance(point.shape, FixedRidge)
-        stride = 1 if exact else sampling_stride(data)
+        stride = (
+            1
+            if exact
+            else sampling_stride(data, data.n_features if full else len(point.shape.prior.basis))
+        )
         if self.last is not None:
             curvature, old_stride, value, x = self.last
             near = full and effort < 30 and abs(value - point.value) <= STALE * value

@@ -101,3 +101,13 @@ def by_size(starts: Array, least: int = 1) -> Iterator[tuple[Array, Array]]:
     for size in np.unique(sizes[sizes >= least]):
         tasks = np.flatnonzero(sizes == size)
         yield tasks, starts[tasks, None] + np.arange(size)
+
+
+def by_like_size(starts: Array, ratio: float) -> Iterator[tuple[Array, Array]]:
+    """As `by_size`, for sizes within this ratio. Short tasks are padded with the row -1."""
+    sizes = np.diff(starts)
+    bins = np.where(sizes > 0, np.ceil(np.log(np.maximum(sizes, 4)) / np.log(ratio)), 0)
+    for number in np.unique(bins[bins > 0]):
+        tasks = np.flatnonzero(bins == number)
+        place = np.arange(sizes[tasks].max())
+        yield tasks, np.where(place < sizes[tasks, None], starts[tasks, None] + place, -1)

@@ -70,8 +70,9 @@ class Table(NamedTuple):
 
     def whitened(self, covariance: Covariance) -> tuple["Table", float]:
         """Each task's rows times the inverse of K_t's Cholesky factor, and the sum of log dets."""
-        out = covariance.times(self.rows)
-        return Table(out, self.starts), whiten(self.rows, out, self.starts)
+        out, diagonal = np.empty(self.rows.shape), covariance.diagonal
+        along = self.rows[:, : len(diagonal)] @ covariance.loadings.T
+        return Table(out, self.starts), whiten(self.rows, diagonal, along, self.starts, out)
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from manyfit._methods.numerics.compiled import jit
 from manyfit._methods.rows.ridge import cholesky
 from manyfit._typing import Floats, Ints
 
+SMALL_TASK = 12  # rows; up to here a call to BLAS costs more than it saves
+
 
 @jit
 def triangles(rows: Floats, starts: Ints, out: Floats, ends: Ints, gram: Floats) -> None:
@@ -32,18 +34,35 @@ def triangles(rows: Floats, starts: Ints, out: Floats, ends: Ints, gram: Floats)
 
 
 @jit
-def whiten(rows: Floats, spread: Floats, starts: Ints) -> float:
-    """With K = I + spread rows' = L L' for each task, put L^-1 rows in `spread`; sum log det K."""
-    log_det = 0.0
+def whiten(rows: Floats, diagonal: Floats, along: Floats, starts: Ints, out: Floats) -> float:
+    """Put L^-1 rows in `out` for each task, and sum log det K.
+
+    K = L L' = I + rows diag(diagonal) rows' + along along'. The diagonal may be the narrower.
+    """
+    log_det, width, room = 0.0, rows.shape[1], np.empty((SMALL_TASK, SMALL_TASK))
     for t in range(len(starts) - 1):
-        own, out = rows[starts[t] : starts[t + 1]], spread[starts[t] : starts[t + 1]]
-        size = len(own)
-        if not size:
-            continue
-        factor, inverse = np.dot(out, own.T), np.zeros((size, size))
+        first, size, factor = starts[t], starts[t + 1] - starts[t], room
+        own, whitened = rows[first : first + size], out[first : first + size]
         for i in range(size):
-            factor[i, i] += 1.0
+            for j in range(width):
+                whitened[i, j] = 0.0
+            for j in range(len(diagonal)):
+                whitened[i, j] = own[i, j] * diagonal[j]
+        if size > SMALL_TASK:
+            factor = np.dot(whitened, own.T)
+        for i in range(size):
+            for k in range(i + 1):
+                total = 1.0 if i == k else 0.0
+                for j in range(along.shape[1]):
+                    total += along[first + i, j] * along[first + k, j]
+                if size > SMALL_TASK:
+                    total += factor[i, k]
+                else:
+                    for j in range(width):
+                        total += whitened[i, j] * own[k, j]
+                factor[i, k] = total
         cholesky(factor, size)
+        inverse = np.zeros((size, size))
         for i in range(size):
             inverse[i, i] = factor[i, i]
             for k in range(i):
@@ -51,7 +70,8 @@ def whiten(rows: Floats, spread: Floats, starts: Ints) -> float:
                 for j in range(k + 1):
                     inverse[i, j] -= share * inverse[k, j]
             log_det -= 2 * np.log(factor[i, i])
-        np.dot(inverse, own, out)
+        if size:
+            np.dot(inverse, own, whitened)
     return log_det
 
 

@@ -20,7 +20,7 @@ from manyfit._table.rows import Rows
 from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 2**19
 LEAST_BLOCK_ROWS = 512
 SPARSE_BLOCK_ROWS = 8192
 SHARED_BLOCK_CELLS, SHARED_BLOCK_ROWS = 2**22, 2**15

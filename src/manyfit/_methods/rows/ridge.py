@@ -6,12 +6,12 @@ Task t minimises  sum_i weight_i loss(y_i, offset_i + <c, z_i> + b ones_i) + rid
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from manyfit._methods.numerics.compiled import jit
+from manyfit._methods.numerics.linalg import by_like_size
 from manyfit._methods.numerics.newton import newton
 from manyfit._methods.rows.kernels import per_row, task_row_sums, task_sums
 from manyfit._model.likelihoods import Loss
@@ -117,19 +117,15 @@ class DirectRegressions(TaskRegressions):
         return self.ridge / 2 * np.einsum("ij,ij->i", fits.coef[:, :-1], fits.coef[:, :-1])
 
     def unexplained(self, weight: Floats, targets: Floats) -> Floats:
-        root, sizes = np.sqrt(weight)[:, None], np.diff(self.starts)
+        root = np.sqrt(weight)[:, None]
         features = np.zeros((len(root) + 1, self.r))
         rest = np.zeros((len(root) + 1, targets.shape[1] + 1))
         np.multiply(self.features[:, : self.r], root, out=features[:-1])
         np.multiply(targets, root, out=rest[:-1, :-1])
         ones = rest[:-1, -1] = self.ones * root[:, 0]
         # Tasks of about one size go to LAPACK together, padded with the last row, of zeros.
-        for low, high in pairwise([0, *4 << np.arange(int(sizes.max(initial=0)).bit_length())]):
-            tasks = np.flatnonzero((low < sizes) & (sizes <= high))
-            if len(tasks) and self.r:
-                place = np.arange(sizes[tasks].max())
-                rows = np.where(place < sizes[tasks, None], self.starts[tasks, None] + place, -1)
-                rest[rows] = _ridge_residuals(features[rows], self.ridge[tasks], rest[rows])
+        for tasks, rows in by_like_size(self.starts, 2) if self.r else ():
+            rest[rows] = _ridge_residuals(features[rows], self.ridge[tasks], rest[rows])
         rest = rest[:-1]
         if self.precision < np.inf:
             sums = task_row_sums(rest, self.starts, ones)

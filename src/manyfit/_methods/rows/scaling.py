@@ -18,8 +18,9 @@ def scaled_design(scaling: Scaling, X: Matrix, starts: Array) -> Design:
         matrix = sparse.csr_array(sparse.hstack(parts, format="csr"))
         return SparseDesign(matrix, starts, np.append(scaling.center * scaling.factor, 0.0))
     matrix = np.empty((len(X), X.shape[1] + 1))
-    np.subtract(X, scaling.center, out=matrix[:, :-1])
-    matrix[:, -1] = 1.0
+    matrix[:, :-1], matrix[:, -1] = X, 1.0
+    if scaling.center.any():  # on whole rows, which NumPy runs through fastest
+        matrix -= np.append(scaling.center, 0.0)
     if (scaling.factor != 1).any():
         matrix *= np.append(scaling.factor, 1.0)
     return DenseDesign(matrix, starts)

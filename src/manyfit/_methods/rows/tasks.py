@@ -13,7 +13,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from manyfit._methods.numerics.linalg import by_size
+from manyfit._methods.numerics.linalg import by_like_size
 from manyfit._methods.rows.design import DenseDesign, Design
 from manyfit._methods.rows.kernels import per_row
 from manyfit._threads import parallel_stream
@@ -231,12 +231,15 @@ def _condense(block: Block) -> Block:
     if not isinstance(design, DenseDesign) or sizes.sum() > 0.7 * design.n_rows:
         return block
     y = block.y if block.offset is None else block.y - block.offset
-    table = np.column_stack([design.matrix, y]) * np.sqrt(block.weight)[:, None]
+    table = np.zeros((design.n_rows + 1, design.width + 1))
+    table[:-1, :-1], table[:-1, -1] = design.matrix, y
+    table[:-1] *= np.sqrt(block.weight)[:, None]
     starts = np.append(0, np.cumsum(sizes))
     short = np.empty((starts[-1], design.width + 1))
-    for tasks, rows in by_size(block.starts):
+    for tasks, rows in by_like_size(block.starts, 1.3):
         part: Any = np.linalg.qr(table[rows], "r") if rows.shape[1] > design.width else table[rows]
-        short[starts[tasks, None] + np.arange(part.shape[1])] = part
+        kept = np.arange(part.shape[1]) < sizes[tasks, None]
+        short[(starts[tasks, None] + np.arange(part.shape[1]))[kept]] = part[kept]
     design = DenseDesign(short[:, :-1].copy(), starts)
     ones = np.ones(len(short))
     return replace(
