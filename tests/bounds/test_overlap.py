@@ -152,3 +152,16 @@ def test_rows_that_were_learned_later_are_known_too(method):
             certify(learned, pl.from_pandas(frame[start::4]), y[start::4])
     assert certify(learned, frame[2::4], y[2::4]).held_out
     assert certify(model, frame[1::4], y[1::4]).held_out
+
+
+def test_a_default_of_several_targets_is_certified_over_them():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({"site": rng.integers(4, size=200), "x": rng.normal(size=200)})
+    Y = pd.DataFrame({"b": frame.x, "a": -frame.x}) + rng.normal(size=(200, 2)) / 3
+    options = {"y_range": (-5, 5), "groups": range(100)}
+    model = manyfit.ManyfitRegressor(shared="linear", slopes=[]).fit(frame[:100], Y[:100])
+    certificate = certify(model, frame[100:], Y[100:][["a", "b"]], **options)
+    assert certificate.n_tasks == 2
+    assert certificate.empirical == pytest.approx(np.mean((model.predict(frame) - Y)[100:] ** 2))
+    with pytest.raises(ValueError, match="for_target"):
+        certify(model.set_params(task="site").fit(frame, Y), frame[100:], Y[100:], **options)

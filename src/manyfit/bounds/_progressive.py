@@ -18,15 +18,15 @@ from manyfit._estimators.linear.certified import (
 )
 from manyfit._predictors import Predictor
 from manyfit._table.cells import is_empty
-from manyfit._table.levels import Levels
 from manyfit._table.table import Table, as_table
 from manyfit._table.targets import numeric_target, read_target
-from manyfit._table.task_index import TaskIndex, UnseenWarning
+from manyfit._table.task_index import UnseenWarning
 from manyfit._typing import Ints, UserTable
 from manyfit.bounds._certificate import INDEPENDENT, SAME_SOURCE, Certificate, error_certificate
 from manyfit.bounds._held_out import merged, weighted_bound
 from manyfit.bounds._record import Seed
 from manyfit.bounds._sample import (
+    column_tasks,
     common_design,
     constant_loss,
     find_tasks,
@@ -91,8 +91,7 @@ def fit_certified(
     truth = target
     if target.ndim == 2:
         source, task = np.nonzero(~is_empty(target))
-        labels = np.arange(target.shape[1]) if names is None else np.array(names)
-        index = TaskIndex([Levels(labels, is_sorted=False)], np.arange(len(labels))[:, None])
+        index = column_tasks(names or range(target.shape[1]))
         truth = target[source, task]
     truth = truth if classify else numeric_target(truth)
     limits = read_range(y_range, None if classify else truth)

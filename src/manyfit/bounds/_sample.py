@@ -63,44 +63,55 @@ def find_tasks(table: Table, places: Sequence[int]) -> tuple[TaskIndex, Ints]:
     return TaskIndex.find(read_ids(table, places) or [np.zeros(table.n_rows, int)])
 
 
+def column_tasks(labels: Sequence[object] | Array) -> TaskIndex:
+    """The columns of a wide y as tasks, in their order."""
+    return TaskIndex([Levels(np.array(labels), is_sorted=False)], np.arange(len(labels))[:, None])
+
+
 def read_sample(predictor: Predictor, X: UserTable, y: UserTable, unseen: str) -> Sample:
+    if "for_target" in predictor.methods and task_columns(predictor):
+        raise ValueError(
+            "There is no bound over several targets and a task column at once; certify each "
+            "target, by model.for_target(name) and its column of y."
+        )
     table = as_table(X)
     places, columns = column_places(predictor, table), task_columns(predictor)
     target, names = read_target(y, table.n_rows, predictor.is_wide)
+    tasks = column_tasks(predictor.targets) if predictor.is_wide else predictor.tasks
     if predictor.is_wide:
         source, column = np.nonzero(~is_empty(target.reshape(table.n_rows, -1)))
         if not len(source):
             raise ValueError("Every cell of y is empty (NaN); there is nothing to certify.")
         used, task = np.unique(column, return_inverse=True)
-        labels, values = _wide_labels(predictor, target, names)[used], target[source, column]
-        known = predictor.tasks.lookup([labels])
+        labels, values = _wide_labels(tasks, target, names)[used], target[source, column]
+        known = tasks.lookup([labels])
     else:
         index, task = find_tasks(table, [places[j] for j in columns])
         source, labels, values = np.arange(table.n_rows), index.labels, target
-        known = predictor.tasks.lookup(index.columns()) if columns else np.zeros(1, int)
+        known = tasks.lookup(index.columns()) if columns else np.zeros(1, int)
     values, notes = _read_values(predictor.classes, values)
     notes += in_time([column.name for column in predictor.columns if column.role == "time"])
-    if not (columns or predictor.is_wide) and len(predictor.tasks) > 1:
+    if not (columns or predictor.is_wide) and len(tasks) > 1:
         return Sample(table, places, target, source, task, values, None, tuple(notes))
     if (known < 0).any():
         new = preview(labels[known < 0])
         if predictor.is_wide or unseen == "error":
             raise ValueError(f"The model has not seen the task(s) {new}; drop them or call adapt.")
         notes.append(f"Tasks that fit did not see are included, with the shared model: {new}.")
-    notes += restriction(len(known), np.delete(predictor.tasks.labels, known[known >= 0]))
+    notes += restriction(len(known), np.delete(tasks.labels, known[known >= 0]))
     if columns:
         notes += common_design(table, np.delete(places, columns).tolist(), task)
     return Sample(table, places, target, source, task, values, known, tuple(notes))
 
 
-def _wide_labels(predictor: Predictor, target: Array, names: list[str] | None) -> Array:
-    if target.ndim != 2 or (names is None and target.shape[1] != len(predictor.tasks)):
+def _wide_labels(tasks: TaskIndex, target: Array, names: list[str] | None) -> Array:
+    if target.ndim != 2 or (names is None and target.shape[1] != len(tasks)):
         raise ValueError(
-            f"y has the shape {target.shape}, but the model has {len(predictor.tasks)} tasks, one "
+            f"y has the shape {target.shape}, but the model has {len(tasks)} tasks, one "
             "a column. Give a frame whose columns name the tasks, or an array with NaN in the "
             "columns to leave out."
         )
-    return predictor.tasks.labels if names is None else np.array(names)
+    return tasks.labels if names is None else np.array(names)
 
 
 def _read_values(classes: Array | None, values: Array) -> tuple[Array, list[str]]:

@@ -59,6 +59,8 @@ class MultiTaskRegressor(TaskRegressor, LinearEstimator):
     standardize : bool, default=True
         Penalise the weights of features that are divided by their standard deviation and, if there
         are intercepts, centred. Results are in the units of X either way. y is never scaled.
+        Under ``sharing="auto"``, among more than 100 features, one that is 0 in over three rows in
+        four is scaled by the size of its other values, so that rare features stay quiet.
     kernel : str, callable or `manyfit.Kernel`, optional
         "rbf", "laplacian", "poly", "tanimoto" or "linear". The x above is then the kernel's
         features: exact up to 1,000 distinct rows, Nyström's approximation beyond. `coef_` and
