@@ -35,20 +35,34 @@ class Smearing(Term):
         if not isinstance(likelihood, LogLink) or not weight @ y:
             return []
 
-        def means(term: Self, rows: Inputs) -> Floats:
-            link, variance = rest + predict_sum(terms, rows), variance_sum(terms, rows)
-            link = tempered(link, [*terms, term], rows, likelihood, variance, is_plain)
-            return likelihood.mean(link, variance)[:, 0]
+        def sums(term: Self, rows: Inputs) -> Floats:
+            return term.sums(terms, rows, y, weight, likelihood, rest, is_plain)
 
         term = cls()
         if is_capped:
             largest = np.max(y / np.exp(inputs.offset), where=weight > 0, initial=0.0)
             term = cls(ceiling=float(np.log(largest / likelihood.mean(*np.zeros((2, 1)))[0])))
         for _ in range(4 if is_capped else 1):  # a mean at the ceiling does not follow the shift
-            term = replace(term, shift=term.shift + _log_ratio(y, means(term, inputs), weight))
+            term = term.shifted(sums(term, inputs))
         new = [inputs.as_new(grouping) for grouping in range(inputs.levels.shape[1])]
-        shifts = tuple(_log_ratio(y, means(term, rows), weight) for rows in new)
-        return [replace(term, new_shifts=shifts)]
+        return [term.for_new([sums(term, rows) for rows in new])]
+
+    def sums(
+        self, terms: Sequence[Term], inputs: Inputs, y: Floats, weight: Floats,
+        likelihood: Likelihood, rest: Floats, is_plain: bool,
+    ) -> Floats:  # fmt: skip
+        """The products of 1, y and its mean, which add up over blocks of rows: (3, 3)."""
+        link, variance = rest + predict_sum(terms, inputs), variance_sum(terms, inputs)
+        link = tempered(link, [*terms, self], inputs, likelihood, variance, is_plain)
+        columns = np.array([np.ones(len(y)), y, likelihood.mean(link, variance)[:, 0]])
+        return (columns * weight) @ columns.T
+
+    def shifted(self, sums: Floats) -> Self:
+        return replace(self, shift=self.shift + _log_ratio(sums))
+
+    def for_new(self, sums: list[Floats]) -> Self:
+        """From the same rows, with the levels of each grouping in turn taken for unseen."""
+        return replace(self, new_shifts=tuple(map(_log_ratio, sums)))
 
     def predict(self, inputs: Inputs) -> Floats:
         return np.zeros((len(inputs), 1))
@@ -66,9 +80,10 @@ class Smearing(Term):
         return {}
 
 
-def _log_ratio(y: Floats, mean: Floats, weight: Floats) -> float:
+def _log_ratio(sums: Floats) -> float:
     """Of the totals, shrunk to 0 as far as chance explains it: a few rows can rule a total."""
-    ratio = weight @ y / (weight @ mean)
-    chance = weight @ ((y - ratio * mean) / (weight @ y)) ** 2
+    ratio = sums[0, 1] / sums[0, 2]
+    error = np.array([0.0, 1.0, -ratio]) / sums[0, 1]
+    chance = max(error @ sums @ error, 0.0)
     square = np.log(ratio) ** 2
     return float(np.log(ratio) * (1 - chance / square)) if square > chance else 0.0
