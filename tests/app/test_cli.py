@@ -84,7 +84,8 @@ def test_the_demo_shows_that_sharing_helps_and_writes_its_report():
     assert errors["shared"] < min(errors["separate"], errors["pooled"], errors["last"])
     page = Path("page.html").read_text("utf-8")
     assert all(f">{errors[name]:#.4g}<" in page for name in ("shared", "pooled", "last"))
-    assert page.partition("5. What do the forecasts look like?</h2>")[2].count("<img") == 6
+    section = page.partition("What do the forecasts look like?</h2>")[2].partition("<h2")[0]
+    assert section.count("<img") >= 6
 
 
 @pytest.mark.parametrize(

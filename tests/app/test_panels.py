@@ -249,6 +249,9 @@ def test_a_model_remembers_how_its_file_was_spelled():
         for data in (doubtful, plain, american)
     ]
     assert len(set(answers)) == 1
+    run("adapt m - -o n", input="shop,month,price,sales\nc,08/25/2024,1,1\n")
+    for model, day in [("m", "2024-08-01"), ("n", "2024-01-08")]:
+        assert day in run(f"predict {model} -", input=doubtful).stdout
 
 
 def spreadsheet(rows):

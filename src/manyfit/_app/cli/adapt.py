@@ -4,6 +4,7 @@ from manyfit._app.cli import console, saved, tables
 from manyfit._app.cli.options import Reading
 from manyfit._app.cli.results import save
 from manyfit._app.cli.roles import read_weights
+from manyfit._app.files.reading import spellings
 from manyfit._app.files.sheet import count
 from manyfit._checks import preview
 from manyfit._estimators.base import set_origin
@@ -44,5 +45,7 @@ def run(
         f"Added {count(added, 'task')} from {count(X.height, 'row')}{again if known else ''}."
     )
     if origin := before.origin:
+        if "spellings" in origin:
+            origin = origin | {"spellings": spellings(sheet)}
         set_origin(estimator, origin | {"notes": origin.get("notes", []) + console.notes()})
     save(estimator, output, as_json)

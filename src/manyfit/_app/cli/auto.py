@@ -11,7 +11,6 @@ from manyfit._app.cli.flags import in_flags
 from manyfit._app.cli.options import Auto, Reading, Roles, is_for_classes
 from manyfit._app.cli.roles import read_factors
 from manyfit._app.cli.training import Training, prepare
-from manyfit._app.files.sheet import Sheet
 from manyfit._checks import preview
 from manyfit._estimators.base import SavedEstimator, set_origin
 from manyfit._predictors import predictor_of
@@ -55,6 +54,7 @@ def configure(
         rows.task, factors=rows.factors, time=rows.time, verbose=console.shows_progress()
     )
     slopes, correlated = _slopes(rows, auto.slopes)
+    products = list(read_factors(sheet, auto.interaction, "--interaction"))
     estimators.apply_flags(
         estimator,
         {
@@ -67,10 +67,7 @@ def configure(
             "--shared": ("shared", auto.shared),
             "--slopes": ("slopes", slopes),
             "--slopes with ||": ("correlated", correlated),
-            "--interaction": (
-                "interactions",
-                _terms(sheet, auto.interaction, "--interaction") or None,
-            ),
+            "--interaction": ("interactions", products or None),
             "--noise": ("noise", auto.noise),
             "--gaps": ("gaps", auto.gaps),
             "--typos": ("typos", auto.typos),
@@ -83,10 +80,6 @@ def configure(
     return estimator, rows
 
 
-def _terms(sheet: Sheet, texts: Sequence[str], flag: str) -> list[str | tuple[str, ...]]:
-    return list(read_factors(sheet, texts, flag))
-
-
 def _slopes(rows: Training, texts: Sequence[str]) -> tuple[object, object]:
     """The arguments `slopes` and `correlated`, from x, x|id or x||id. None leaves one as it is."""
     sheet = rows.sheet
@@ -97,8 +90,8 @@ def _slopes(rows: Training, texts: Sequence[str]) -> tuple[object, object]:
     uncorrelated = set()
     for text in texts:
         features, *named = sheet.split(text, r"\s*\|\|?\s*")
-        for ids in _terms(sheet, named, "--slopes") or [task]:
-            slopes.setdefault(ids, []).extend(_terms(sheet, [features], "--slopes"))
+        for ids in read_factors(sheet, named, "--slopes") or [task]:
+            slopes.setdefault(ids, []).extend(read_factors(sheet, [features], "--slopes"))
             uncorrelated |= {ids} if named and "||" in text else set()
     if () in slopes:
         raise ValueError("With no --task, say whose slopes they are, as in --slopes 'dose|site'.")

@@ -1,5 +1,6 @@
 """Each command's flags and help. Its work is in the module of the same name."""
 
+from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -11,6 +12,9 @@ from manyfit._app.cli.options import MODEL, OUTPUT, TABLE
 _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 _model_output = click.option(
     "-o", "--output", type=OUTPUT, metavar="MODEL", help="Where to save the model."
+)
+_interval = partial(
+    click.option, "--interval", type=_SHARE, metavar="[SHARE]", is_flag=False, flag_value=0.9
 )
 _quantile = click.option(
     "--quantile",
@@ -106,14 +110,7 @@ def fit(**values: Any) -> None:
 @click.argument("model", type=MODEL)
 @click.argument("file", type=TABLE)
 @options.table_output
-@click.option(
-    "--interval",
-    type=_SHARE,
-    metavar="[SHARE]",
-    is_flag=False,
-    flag_value=0.9,
-    help="Add a lower and an upper end that cover this share of true values, or 0.9.",
-)
+@_interval(help="Add a lower and an upper end that cover this share of true values, or 0.9.")
 @_quantile
 @_total_by
 @click.option("--explain", is_flag=True, help="Add each column's part of the prediction.")
@@ -150,15 +147,7 @@ def predict(**values: Any) -> None:
 @click.option("--future", type=TABLE, help="The coming values of the features that change.")
 @_total_by
 @_quantile
-@click.option(
-    "--interval",
-    type=_SHARE,
-    metavar="[SHARE]",
-    default=0.9,
-    is_flag=False,
-    flag_value=0.9,
-    help="The share of true values between lower and upper. [default: 0.9]",
-)
+@_interval(default=0.9, help="The share of true values between lower and upper. [default: 0.9]")
 @options.table_output
 @options.reading
 @options.as_json
@@ -232,13 +221,7 @@ def adapt(**values: Any) -> None:
 )
 @options.known_target
 @options.weight
-@click.option(
-    "--interval",
-    type=_SHARE,
-    metavar="SHARE",
-    default=0.9,
-    help="The coverage of the effects' intervals. [default: 0.9]",
-)
+@_interval(default=0.9, help="The coverage of the effects' intervals. [default: 0.9]")
 @options.reading
 @options.table_output
 @options.as_json

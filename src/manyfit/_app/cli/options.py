@@ -250,7 +250,7 @@ auto = _gathered(
     ),
     click.option(
         "--gaps",
-        type=click.Choice(["auto", "zero"]),
+        type=click.Choice(["unknown", "zero"]),
         help="zero: a period with no row had a target of 0.",
     ),
     click.option("--encoder", metavar="NAME", help="A pretrained sentence encoder for the text."),

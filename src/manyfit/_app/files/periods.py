@@ -75,11 +75,10 @@ def _first_day(sheet: Sheet, word: str) -> datetime | None:
         for match in filter(None, (re.fullmatch(shape, word, re.I | re.A) for shape in shapes)):
             year, part = whole_year(match["year"], sheet), match["n"]
             number = list(MONTHS).index(part) + 1 if part in MONTHS else int(part)
+            weekday = int(match.groupdict().get("day", 1))
             with suppress(ValueError):  # no such period
                 if in_year == 53:
-                    return datetime.fromisocalendar(
-                        year, number, int(match.groupdict().get("day", 1))
-                    )
+                    return datetime.fromisocalendar(year, number, weekday)
                 return datetime(year, 12 // in_year * (number - 1) + 1, 1)
     return None
 
