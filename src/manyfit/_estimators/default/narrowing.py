@@ -6,8 +6,14 @@ from typing import Self
 import numpy as np
 
 from manyfit._estimators.default.prepare import Prepared
-from manyfit._estimators.default.screening import SPREAD, circumstances, report_typos
+from manyfit._estimators.default.screening import (
+    SPREAD,
+    circumstances,
+    report_typos,
+    series_changes,
+)
 from manyfit._estimators.default.target import Target
+from manyfit._model.changes import Changes
 from manyfit._table.far_values import far_targets
 from manyfit._table.typos import LEFT_OUT, Cell
 from manyfit._typing import Floats, Ints
@@ -22,6 +28,7 @@ class Narrowing:
     notes: list[str]
     n_left_out: int = 0
     excess: Floats | None = None
+    changes: Changes | None = None
 
     @classmethod
     def of(cls, whole: Prepared, target: Target, rows: Ints) -> Self:
@@ -50,6 +57,20 @@ class Narrowing:
             n_left_out=len(far.typos), excess=y - capped if len(large) else None,
         ).keeping(~np.isin(np.arange(len(y)), far.typos))  # fmt: skip
 
+    def without_changes(self, whole: Prepared) -> Self:
+        """With the steps and openings of single series taken out, as they are of a plain y."""
+        target = self.target
+        if whole.roles.time is None or target.classes is not None or target.trials is not None:
+            return self
+        inputs = whole.study.inputs.take(self.rows)
+        if (changes := series_changes(whole.roles.table_features, inputs, target.y)) is None:
+            return self
+        target = replace(target, y=changes.removed(target.y, inputs))
+        changed = replace(
+            self, target=target, changes=changes, notes=[*self.notes, changes.describe()]
+        )
+        return changed.keeping(changes.is_open(inputs))
+
     def prepared(self, whole: Prepared) -> Prepared:
         study, y = whole.study, self.target.y
         if not np.array_equal(self.rows, np.arange(len(study))):
@@ -57,6 +78,7 @@ class Narrowing:
         likelihood = self.target.likelihood(y).start(y, study.weight, study.inputs.offset)[0]
         study = replace(
             study, inputs=replace(study.inputs, trials=self.target.trials), y=y, excess=self.excess,
+            changes=self.changes,
             likelihood=study.likelihood if study.is_noise_known else likelihood,
         )  # fmt: skip
         return replace(

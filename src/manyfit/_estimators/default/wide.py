@@ -18,6 +18,7 @@ from manyfit._estimators.default.additions import N_FOLDS, Additions
 from manyfit._estimators.default.fit import Fit, by_target
 from manyfit._estimators.default.narrowing import Narrowing
 from manyfit._estimators.default.prepare import Prepared
+from manyfit._estimators.default.screening import StandIn
 from manyfit._estimators.default.target import Target
 from manyfit._estimators.default.wide_cells import (
     TargetColumn,
@@ -130,14 +131,18 @@ class SeveralTargets(Additions):
             return self._read_target(table, assignment, column, 1.0 * column.is_measured, classes)
 
         values = [read(j).y[rows] for j, rows in enumerate(cells.rows)]
-        every = Target(stand_in(cells, values, table.n_rows), "the targets", "squared", None, False)
+        every = StandIn(
+            stand_in(cells, values, table.n_rows), "the targets", "squared", None, False
+        )
         counted = weight * np.isin(np.arange(table.n_rows), np.concatenate(cells.rows))
         whole = self._prepare(table, assignment, every, counted, report, may_center=False)
         whole = replace(whole, roles=replace(whole.roles, unusual=None))
         targets = []
         for j, measured in enumerate(cells.rows):
             rows = np.flatnonzero(np.isin(whole.origin, measured))
-            targets.append(self._screened(Narrowing.of(whole, read(j), rows), whole))
+            targets.append(
+                self._screened(Narrowing.of(whole, read(j), rows), whole).without_changes(whole)
+            )
         check_measured(cells.names, replace(cells, rows=[target.rows for target in targets]))
         return whole, targets
 
