@@ -10,6 +10,7 @@ import manyfit
 from manyfit import ManyfitClassifier, ManyfitRegressor
 from manyfit._default.study import Split, Study
 from manyfit._default.targets import forest, regression
+from manyfit._default.targets.products import Features
 from manyfit._default.targets.related import find_correlation
 from manyfit._default.targets.table import Targets
 from manyfit._loading import open_predictor
@@ -242,12 +243,14 @@ def test_the_joint_regression_is_the_posterior_mean(targets, monkeypatch):
     monkeypatch.setattr(regression, "TOLERANCE", 1e-10)
     (row, target, z), X = targets.cells, targets.study.inputs.design
     prior, deviation = np.array([[2, 1, 0.5], [1, 1, 0], [0.5, 0, 1]]), np.array([1, 2, 0.5])
-    blocks = [X[:, :2], sparse.csr_array(X[:, 2:])]
-    solver = regression.Regression(targets, blocks)
-    solved = solver._solve(prior[None], NOISE, np.zeros((len(z), 2)), deviation)
-    pairs, units = np.ix_(target, target), np.outer(deviation[target], deviation[target])
-    signal = X[row] @ X[row].T * prior[pairs] * units
-    noise = (row[:, None] == row) / targets.study.weight[row] * NOISE[pairs] * units
+    features = Features(targets, [X[:, :2], sparse.csr_array(X[:, 2:])])
+    solver, noise = regression.Regression(targets, features), NOISE * np.outer(*[deviation] * 2)
+    solved, pairs = solver.at(prior, solver.precision(noise)), np.ix_(target, target)
+    centred = (X - X.mean(axis=0)) * np.repeat(features.scales, 2)
+    signal = (1 + centred[row] @ centred[row].T) * prior[pairs]
+    noise = (row[:, None] == row) / targets.study.weight[row] * noise[pairs]
+    intercept, weights = features.by_block(solved.weights[-1, 0])
+    np.testing.assert_allclose(intercept + X[row[0]] @ np.hstack(weights), solved.fitted[0, -1])
     for fit, kept in enumerate([row >= 30, row >= 0]):
         expected = signal[:, kept] @ np.linalg.solve((signal + noise)[np.ix_(kept, kept)], z[kept])
         np.testing.assert_allclose(solved.fitted[:, fit], expected, atol=1e-7)

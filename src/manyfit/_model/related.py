@@ -40,7 +40,7 @@ class Readings:
     def take(self, rows: Ints) -> Self:
         return type(self)(self.mean[rows], self.variance[rows])
 
-    def add(self, rows: Ints, target: int, low: Floats, high: Floats) -> None:
+    def add(self, rows: Ints, target: int | Ints, low: Floats, high: Floats) -> None:
         ends = (end.clip(-FARTHEST, FARTHEST) for end in (low, high))
         self.mean[rows, target], self.variance[rows, target] = truncated_moments(*ends)
 

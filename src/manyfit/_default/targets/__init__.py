@@ -21,7 +21,7 @@ from manyfit._model.similarity import Dot
 FEW_TARGETS = 8  # up to this many, each has all that it would have alone
 OVERHEAD_ROWS = 200  # a contest costs as much as this many more rows
 MANY_CELLS = 40_000  # with that overhead; past it, each target has one kind of trees at most
-KERNEL_WORK = 2e7  # measured cells times a kernel's features, for those to be learned together
+KERNEL_WORK = 1e8  # measured cells times a kernel's features, for those to be learned together
 
 
 def proposers(table: Targets, shared: str) -> Callable[[int], list[Proposer]]:
@@ -30,8 +30,7 @@ def proposers(table: Targets, shared: str) -> Callable[[int], list[Proposer]]:
     is_large = len(table) > FEW_TARGETS and n_cells + OVERHEAD_ROWS * len(table) > MANY_CELLS
     is_sparse = study.inputs.sparse is not None
     study.report("Learning what the targets share", 0.0)
-    is_smooth = shared == "auto" and not (is_large and is_sparse)
-    if is_smooth:
+    if shared == "auto":
         shapes = kernel.learn_shapes(study, list(zip(table.rows, table.z, strict=True)))
     else:
         shapes = [Basis(Dot(own.start, own.stop), np.zeros((0, 0)), None) for own in study.blocks]

@@ -2,38 +2,37 @@
 
 A feature's weights have one covariance across the targets, and a row's noise has another (the
 intrinsic model of coregionalisation). So a target gains from rows that only others have, and from
-what its own rows' other targets say of their noise. The dual is solved by conjugate gradients on
-all folds at once. A target's rows of the features exist only during their own product.
+what its own rows' other targets say of their noise. Conjugate gradients solve all folds at once, in
+coordinates in which one step would do if every target saw uncorrelated features.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
+from manyfit._default.targets.products import Features
 from manyfit._default.targets.related import pairwise_correlation
 from manyfit._default.targets.table import Targets
 from manyfit._methods.numerics.conjugate_gradients import conjugate_gradients
-from manyfit._model.matrices import Matrix, sums_by
+from manyfit._model.matrices import sums_by
 from manyfit._model.related import Readings
 from manyfit._typing import Floats
 
 RATIOS = 0.03 * 3.0 ** np.arange(9)  # of the signal's variance to the noise's
 POOLED_ROWS = 100  # a target's ratio is chosen as if it had this many more rows, like the others'
-OWN_SHARE = 0.1  # of each target's prior, which stays unrelated to the others
-MOST_PASSES, LEAST_GAIN = 4, 2e-3
+ENOUGH_TESTED = 5000  # cells, for the ratios to be chosen on no more folds
+OWN_SHARE = 0.1  # of each target's prior and of its noise, which stays unrelated to the others
+MOST_PASSES, LEAST_GAIN = 3, 5e-3
 SAMPLE_ROWS = 2000
 MOST_PAIRS = 10**7  # of cells in the same row, for their noise to be related
-TOLERANCE, MOST_STEPS = 0.02, 500
+TOLERANCE, MOST_STEPS = 0.02, 200
 
 
 @dataclass(frozen=True)
 class Solved:
-    duals: Floats  # (n_cells, n_fits); the last fit is on all rows
-    weights: list[Floats]  # for each block of features: (n_targets, width, n_fits)
+    weights: Floats  # (n_fits, n_targets, width); the last fit is on all rows
     fitted: Floats  # (n_cells, n_fits)
     losses: Floats  # each target's sum of held-out squared errors
 
@@ -41,95 +40,89 @@ class Solved:
 @dataclass(frozen=True)
 class Regression:
     table: Targets
-    blocks: list[Matrix]  # of features, whose squares add up to about 1 in a row
+    features: Features
 
     def solve(self) -> tuple[Solved, Solved]:
         """With each target alone, and with all together, which may come to the same."""
-        identity = np.eye(len(self.table))
-        ratios, start = self._ratios()
-        alone = best = self._solve(np.diag(ratios)[None], identity, start)
-        noise, spread = self._noise_correlation(alone), np.sqrt(np.outer(ratios, ratios))
-        unit = (alone.losses / self._tested_weight).clip(min=1e-9)
+        table, identity = self.table, np.eye(len(self.table))
+        needed = 1 + np.count_nonzero(np.cumsum(self._tested.sum(axis=0)) < ENOUGH_TESTED)
+        ratios = replace(self, table=replace(table, splits=table.splits[:needed])).best_ratios()
+        alone = best = self.at(np.diag(ratios), self.precision(identity))
+        unit = (alone.losses / self._tested_weight).clip(min=1e-3)
+        spread = np.sqrt(np.outer(ratios * unit, ratios * unit))
+        precision = self.precision(self._noise_correlation(alone) * np.sqrt(np.outer(unit, unit)))
         for _ in range(MOST_PASSES):  # each fold relates the targets by its own training rows
             prior = spread * ((1 - OWN_SHARE) * self._correlations(best) + OWN_SHARE * identity)
-            found = self._solve(prior, noise, best.duals, np.sqrt(unit))
+            found = self.at(prior, precision, best)
             gain = 1 - (found.losses / unit).sum() / max((best.losses / unit).sum(), 1e-300)
             best = found if gain > 0 else best
             if gain < LEAST_GAIN:
                 break
         return alone, best
 
-    def _ratios(self) -> tuple[Floats, Floats]:
-        """Each target's best, from a path that ends once few targets gain; and duals near those."""
-        identity, counts = np.eye(len(self.table)), self._tested_weight
-        target, ratios = self.table.cells[1], np.zeros(len(self.table))
-        duals = last = np.zeros(self._trained.shape)
-        least = np.full(len(counts), np.inf)
+    def best_ratios(self) -> Floats:
+        """Each target's, from a path that ends once no target gains."""
+        identity, counts, found = np.eye(len(self.table)), self._tested_weight, None
+        ratios, least = np.zeros(len(counts)), np.full(len(counts), np.inf)
+        precision = self.precision(identity)
         for ratio in RATIOS:
-            found = self._solve(ratio * identity[None], identity, last / 2)
-            logs, last = np.log(found.losses + 1e-9), found.duals
+            found = self.at(ratio * identity, precision, found)
+            logs = np.log(found.losses + 1e-9)
             losses = counts * logs + POOLED_ROWS * np.average(logs, weights=counts)
             is_better = losses < least
             ratios[is_better], least = ratio, np.minimum(least, losses)
-            duals = np.where(is_better[target, None], last, duals)
             if not is_better.any():
                 break
-        return ratios, duals
+        return ratios
 
-    def _solve(
-        self, prior: Floats, noise: Floats, start: Floats, deviation: Floats | None = None
-    ) -> Solved:
-        """`prior` is (n_fits or 1, T, T). Both are in units of each target's noise."""
-        (row, target, z), trained = self.table.cells, self._trained
-        deviation = np.ones(len(noise)) if deviation is None else deviation
-        root = self.table.study.weight[row, None] ** -0.5
-        within = self._within_rows(noise)
-
-        def weights(duals: Floats) -> list[Floats]:
-            found = []
-            for block in self.blocks:
-                sums = np.array([block[rows].T @ duals[cells] for rows, cells in self._each()])
-                found.append((prior @ sums.transpose(2, 0, 1).copy()).transpose(1, 2, 0))
-            return found
-
-        def multiply(duals: Floats) -> Floats:
-            return trained * (self._fitted(weights(duals)) + root * (within @ (root * duals)))
-
-        unit = deviation[target, None]
-        duals, _ = conjugate_gradients(
-            multiply, trained * z[:, None] / unit, start / unit, rtol=TOLERANCE, max_iter=MOST_STEPS
-        )  # stopping short would only shrink the weights, and validation judges them as they are
-        found = [own * deviation[:, None, None] for own in weights(duals)]
-        fitted = self._fitted(found)
-        losses = sums_by(target, (self._tested * (z[:, None] - fitted) ** 2).sum(axis=1))
-        return Solved(duals * unit, found, fitted, losses)
-
-    def _each(self) -> Iterator[tuple[np.ndarray, slice]]:
-        ends = pairwise(np.cumsum([0, *map(len, self.table.rows)]))
-        return ((rows, slice(*own)) for rows, own in zip(self.table.rows, ends, strict=True))
-
-    def _fitted(self, weights: list[Floats]) -> Floats:
-        out = np.zeros(self._trained.shape)
-        for block, found in zip(self.blocks, weights, strict=True):
-            for (rows, cells), own in zip(self._each(), found, strict=True):
-                out[cells] += block[rows] @ own
-        return out
-
-    def _within_rows(self, noise: Floats) -> sparse.csr_array:
-        """The noise's covariance between the cells."""
+    def precision(self, noise: Floats) -> sparse.csr_array:
+        """Between the cells, given the covariance of a row's noise across the targets."""
         row, target, _ = self.table.cells
+        weight = self.table.study.weight[row]
         if not np.triu(noise, 1).any():
-            return sparse.eye_array(len(row), format="csr")
-        rows = sparse.csr_array((np.ones(len(row)), (np.arange(len(row)), row)))
-        pairs = (rows @ rows.T).tocoo()
-        return sparse.csr_array((noise[target[pairs.row], target[pairs.col]], pairs.coords))
+            return sparse.diags_array(weight / noise.diagonal()[target], format="csr")
+        order, counts, parts = np.argsort(row, kind="stable"), np.bincount(row), []
+        for count in np.unique(counts[counts > 0]):
+            cells = order[counts[row[order]] == count].reshape(-1, count, 1)
+            inverse = np.linalg.inv(noise[target[cells], target[cells.mT]]) * weight[cells]
+            parts.append([own.ravel() for own in np.broadcast_arrays(inverse, cells, cells.mT)])
+        values, *places = map(np.concatenate, zip(*parts, strict=True))
+        return sparse.csr_array((values, tuple(places)))
+
+    def at(self, prior: Floats, precision: sparse.csr_array, start: Solved | None = None) -> Solved:
+        """`prior` is the covariance of a feature's weights across the targets, or one a fit."""
+        (_, target, z), trained, features = self.table.cells, self._trained, self.features
+        root = np.sqrt(sums_by(target, precision.diagonal()))[:, None]
+        values, vectors = np.linalg.eigh(root * prior * root.T)
+        values, turn = values[..., None], vectors / root
+        scale = (1 / values + features.mean_squares) ** -0.5
+        shape = (trained.shape[1], len(root), len(features.mean_squares))
+
+        def weights(point: Floats) -> Floats:
+            return turn @ (scale * point.T.reshape(shape))
+
+        def pull(residuals: Floats) -> Floats:
+            return turn.mT @ features.sums(trained * (precision @ residuals))
+
+        def multiply(point: Floats) -> Floats:
+            image = (
+                pull(features.products(weights(point))) + scale * point.T.reshape(shape) / values
+            )
+            return (scale * image).reshape(shape[0], -1).T
+
+        first = start and (vectors.mT @ (root * start.weights) / scale).reshape(shape[0], -1).T
+        side = (scale * pull(z[:, None])).reshape(shape[0], -1).T
+        # Stopping short would only shrink the weights, and validation judges them as they are.
+        point, _ = conjugate_gradients(multiply, side, first, rtol=TOLERANCE, max_iter=MOST_STEPS)
+        fitted = features.products(found := weights(point))
+        losses = sums_by(target, (self._tested * (z[:, None] - fitted) ** 2).sum(axis=1))
+        return Solved(found, fitted, losses)
 
     def _correlations(self, solved: Solved) -> Floats:
         """Of the targets' predictions, in each fit."""
         rows, found = slice(None, None, len(self.table.study) // SAMPLE_ROWS + 1), []
-        blocks = [block[rows] for block in self.blocks]
-        for fit in range(self._trained.shape[1]):
-            each = sum(b @ w[..., fit].T for b, w in zip(blocks, solved.weights, strict=True))
+        for weights in solved.weights:
+            each = self.features.predictions(rows, weights)
             each = each - each.mean(axis=0)
             each = each / np.linalg.norm(each, axis=0).clip(min=1e-12)
             found.append(each.T @ each + np.diag(1 - (each**2).sum(axis=0)))
@@ -142,8 +135,7 @@ class Regression:
             return identity
         errors = (z - solved.fitted[np.arange(len(z)), self._tested.argmax(axis=1)])[cells]
         readings = Readings.empty(len(self.table.study), len(self.table))
-        readings.mean[row[cells], target[cells]] = errors
-        readings.variance[row[cells], target[cells]] = 0.0
+        readings.add(row[cells], target[cells], errors, errors)
         return (1 - OWN_SHARE) * pairwise_correlation(readings) + OWN_SHARE * identity
 
     @cached_property

@@ -27,6 +27,7 @@ def scored_member(
     are on the link of `likelihood`, which need not be the one that was chosen for the target.
     """
     study, splits = contest.study, contest.splits
+    study = replace(study, inputs=replace(study.inputs, sparse=None))  # which folds would copy
     if is_foreign := likelihood is not None and likelihood.link != study.likelihood.link:
         assert isinstance(likelihood, NumericLikelihood)
         y = likelihood.nearest(study.y)

@@ -7,11 +7,11 @@ import numpy as np
 
 from manyfit._default.contest import Contest, Proposer
 from manyfit._default.member import Member
+from manyfit._default.targets.products import Features
 from manyfit._default.targets.regression import Regression, Solved
 from manyfit._default.targets.scores import scored_member
 from manyfit._default.targets.table import Targets, splits_of
 from manyfit._methods.kernels.covariance import Basis
-from manyfit._model.matrices import squared_norms
 from manyfit._model.terms.base import Term
 from manyfit._model.terms.kernel import SharedCurve
 from manyfit._model.terms.linear import Linear
@@ -23,19 +23,17 @@ def for_targets(
     """With a name for it, the same regression of each target `alone` is proposed too."""
     inputs = table.study.inputs
     blocks = [inputs.design, *(own.features(own.similarity.points(inputs)) for own in bases)]
-    scales = [(len(blocks) * squared_norms(block).mean() or 1.0) ** -0.5 for block in blocks]
-    apart, together = Regression(
-        table, [s * b for s, b in zip(scales, blocks, strict=True)]
-    ).solve()
-    starts = np.cumsum([0, *map(len, table.rows)])
+    features = Features(table, blocks)
+    apart, together = Regression(table, features).solve()
+    starts = features.starts
 
     def terms(solved: Solved, target: int, factor: float) -> list[Term]:
-        linear, *others = (
-            factor * scale * own[target, :, -1:]
-            for scale, own in zip(scales, solved.weights, strict=True)
-        )
-        curves = zip(bases, others, strict=True)
-        return [Linear(linear.T), *(SharedCurve(b.similarity, *b.expansion(w)) for b, w in curves)]
+        intercept, (linear, *others) = features.by_block(factor * solved.weights[-1, target])
+        curves = [
+            SharedCurve(basis.similarity, *basis.expansion(weights[:, None]))
+            for basis, weights in zip(bases, others, strict=True)
+        ]
+        return [Linear(linear + intercept * np.eye(1, len(linear))), *curves]
 
     def propose(target: int, contest: Contest) -> Iterator[Member]:
         numbers = list(splits_of(table.splits, table.rows[target]))
