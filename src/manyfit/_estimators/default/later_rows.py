@@ -1,11 +1,13 @@
 """Judging the targets of an update by the model, since a few rows cannot judge each other."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from manyfit._estimators.default.screening import Screening, circumstances
+from manyfit._model.changes import Change
 from manyfit._model.model import Model
 from manyfit._model.predictive import Predictive
 from manyfit._model.terms.base import Inputs
@@ -23,13 +25,13 @@ CAPPED = "Unless it lasts, the model counts such a value only up to what is usua
 
 def screen_later(
     screening: Screening, model: Model, inputs: Inputs, last: Floats, is_plain: bool
-) -> Floats:
+) -> tuple[Floats, list[Change]]:
     """Judge the rows among themselves, then by the `model`, for which they are these `inputs`.
 
-    `last` and the result are as `Roles.unusual`, before and after these rows.
+    `last` is as `Roles.unusual`. It is returned anew, with the steps that known tasks have taken.
     """
     rows, y, name = np.flatnonzero(screening.trust), screening.target.y, screening.target.name
-    found = screening.find(is_plain=True)
+    found, steps = screening.find(is_plain=True), []
     if screening.has_amounts and len(rows) <= MOST_ROWS:
         inputs = inputs.take(rows)
         surprises = Surprises.of(model, inputs, y[rows])
@@ -41,7 +43,9 @@ def screen_later(
         ] = 1
         found[LEFT_OUT] = [cell for cell in found[LEFT_OUT] if not screening.trust[cell.row]]
         known = circumstances(screening.features, screening.inputs.take(rows))
+        steps = list(surprises.steps(known, last, is_known)) if model.blends_means else []
         far, last = surprises.unexplained(known, last)
+        last[[step.task for step in steps]] = np.nan
         far = far[screening.trust[rows[far]] > 0]
         screening.leave_out(rows[far[surprises.is_slip[far]]], y, name)
         if not is_plain and len(large := far[~surprises.is_slip[far]]):
@@ -50,7 +54,7 @@ def screen_later(
             screening.target.y[rows[large]] = surprises.caps[large]
     for outcome, cells in found.items():
         warn_of_cells(cells, outcome)
-    return last
+    return last, steps
 
 
 def set_aside_last(inputs: Inputs, y: Floats, kept: Bools, aside: list[int]) -> Floats | None:
@@ -95,6 +99,34 @@ class Surprises:
     def caps(self) -> Floats:
         caps = self.expected + self.spread * self.deviation.clip(-UNUSUAL, UNUSUAL)
         return caps if (self.y % 1).any() else caps.round()
+
+    def steps(self, known: Circumstances, last: Floats, is_known: Bools) -> Iterator[Change]:
+        """Where a series ends in two or more like unusual rows, of which `last` may be one."""
+        if known.time is None:
+            return
+        task, miss = known.task - 1, self.y - self.expected
+        is_unusual = (
+            (np.abs(self.deviation) > UNUSUAL) & is_known & ~(is_code(self.y) & (self.y < 0))
+        )
+        for number in np.unique(task[is_unusual]):
+            rows = np.flatnonzero(task == number)
+            rows = rows[np.argsort(known.time[rows], kind="stable")]
+            latest = miss[rows[-1]]
+            is_alike = is_unusual[rows] & (2 * np.abs(miss[rows] - latest) < abs(latest))
+            run = rows[len(rows) - np.append(is_alike[::-1], False).argmin() :]
+            goes_on = len(run) == len(rows) and 2 * abs(last[number] - self.y[rows[0]]) < abs(
+                latest
+            )
+            if len(np.unique(known.time[run])) + goes_on > 1:
+                y, expected, start = (
+                    self.y[run].mean(),
+                    self.expected[run].mean(),
+                    known.time[run[0]],
+                )
+                if y > 0 and expected > ENDS * self.spread[run].mean():
+                    yield Change(int(number), start, scale=y / expected)
+                else:
+                    yield Change(int(number), start, shift=y - expected)
 
     def unexplained(self, known: Circumstances, last: Floats) -> tuple[Ints, Floats]:
         """The far rows that are no lasting change, and each task's latest target if it is unusual.

@@ -9,6 +9,7 @@ from manyfit._default.update import learn_rows
 from manyfit._estimators.default.later_rows import screen_later
 from manyfit._estimators.default.screening import Screening, circumstances
 from manyfit._estimators.default.target import Target
+from manyfit._model.changes import Change, Changes
 from manyfit._model.terms.base import Inputs
 from manyfit._predictors.roles import RolePredictor
 from manyfit._table.roles import Ids, Roles
@@ -37,9 +38,9 @@ def learn(
     groupings, sources = [ids for ids, _ in extended], [source for _, source in extended]
     roles = replace(roles, groupings=groupings)
     inputs = replace(roles.cells(table, places, "ignore"), trials=target.trials)
-    trust = (weight > 0).astype(float)
+    trust, steps = (weight > 0).astype(float), list[Change]()
     if predictor.typos == "auto":
-        roles, screening = _screened(
+        roles, screening, steps = _screened(
             predictor, roles, sources, table, places, target, inputs, trust
         )
         inputs, target = screening.inputs, screening.target
@@ -60,6 +61,9 @@ def learn(
         ranges = roles.ranges.renumbered(sources[0], inputs.values, inputs.levels[:, 0])
         roles = replace(roles, ranges=ranges)
     model, inputs = model.renumbered(sources), roles.encoded(inputs)
+    if steps and not forget:
+        earlier = [] if model.changes is None else model.changes.listed()
+        model = replace(model, changes=Changes.of(earlier + steps))
     model = learn_rows(model, inputs, target.y[counted], weight[counted], free, forget)
     if sizes:
         later = np.bincount(inputs.levels[:, 0] + 1, minlength=len(sizes[0]) + 1)[1:]
@@ -76,7 +80,7 @@ def learn(
 def _screened(
     predictor: RolePredictor, roles: Roles, sources: list[Ints], table: Table, places: list[int],
     target: Target, cells: Inputs, trust: Floats,
-) -> tuple[Roles, Screening]:  # fmt: skip
+) -> tuple[Roles, Screening, list[Change]]:  # fmt: skip
     """`roles` have the new levels, whose old numbers are in `sources`."""
     if roles.fences is not None:
         roles = replace(
@@ -94,8 +98,10 @@ def _screened(
     if roles.unusual is not None:
         last[: len(roles.unusual)] = roles.unusual
     as_known = predictor.roles.encoded(replace(cells, levels=levels))
-    unusual = screen_later(screening, predictor.model, as_known, last[source], predictor.is_plain)
-    return replace(roles, unusual=None if np.isnan(unusual).all() else unusual), screening
+    unusual, steps = screen_later(
+        screening, predictor.model, as_known, last[source], predictor.is_plain
+    )
+    return replace(roles, unusual=None if np.isnan(unusual).all() else unusual), screening, steps
 
 
 def _of_old(roles: Roles, sources: list[Ints]) -> Floats | None:

@@ -69,8 +69,11 @@ def prepare(
         notes += report_typos(screening.find(is_plain=is_plain))
     kept, fences, given = trust[origin] > 0, screening.fences, target.y
     n_left_out = round(weight_unit * (count / weight[origin])[~kept].sum())
-    inputs, target, count, origin = screening.inputs, screening.target, count[kept], origin[kept]
     unusual = set_aside_last(inputs, given, trust > 0, [c.row for c in screening.found[LEFT_OUT]])
+    excess = None if screening.target.y is given else given - screening.target.y
+    notes += screening.take_out_changes()
+    kept = trust[origin] > 0
+    inputs, target, count, origin = screening.inputs, screening.target, count[kept], origin[kept]
     if assignment.task and not assignment.has_precisions:  # a study is often one row
         where = table.names[assignment.task[0]] if table.names else assignment.task[0]
         warn_if_all_distinct(len(groupings[0].index), len(origin), where)
@@ -112,7 +115,7 @@ def prepare(
     study = Study(
         inputs, y, count, likelihood, [len(ids.index) for ids in groupings], n_categories,
         design.source, blocks=block_slices(roles.blocks),
-        excess=None if target.y is given else given[origin] - y,
+        excess=None if excess is None else excess[origin], changes=screening.changes,
         for_new_tasks=None if ranges is None else partial(unknown_range, ranges, design, inputs),
     )  # fmt: skip
     notes += reading.notes + column_notes(roles, assignment, reading.renaming)
