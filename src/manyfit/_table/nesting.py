@@ -6,7 +6,7 @@ from manyfit._typing import Floats, Ints
 
 LEAST_PAIRS, LEAST_SCORE = 12, 5.0  # and deviations, for pairs to be seen to differ
 LEAST_FILLED = 0.2  # of all pairs that could occur; ids that restart use the same numbers
-OUTWEIGHS = 2.0  # the pairs' variance over that of the ids, if an id by itself means nothing
+BY_CHANCE = 3.5  # deviations of the variance of ids that by themselves mean nothing
 
 
 def renames(codes: Ints, others: Ints) -> bool:
@@ -41,7 +41,9 @@ def restarts_in(ids: Ints, sites: Ints, y: Floats) -> bool:
     between = left @ left / freedom
     of_ids = means @ means / (n_pairs - n_sites) - between
     error = noise * np.sqrt(2 / freedom + 2 / (len(y) - n_pairs))
-    return bool(between - noise > max(LEAST_SCORE * error, OUTWEIGHS * of_ids, noise))
+    by_chance = between * np.sqrt(2 * n_ids / n_pairs / freedom)
+    has_no_effect = of_ids < BY_CHANCE * by_chance
+    return bool(has_no_effect and between - noise > max(LEAST_SCORE * error, noise))
 
 
 def _means(values: Floats, codes: Ints) -> Floats:
