@@ -69,7 +69,7 @@ def fit_dask(model: BaseEstimator, X: UserTable, y: UserTable, sample_weight: Us
         pilot = _pilot(model, assignment, rows, target)
         is_summable = len(pilot.roles.groupings) == pilot.study.n_outputs == 1
         if is_summable and target.trials is None and getattr(model, "noise", None) != "task":
-            summed = fit_summed(frame, assignment, header, pilot, target, model.weights)
+            summed = fit_summed(frame, assignment, pilot, target, model.weights)
             return DaskFit(*summed, frame.hashed)
     if frame.n_rows <= most:
         local = clone(model).fit(*arguments(frame.whole()))
@@ -101,7 +101,7 @@ def fit_dask(model: BaseEstimator, X: UserTable, y: UserTable, sample_weight: Us
         n_rows = frame.n_rows if y.ndim == 1 else int(predictor.sizes[0].sum())
         summary = replace(predictor.summary, n_rows=n_rows, n_levels=n_levels)
         # Its tests and its likelihood were the sample's.
-        return _noted(note, replace(predictor, summary=summary, sampling=None))
+        return _noted(note, replace(predictor, summary=summary))
 
     return DaskFit(_changed(local, of_all_rows), local.cv_results_, frame.hashed, no_rows)
 
