@@ -18,12 +18,11 @@ from manyfit._model.per_task.scaling import Scaling
 from manyfit._model.per_task.task_linear import Member
 from manyfit._model.per_task.weights import Weights
 from manyfit._model.records import storable
+from manyfit._table.ranges import LEAST_WITHIN, has_own_range, within_share
 from manyfit._table.task_index import TaskIndex
 from manyfit._typing import Floats, Ints
 from manyfit.sharing._base import Sharing
 
-MOST_WITHIN = 0.7  # of a feature's variance; with more inside the tasks, their ranges overlap
-LEAST_WITHIN = 1e-12  # with less, the feature describes the task and not the row
 MOST_FEATURES = 5000  # centring makes the rows dense
 
 
@@ -97,9 +96,9 @@ def own_ranges(data: TaskData) -> Ranges | None:
         return None
     between, sums, n_rows, n_tasks = data.total(_between_tasks)
     total = data.mean_squares - sums[:-1] ** 2 / sums[-1]
-    within = (data.mean_squares - between) * n_rows / max(n_rows - n_tasks, 1)
-    is_ranged = (within < MOST_WITHIN * total) & (within > LEAST_WITHIN * data.mean_squares)
-    factor = np.sqrt(np.divide(total, within, np.ones(len(total)), where=is_ranged))
+    share = within_share(data.mean_squares - between, total, n_rows, n_tasks)
+    is_ranged = has_own_range(share) & (total > LEAST_WITHIN * data.mean_squares)
+    factor = np.where(is_ranged, share, 1.0) ** -0.5
     return Ranges(np.flatnonzero(is_ranged), factor) if is_ranged.any() else None
 
 
