@@ -91,3 +91,22 @@ def test_the_rest_is_refused_before_a_row_is_read(model, message):
     frame = dd.from_pandas(table(), 2).map_partitions(lambda part: 1 / 0, meta=table())
     with pytest.raises(ValueError, match=message):
         model.fit(frame[["shop", "a"]], frame[["u", "v"]])
+
+
+@pytest.mark.parametrize("loss", ["beta", "tweedie", "zero_inflated", "binomial"])
+def test_the_plain_model_under_a_newer_loss_is_the_local_one(loss, monkeypatch):
+    monkeypatch.setattr(on_cluster, "PILOT_ROWS", 200)
+    frame, rng = table().assign(n=6), np.random.default_rng(1)
+    mean, chance = np.exp(frame.u + 1), 1 / (1 + np.exp(-frame.u))
+    frame["y"] = {
+        "beta": rng.beta(9 * chance, 9 - 9 * chance),
+        "tweedie": rng.gamma(rng.poisson(mean)),
+        "zero_inflated": rng.poisson(3 * mean) * (rng.random(360) < 0.7),
+        "binomial": rng.binomial(6, chance),
+    }[loss]
+    trials = "n" if loss == "binomial" else None
+    model = ManyfitRegressor("shop", loss=loss, trials=trials, **PLAIN)
+    remote, local = both(model, frame, ["shop", "a", *filter(None, [trials])], "y")
+    assert ("on its workers" in str(remote.summary())) == (trials is None)
+    assert_allclose(remote.predict(frame), local.predict(frame), rtol=5e-3)
+    assert_allclose(remote.predict_interval(frame), local.predict_interval(frame), 0.02, 0.02)
