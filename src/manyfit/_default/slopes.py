@@ -7,11 +7,11 @@ from scipy import sparse
 
 from manyfit._default.mixed import Mixed, Slopes
 from manyfit._default.study import Study
+from manyfit._table.ranges import has_own_range, within_share
 from manyfit._typing import Floats, Ints
 
 MOST_SLOPES = 10  # that get a variance each; more are left to the kinds of sharing
 LEAST_SCORES = 1.0, 3.0  # deviations for a slope to be tried; more beside a far stronger one
-OWN_RANGE = 0.6  # of a column's variance; if more lies between tasks, each has its own range
 FEW_SLOPES, NEGLIGIBLE = 3, 0.05  # the others do not count if they have this share of their scores
 BLOCK_COLUMNS = 4
 TASKS_AN_ENTRY = 4
@@ -117,7 +117,8 @@ def correlated_slopes(study: Study, columns: Ints) -> Slopes | None:
 def about_own_means(study: Study, columns: Ints, evidence: Evidence) -> Slopes | None:
     """The same slopes, each turning about its task's mean, if tasks have ranges of their own."""
     slopes, within = slopes_of(study, columns), np.append(1.0, evidence.within[columns])
-    own = within < 1 - OWN_RANGE
+    n_tasks = np.count_nonzero(study.task_sizes)
+    own = has_own_range(within_share(within, np.ones(len(within)), len(study), n_tasks))
     if slopes is None or not own.any():
         return None
     basis = slopes.basis / np.where(own, np.sqrt(within), 1.0)[:, None]
