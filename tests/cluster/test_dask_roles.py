@@ -53,6 +53,14 @@ def both(model, frame, weight=None):
     ]
 
 
+def assert_alike(found, expected):
+    """Degrees of freedom may be large, so they are compared in proportion."""
+    found, expected = (
+        own.assign(**np.log(own.filter(like="df")) / 10) for own in (found, expected)
+    )
+    pd.testing.assert_frame_equal(found, expected, atol=3e-3, rtol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("model", "weight"),
     [
@@ -71,9 +79,21 @@ def test_the_plain_model_is_the_local_one(model, weight, tmp_path):
         found, expected = (
             getattr(own, method)() for own in (manyfit.load(tmp_path / "model"), local)
         )
-        pd.testing.assert_frame_equal(found, expected, atol=3e-3, rtol=0)
+        assert_alike(found, expected)
+    assert remote.aic_ == pytest.approx(local.aic_, abs=0.01)
     assert_allclose(remote.variances_["shop"], local.variances_["shop"], atol=1e-3)
     assert_allclose(remote.explain(frame), local.explain(frame), atol=5e-3)
+
+
+def test_a_formula_gives_the_local_contrasts():
+    model = ManyfitRegressor(
+        "shop", weights="precision", slopes=["a"], correlated=False, interactions=[("kind", "a")]
+    )
+    remote, local = both(model, table().query("kind != 'rare'"), "days")
+    assert "on its workers" in str(remote.summary())
+    assert_alike(remote.contrast("a", by="kind"), local.contrast("a", by="kind"))
+    assert_alike(remote.test(), local.test())
+    assert remote.log_likelihood_ == pytest.approx(local.log_likelihood_, abs=0.01)
 
 
 def test_a_typo_on_a_worker_is_reported_by_its_row():

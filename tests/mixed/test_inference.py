@@ -134,6 +134,13 @@ def test_shrunk_categories_are_read_against_the_first():
     assert not hasattr(shrunk, "log_likelihood_")
 
 
+def test_a_shrunk_effect_of_few_clusters_has_the_wide_interval_of_students_law():
+    X, y = trial()
+    found = ManyfitRegressor("cluster", shared="linear").fit(X, y + X.x).shared_effects(0.95)
+    arm = found.set_index("term").loc["arm=b"]
+    assert (arm.upper - arm.estimate) / arm.se == pytest.approx(stats.t.ppf(0.975, 4), rel=0.02)
+
+
 def test_the_default_finds_slopes_by_a_factor():
     rng = np.random.default_rng(0)
     X = pd.DataFrame({"user": rng.integers(30, size=900), "item": rng.integers(25, size=900)})

@@ -13,6 +13,7 @@ from manyfit._methods.mixed.fit import fit_at, fit_mixed
 from manyfit._methods.mixed.problem import MixedFit, MixedProblem
 from manyfit._model.model import BlendMember, Model
 from manyfit._model.sampling import Sampling
+from manyfit._model.terms.base import Term
 from manyfit._model.terms.linear import Linear
 from manyfit._model.terms.smearing import Smearing
 from manyfit._typing import Floats
@@ -37,7 +38,11 @@ def fit_plain(study: Study, splits: list[Split], noise: str) -> tuple[Outcome, M
         tried = [Tried(member, None, 1.0)]
         if ratios is not None:
             fit = fit_at(replace(problem, weight=weight), fit)
-    outcome = Outcome(plain_model(study, fit, ratios), fit.covariance, tried, held_out)
+    terms = plain_terms(study, fit)
+    terms += Smearing.after(
+        terms, study.inputs, study.y, study.weight, fit.likelihood, study.offset, is_plain=True
+    )
+    outcome = Outcome(plain_model(fit, terms, ratios), fit.covariance, tried, held_out)
     return replace(outcome, sampling=sampling_of(fit, weight_sums(study.weight))), fit
 
 
@@ -59,16 +64,17 @@ def sampling_of(fit: MixedFit, sums: Floats) -> Sampling | None:
     return replace(fit.sampling, objective=fit.sampling.objective - logs / 2)
 
 
-def plain_model(study: Study, fit: MixedFit, noise_ratios: Floats | None = None) -> Model:
+def plain_terms(study: Study, fit: MixedFit) -> list[Term]:
     terms = mixed_terms(study, fit, study.varying.get(0))
     if fit.unidentified.separated:  # a mean over such weights' errors would be anything at all
         terms[0] = Linear(fit.coef)
-    terms += Smearing.after(
-        terms, study.inputs, study.y, study.weight, fit.likelihood, study.offset, is_plain=True
-    )
+    return terms
+
+
+def plain_model(fit: MixedFit, terms: list[Term], noise_ratios: Floats | None = None) -> Model:
     n_tasks = len(fit.posteriors[0].mean) if fit.posteriors else 1
     return Model(
         fit.likelihood.name, asdict(fit.likelihood), [BlendMember(NAME, terms)],  # type: ignore[call-overload]
-        np.ones((3, 1)), np.zeros((3, study.n_outputs)), 0, np.zeros(n_tasks), False, noise_ratios,
+        np.ones((3, 1)), np.zeros((3, len(fit.coef))), 0, np.zeros(n_tasks), False, noise_ratios,
         overlap=1.0 if fit.sampling is None else min(fit.sampling.overlap, 1.0),
     )  # fmt: skip

@@ -28,7 +28,7 @@ MOST_CONTRASTS = 100_000
 
 def sampling_of(predictor: "RolePredictor", what: str) -> Sampling:
     """Refuse a model on which a test would mislead."""
-    if predictor.sampling is not None:
+    if predictor.is_plain and predictor.sampling is not None:
         return predictor.sampling
     if not predictor.is_plain:
         why = Message(
@@ -44,10 +44,7 @@ def sampling_of(predictor: "RolePredictor", what: str) -> Sampling:
     elif predictor.model.noise_ratios is not None:
         why = Message("its tasks' noise came from held-out rows. Use ", Option("noise", "shared"))
     else:
-        why = Message(
-            "it was saved by an earlier release, or fitted on a sample of a Dask frame. Fit it "
-            "again on one machine"
-        )
+        why = Message("it was saved by an earlier release. Fit it again")
     raise ValueError(Message(f"This model has no {what}, since ", why, "."))
 
 

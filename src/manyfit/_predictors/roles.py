@@ -36,7 +36,7 @@ class RolePredictor(Predictor):
     is_plain: bool
     summary: Summary
     outlook: Outlook | None = None
-    sampling: Sampling | None = None  # of a plain model that has tests
+    sampling: Sampling | None = None  # of a linear shared part; only a plain one has tests
 
     @property
     def columns(self) -> list[Column]:

@@ -66,7 +66,13 @@ def shared_columns(predictor: "RolePredictor", coverage: float) -> dict[str, Arr
     df = sampling and sampling.df(weights.contrasts[:, : predictor.roles.design.width])
     output, place = np.indices(weights.estimate.shape).reshape(2, -1)
     columns = {"term": np.array(weights.names)[place]} | class_column(predictor.labels, output)
-    return columns | estimates(weights.estimate, variance, coverage, df)
+    if predictor.is_plain or df is None:
+        return columns | estimates(weights.estimate, variance, coverage, df)
+    # A shrunk weight has no test, and has its prior where the design says nothing.
+    found = estimates(
+        weights.estimate, variance, coverage, np.nan_to_num(df, nan=np.inf).clip(min=1)
+    )
+    return columns | {name: found[name] for name in ("estimate", "se", "lower", "upper")}
 
 
 def in_order(roles: Roles, places: Ints) -> Ints:

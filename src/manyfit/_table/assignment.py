@@ -122,8 +122,10 @@ def _id_columns(table: Table, keys: UserTable, role: str) -> list[int]:
 
 def _recurring(table: Table, columns: list[int]) -> set[int]:
     """The columns that alone do not tell a combination's levels apart, as a treatment does not."""
-    if len(columns) < 2 or not table.n_rows:
+    if len(columns) < 2:
         return set()
+    if not table.n_rows:  # the header of a Dask frame, which must not rule any role out
+        return set(columns)
     codes = [Levels.find(table.labels(j))[1] for j in columns]
     filled, level = np.min(codes, axis=0) >= 0, np.zeros(table.n_rows, int)
     for own in codes:

@@ -71,6 +71,7 @@ def residuals(
     if len(levels) <= MOST_LEVELS:
         names = [literal(label, 14) for label in levels.labels]
         ax.set_xticks(range(len(levels)), names, rotation=90 * (len(levels) > 6), fontsize=8)
+        ax.set_xlim(-0.5, len(levels) - 0.5)
     else:
         ax.set_xticks([])
     return ax

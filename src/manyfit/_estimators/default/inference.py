@@ -5,9 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyfit._default.slopes import MOST_SLOPES
 from manyfit._default.study import Study
 from manyfit._estimators.default.target import Target
 from manyfit._estimators.fitted_rows import fitted_rows
+from manyfit._methods.mixed.fit import fit_mixed
+from manyfit._methods.mixed.problem import Grouping, MixedProblem
+from manyfit._model.sampling import Sampling
 from manyfit._model.terms.base import predict_sum
 from manyfit._predictors import plain_summary
 from manyfit._predictors.residuals import quantile_residuals
@@ -20,6 +24,7 @@ from manyfit._table.targets import read_sample_weight, read_target
 from manyfit._typing import Bools, Floats, UserTable
 
 SAMPLE_ROWS = 1000  # over which the noise on the link's scale is averaged
+FEW_LEVELS, FEW_WEIGHTS = 100, 50  # past either, intervals of shrunk weights follow the normal law
 
 
 class Inference(ABC):
@@ -124,7 +129,7 @@ class _Absent(ValueError, AttributeError):
 def concluded(predictor: RolePredictor, study: Study) -> RolePredictor:
     """With the tables of a plain model in its summary. `study` may hold a sample of the rows."""
     if not predictor.is_plain:
-        return predictor
+        return replace(predictor, sampling=_unshrunk_sampling(predictor, study))
     rows = np.linspace(0, len(study) - 1, min(len(study), SAMPLE_ROWS)).astype(int)
     inputs, model = study.inputs.take(rows), predictor.model
     links = predict_sum(model.anchor_terms, inputs) + inputs.offset[:, None]
@@ -132,3 +137,23 @@ def concluded(predictor: RolePredictor, study: Study) -> RolePredictor:
     return replace(
         predictor, summary=plain_summary.with_tables(predictor, noise, study.is_noise_known)
     )
+
+
+def _unshrunk_sampling(predictor: RolePredictor, study: Study) -> Sampling | None:
+    """Shrunk weights' intervals borrow the degrees of freedom of the like plain model."""
+    model, inputs, width = predictor.model, study.inputs, predictor.roles.design.width
+    is_small = min(study.n_levels, default=len(study)) <= FEW_LEVELS and width <= FEW_WEIGHTS
+    if (
+        predictor.covariance is None
+        or study.has_time
+        or not (is_small and model.likelihood.is_quadratic)
+    ):
+        return None
+    groupings = []
+    for g, count in enumerate(study.n_levels):
+        Z = model.effects(g, width).columns(inputs)[:, : 1 + MOST_SLOPES]
+        groupings.append(Grouping(inputs.levels[:, g].copy(), count, Z, "diagonal"))
+    problem = MixedProblem(
+        model.likelihood, study.y, inputs.design, groupings, study.weight, study.offset
+    )
+    return fit_mixed(problem).sampling

@@ -4,9 +4,10 @@ from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
+from distributed import Client, Future
 
 from manyfit._default.calibrate import Outcome
-from manyfit._default.plain import plain_model, plain_problem, sampling_of, weight_sums
+from manyfit._default.plain import plain_model, plain_problem, plain_terms, sampling_of, weight_sums
 from manyfit._default.study import Study
 from manyfit._estimators.cluster.remote import Held, RemoteData
 from manyfit._estimators.cluster.sample import SampledFrame
@@ -21,13 +22,14 @@ from manyfit._estimators.default.unidentified import report_unidentified
 from manyfit._methods.mixed.blocks import fit_blocks
 from manyfit._methods.mixed.fit import fit_mixed
 from manyfit._model.design import Design
+from manyfit._model.likelihoods.numeric import LogLink
 from manyfit._model.products import DesignWithProducts
-from manyfit._model.terms.base import Inputs
+from manyfit._model.terms.base import Inputs, Term
+from manyfit._model.terms.smearing import Smearing
 from manyfit._predictors.roles import RolePredictor
 from manyfit._table.assignment import Assignment
 from manyfit._table.features import read_features
 from manyfit._table.roles import Roles, read_offset_and_time
-from manyfit._table.table import Table
 from manyfit._table.typos import Cell
 from manyfit._typing import Floats, Ints
 
@@ -47,7 +49,7 @@ class _Tally:
 
 
 def fit_summed(
-    frame: SampledFrame, assignment: Assignment, header: Table, pilot: Prepared, target: Target,
+    frame: SampledFrame, assignment: Assignment, pilot: Prepared, target: Target,
     meaning: str,
 ) -> tuple[RolePredictor, dict[str, list[str] | Floats]]:  # fmt: skip
     """The `pilot`, a sample with this `target`, gives the features, the loss and a start."""
@@ -78,7 +80,11 @@ def fit_summed(
     levels = frame.index.lookup(task.index.columns())[study.inputs.levels]
     study = replace(study, inputs=replace(study.inputs, levels=levels), n_levels=[len(frame.index)])
     doubts = report_unidentified(roles, fit)
-    outcome = Outcome(plain_model(study, fit), fit.covariance, [], notes=doubts)
+    terms = plain_terms(study, fit)
+    if isinstance(fit.likelihood, LogLink) and study.y.any():
+        firsts = np.cumsum([0] + [len(own.sizes) for own in tallies[:-1]]).tolist()
+        terms.append(_smearing(client, blocks, firsts, terms, fit.likelihood))
+    outcome = Outcome(plain_model(fit, terms), fit.covariance, [], notes=doubts)
     prepared = replace(pilot, roles=roles, study=study, notes=notes)
     count, total, logs = sum(own.weights for own in tallies)
     sampling = sampling_of(fit, np.array([count, total / unit, logs - count * np.log(unit)]))
@@ -160,3 +166,24 @@ def _problem(read: Held, like: Study, design: Design, unit: float) -> Held:
         like, inputs=own.inputs, y=own.y, weight=own.weight / unit, n_levels=own.n_levels
     )
     return Held([plain_problem(on_design(study, design))])
+
+
+def _smearing(
+    client: Client, blocks: list[Future], firsts: list[int], terms: list[Term], likelihood: LogLink
+) -> Smearing:
+    """That which all rows would give. `firsts` has the number of each block's first task."""
+    model = client.scatter(Held([terms, likelihood]), broadcast=True, hash=False)
+
+    def sums(term: Smearing, is_new: bool) -> Floats:
+        parts = client.map(_sums, blocks, firsts, model=model, term=term, is_new=is_new, pure=False)
+        return np.sum(client.gather(parts), axis=0)
+
+    term = Smearing().shifted(sums(Smearing(), False))
+    return term.for_new([sums(term, True)])
+
+
+def _sums(block: Held, first: int, model: Held, term: Smearing, is_new: bool) -> Floats:
+    (own,), (terms, likelihood) = block.values, model.values
+    inputs = Inputs(own.X[:, :0], own.X, first + own.groupings[0].codes[:, None], own.offset[:, 0])
+    inputs = inputs.as_new() if is_new else inputs
+    return term.sums(terms, inputs, own.y, own.weight, likelihood, own.offset, True)
