@@ -1,13 +1,13 @@
 """What the summary of a plain mixed model adds: the tables that lme4's has."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from manyfit._predictors.contrasts import sampling_of
 from manyfit._predictors.effects import prior_of
-from manyfit._predictors.summary import Summary
+from manyfit._predictors.summary import TEXT_COLUMNS, Summary
 from manyfit._predictors.weights import shared_columns
 from manyfit._table.levels import as_text
 
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 COVERAGE = 0.95
 MOST_TERMS = 100
+LEAST_P = 1e-16
 
 
 def log_likelihood(predictor: "RolePredictor") -> float:
@@ -61,9 +62,8 @@ def _scale(predictor: "RolePredictor") -> str:
 
 def _shared(predictor: "RolePredictor") -> list[list[str]]:
     columns = shared_columns(predictor, COVERAGE)
-    formats = {"term": "", "class": "", "df": ".1f", "p": ".2g"}
     rows = [
-        [_cell(value, formats.get(name, ".4g")) for name, value in zip(columns, row, strict=True)]
+        list(map(_cell, columns, row))
         for row in zip(*(column[:MOST_TERMS].tolist() for column in columns.values()), strict=True)
     ]
     if (more := len(columns["term"]) - MOST_TERMS) > 0:
@@ -80,8 +80,11 @@ def _variances(
         names, (prior,) = prior_of(predictor, g)
         deviations, group = np.sqrt(prior.diagonal().clip(min=0)), roles.name(ids.columns)
         correlations = prior / (np.outer(deviations, deviations) + 1e-300)
+        is_correlated = np.abs(np.tril(correlations, -1)).max() > 1e-9
         for j, (name, deviation) in enumerate(zip(names, deviations, strict=True)):
-            paired = " ".join(f"{round(r, 2) + 0.0:5.2f}" for r in correlations[j, :j])
+            paired = " ".join(
+                f"{round(r, 2) + 0.0:5.2f}" for r in correlations[j, : j * is_correlated]
+            )
             rows.append(
                 ["" if j else group, name, f"{deviation**2:.4g}", f"{deviation:.4g}", paired]
             )
@@ -98,10 +101,11 @@ def _variances(
     } if shares else {}
 
 
-def _cell(value: object, form: str) -> str:
-    if not form:
+def _cell(column: str, value: Any) -> str:
+    if column in TEXT_COLUMNS:
         return as_text(value)
-    assert isinstance(value, float)
-    return (
-        "-" if np.isnan(value) else format(value, ".3g" if form == ".1f" and value > 1e5 else form)
-    )
+    if np.isnan(value):
+        return "-"
+    if column == "p":
+        return f"{value:.2g}" if value >= LEAST_P else f"<{LEAST_P}"
+    return f"{value:.1f}" if column == "df" else f"{value:.4g}"

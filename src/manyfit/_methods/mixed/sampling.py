@@ -86,7 +86,7 @@ def _apart(
     units: Units, products: Products, factors: list[Floats], point: Point, covariance: Floats
 ) -> float:
     """What the rows' leverages would add up to, if the terms' errors were independent."""
-    back = np.linalg.pinv(units.basis)[:, 1:]
+    back = np.linalg.solve(units.basis.T @ units.basis, units.basis[1:].T)
     shared = np.vdot(back.T @ products.XX[:-1, :-1] @ back, covariance[1:, 1:])
     parts = zip(products.ZZ.own, factors, point.terms.solution.variances, strict=True)
     own = (np.einsum("abcd,ac,bd->", np.tensordot(G, V, (0, 0)), F, F) for G, F, V in parts)
