@@ -19,6 +19,7 @@ from manyfit._methods.time.panel import Panel
 from manyfit._methods.trees.grow import Fold, Growth, grow
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.means import tempered
 from manyfit._model.terms.base import Term, predict_sum, variance_sum
 from manyfit._model.terms.trees import Trees
 from manyfit._progress import Report, part
@@ -159,6 +160,7 @@ class Drifting:
             inputs = inputs if new is None else inputs.as_new(new)
             links[rows] = (sample.offset + trees)[split.test] + predict_sum(terms, inputs)
             variance[rows] = variance_sum(terms, inputs)
+            links[rows] = tempered(links[rows], terms, inputs, likelihood, variance[rows])
             size = _noise(fit.fitted_likelihood) / _noise(likelihood)
             ratios[rows] = size**2 * fit.noise_ratios[sample.task[split.test]]
         return Member(
