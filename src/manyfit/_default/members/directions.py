@@ -14,7 +14,7 @@ import numpy as np
 from manyfit._default.contest import Contest, Foundation
 from manyfit._default.member import Member
 from manyfit._default.mixed import Mixed, Slopes
-from manyfit._default.slopes import MOST_SLOPES, weigh_slopes
+from manyfit._default.slopes import MOST_SLOPES, correlated_slopes, weigh_slopes
 from manyfit._default.study import Study
 from manyfit._methods.rows.build import build
 from manyfit._methods.rows.problem import Control, Problem
@@ -60,6 +60,8 @@ def with_directions(intercepts: Mixed, gain: float) -> Mixed | None:
     is_possible = study.n_outputs == 1 and (study.task_sizes > 1).sum() >= FEWEST_TASKS
     if not (is_worth and is_possible) or evidence.is_narrow:
         return None
+    if correlated := correlated_slopes(study, evidence.varying):
+        return Mixed.learn(study, intercepts.splits, correlated, intercepts.shared)
     slopes = _shared_directions(intercepts, evidence.varying)
     if slopes is None:
         return None
