@@ -15,8 +15,10 @@ from manyfit._methods.kernels.covariance import ByTask, Covariance, Mode, Shared
 from manyfit._methods.mixed.problem import Posterior
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.matrices import Matrix
+from manyfit._model.means import tempered
 from manyfit._model.terms.base import Term, variance_sum
 from manyfit._model.terms.learning import Regressions
+from manyfit._model.terms.smearing import Smearing
 from manyfit._typing import Floats
 
 LARGEST_LEVERAGE = 0.3
@@ -148,13 +150,25 @@ class Process:
         return [*curves, *self.lines.terms(duals, precision, self.scale)]
 
     def member(self, name: str) -> Member:
-        study, variance = self.study, np.full(self.links.shape, np.nan)
-        for number, split in enumerate(self.splits):
-            variance[split.test] = variance_sum(self.terms(number), study.inputs.take(split.test))
-        likelihood, rows = self.likelihood, ~np.isnan(self.links[:, 0])
+        study, likelihood, rows = self.study, self.likelihood, ~np.isnan(self.links[:, 0])
         if not likelihood.is_quadratic:
             y, weight = study.y[rows, None], study.weight[rows, None]
             likelihood = refitted(likelihood, y, weight, self.mode.links[rows, -1])
+
+        whole, links, variance = (
+            self.terms(-1),
+            self.links.copy(),
+            np.full(self.links.shape, np.nan),
+        )
+        smearing = Smearing.after(
+            whole, study.inputs, study.y, study.weight, likelihood, study.offset
+        )
+        for number, split in enumerate(self.splits):
+            test, terms, inputs = split.test, self.terms(number), study.inputs.take(split.test)
+            variance[test] = variance_sum(terms, inputs)
+            links[test] = tempered(
+                links[test], terms + smearing, inputs, likelihood, variance[test]
+            )
 
         def on_levels(grouping: int, splits: list[Split]) -> Member:
             start = self.mode.links[:, -1:]
@@ -164,9 +178,9 @@ class Process:
 
         def finish(weight: Floats) -> Fitted:
             given = [] if study.given is None else [study.given.term()]
-            return Fitted([*given, *self.terms(-1)], likelihood, self.lines.base.fit.covariance)
+            return Fitted([*given, *whole, *smearing], likelihood, self.lines.base.fit.covariance)
 
         return Member(
-            name, self.links, variance, likelihood, finish, has_trees=True, has_posterior=True,
+            name, links, variance, likelihood, finish, has_trees=True, has_posterior=True,
             on_levels=on_levels,
         )  # fmt: skip
