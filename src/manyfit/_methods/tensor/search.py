@@ -37,9 +37,11 @@ class Trial:
 class Search:
     """Folds of the cells, and a record of every setting that was tried on them."""
 
-    def __init__(self, cells: Cells, n_folds: int, control: Control) -> None:
+    def __init__(
+        self, cells: Cells, n_folds: int, control: Control, enough: int = ENOUGH_HELD_OUT
+    ) -> None:
         self.cells, self.control = cells, rough(control)
-        masks = held_out_cells(len(cells.y), n_folds, ENOUGH_HELD_OUT, control.seed)
+        masks = held_out_cells(len(cells.y), n_folds, enough, control.seed)
         self.tests = [cells.subset(held) for held in masks]
         self.training = [cells.subset(~held | (len(held) == 1)) for held in masks]
         self.residual = cells.y - cells.design @ cells.first_offsets
@@ -65,6 +67,37 @@ class Search:
         best = follow(start, radii[1:], attempt, self._gains)
         return self._best_strength(best, alpha, STEP**0.5)
 
+    def simplest(self, gain: float) -> Trial | None:
+        """A Tucker form, if there is one, of which each step saved this share of the loss.
+
+        Each rank starts from nothing. Where whole fibres are missing, one that is too low can end
+        in a degenerate minimum, from which the higher ones would not get away.
+        """
+        first, ladder = self._first_factored_strength("tucker"), list(self._ladder("tucker"))
+
+        def gains(trial: Trial, best: Trial) -> bool:
+            return trial.loss < best.loss * (1 - gain) - 0.01 * self.cells.floor
+
+        def attempt(_: Trial, ranks: tuple[int, ...]) -> Trial:
+            def weaker(last: Trial, alpha: float) -> Trial:
+                return self._try(replace(last.setting, alpha=alpha), last)
+
+            start = self._try(Setting("tucker", first, ranks))
+            if not gains(start, nothing):
+                return start
+            return follow(start, [first / STEP**k for k in range(1, 12)], weaker, gains)
+
+        nothing = self._try(Setting("tucker", 1e6 * first, ladder[0]))
+        best = follow(nothing, ladder, attempt, gains, lambda misses, _: len(misses) > 1)
+        return None if best is nothing else best
+
+    def _first_factored_strength(self, method: str) -> float:
+        cells = self.cells
+        # The size of the largest component that noise alone would give.
+        noise = self.spread * np.sqrt(sum(cells.shape) / len(cells.y) / cells.curvature)
+        n_parts = len(cells.shape) + (method == "tucker")
+        return 0.3 * float(largest_strength(noise, cells.curvature, n_parts))
+
     def _first_convex_strength(self) -> float:
         """A quarter of one at which W is sure to be 0."""
         gradient = np.zeros(self.cells.shape)
@@ -75,12 +108,8 @@ class Search:
     def _tune_factored(
         self, method: str, alpha: float | None, ranks: tuple[int, ...] | None
     ) -> Trial:
-        cells = self.cells
         ladder = [ranks] if ranks is not None else list(self._ladder(method))
-        # The size of the largest component that noise alone would give.
-        noise = self.spread * np.sqrt(sum(cells.shape) / len(cells.y) / cells.curvature)
-        n_parts = len(cells.shape) + (method == "tucker")
-        first = alpha or 0.3 * float(largest_strength(noise, cells.curvature, n_parts))
+        first = alpha or self._first_factored_strength(method)
 
         def attempt(last: Trial, rung: tuple[int, ...]) -> Trial:
             return self._best_strength(self._try(replace(last.setting, ranks=rung), last), alpha)
@@ -140,8 +169,7 @@ class Search:
         def fit(fold: int) -> tuple[TensorFit, Floats]:
             own, test = start.fits[fold] if start else None, self.tests[fold]
             found = fit_tensor(self.training[fold], setting, self.control, own)
-            errors = found.model.predict(test.cells) - test.base.mean - test.y
-            return found, errors * np.sqrt(test.weight)
+            return found, test.errors(found.model) * np.sqrt(test.weight)
 
         fits, parts = zip(*parallel_map(fit, range(len(self.tests))), strict=True)
         errors = np.concatenate(parts) / np.sqrt(sum(test.weight.sum() for test in self.tests))

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -26,7 +26,7 @@ POWER_STEPS, SPARE_DIRECTIONS = 8, 5
 
 @dataclass(frozen=True)
 class Cells:
-    """Distinct cells in sorted order. It is the smooth term of `factored` as it stands."""
+    """The smooth term of `factored` as it stands. `consensus` needs them distinct and sorted."""
 
     cells: Array
     y: Array  # less `base.mean`
@@ -46,7 +46,10 @@ class Cells:
         y = np.bincount(cell.ravel(), entries.count * (entries.y - base.mean)) / count
         return cls(np.ascontiguousarray(cells), y, count / count.sum(), entries.shape, base, ridge)
 
-    def subset(self, rows: Array) -> "Cells":
+    def errors(self, model: Any) -> Array:
+        return model.predict(self.cells) - self.base.mean - self.y
+
+    def subset(self, rows: Array) -> Self:
         return replace(self, cells=self.cells[rows], y=self.y[rows], weight=self.weight[rows])
 
     @property
@@ -91,7 +94,7 @@ class Cells:
 
     @cached_property
     def other_curvatures(self) -> Array:
-        return self._design_transposed @ self.weight + self.ridge
+        return self._design_transposed.power(2) @ self.weight + self.ridge
 
     def value(self, residual: Array, offsets: Array) -> float:
         return float(self.weight @ residual**2 + self.ridge @ offsets**2) / 2

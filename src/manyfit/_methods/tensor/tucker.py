@@ -55,6 +55,15 @@ class Tucker(Factored):
 
         return stages[-1], pull_back
 
+    def outer_products(self) -> list[Array]:
+        """The factors of the same tensor in CP form. That of the highest rank takes the core."""
+        most = int(np.argmax(self.ranks))
+        others = [factor for mode, factor in enumerate(self.factors) if mode != most]
+        places = np.indices([factor.shape[1] for factor in others]).reshape(len(others), -1)
+        found = [factor[:, place] for factor, place in zip(others, places, strict=True)]
+        core = np.moveaxis(self.core, most, 0).reshape(self.ranks[most], -1)
+        return [*found[:most], self.factors[most] @ core, *found[most:]]
+
     def at(self, cells: Array) -> Array:
         if self._whole_is_cheaper(len(cells)):
             return self.dense()[0][tuple(cells.T)]

@@ -1,7 +1,8 @@
-"""The term in which the task and a crossed factor interact through a few latent traits."""
+"""The term in which crossed ids interact through a few latent traits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -36,26 +37,39 @@ class Traits:
 @storable("interaction_term")
 @dataclass(frozen=True)
 class Interaction(Term):
-    """The inner product of the task's traits with those of the factor's level."""
+    """A sum over the rank of the products of the levels' traits, and of a row's if it has any."""
 
-    sides: list[Traits]  # the task's, which all outputs share, and the factor's
+    sides: list[Traits]  # the first is the same for all outputs
     usual_variance: float = 0.0  # the noise was measured on held-out rows, and so holds this much
+    loadings: Floats | None = None  # (width, rank): they take the design to a row's traits
 
     def predict(self, inputs: Inputs) -> Floats:
-        return np.vstack([(a.mean * b.mean).sum(axis=2) for a, b in self._pairs(inputs)])
+        found = [
+            np.vecdot(_product(s.mean for s in sides), row) for _, sides, row in self._at(inputs)
+        ]
+        return np.vstack(found)
 
     def variance(self, inputs: Inputs) -> Floats:
-        parts = [
-            (a.variance * (b.mean**2 + b.variance) + a.mean**2 * b.variance).sum(axis=2)
-            for a, b in self._pairs(inputs)
-        ]
+        parts = []
+        for _, sides, row in self._at(inputs):
+            squares = _product(side.mean**2 + side.variance for side in sides)
+            parts.append(np.vecdot(squares - _product(side.mean**2 for side in sides), row**2))
         return (np.vstack(parts) - self.usual_variance).clip(min=0)
 
     def explain(self, inputs: Inputs, parts: Parts) -> None:
-        """Either id alone would add nothing, so each gets half, which is its Shapley value."""
-        half = self.predict(inputs) / 2
-        for side in self.sides:
-            parts.levels[..., side.grouping] += half
+        """No id adds anything alone, so they get equal shares, which are their Shapley values.
+
+        A feature gets what its slope adds.
+        """
+        for rows, sides, _ in self._at(inputs):
+            traits = _product(side.mean for side in sides)
+            weights = (
+                traits.sum(2, keepdims=True) if self.loadings is None else traits @ self.loadings.T
+            )
+            for side in sides:
+                parts.levels[rows, :, side.grouping] += weights[..., 0] / len(sides)
+            if self.loadings is not None:
+                parts.design[rows, :, 1:] += weights[..., 1:] * inputs.design[rows, None, 1:]
 
     def by_source(self, inputs: Inputs) -> dict[Source, Floats]:
         return {tuple(side.grouping for side in self.sides): self.predict(inputs)}
@@ -66,21 +80,33 @@ class Interaction(Term):
     def renumbered(self, sources: list[Ints]) -> Self:
         return replace(self, sides=[side.of(sources[side.grouping]) for side in self.sides])
 
-    def _pairs(self, inputs: Inputs) -> Iterator[list[Traits]]:
-        step = CHUNK_CELLS // self.sides[1].mean[0].size + 1
+    def row_traits(self, design: Floats) -> Floats:
+        if self.loadings is None:
+            return np.ones(len(self.sides[0].prior))
+        return (design @ self.loadings)[:, None]
+
+    def _at(self, inputs: Inputs) -> Iterator[tuple[slice, list[Traits], Floats]]:
+        """For chunks of rows, the traits of their levels and their own."""
+        step = CHUNK_CELLS // max(self.sides[1].mean[0].size, 1) + 1
         for start in range(0, len(inputs) or 1, step):
-            levels = inputs.levels[start : start + step]
-            yield [side.of(levels[:, side.grouping]) for side in self.sides]
+            rows = slice(start, start + step)
+            sides = [side.of(inputs.levels[rows, side.grouping]) for side in self.sides]
+            yield rows, sides, self.row_traits(inputs.design[rows])
+
+
+def _product(arrays: Iterable[Floats]) -> Floats:
+    return reduce(np.multiply, arrays)
 
 
 class _TraitsLearner(Learner):
-    """Each side in turn starts from its old posterior, given the other's newest traits."""
+    """Each side in turn starts from its old posterior, given the others' newest traits."""
 
     tolerance = 0.02
 
     def __init__(self, term: Interaction, news: News) -> None:
         super().__init__(term, news)
         self.old, self.sides, self.levels = term, list(term.sides), news.inputs.levels
+        self.row = term.row_traits(news.inputs.design)
         self.regressions = [
             Regressions(news.free_levels(side.grouping), self.links.shape[1], side.mean.shape[1])
             for side in term.sides
@@ -90,9 +116,9 @@ class _TraitsLearner(Learner):
         for place, (old, fit) in enumerate(zip(self.old.sides, self.regressions, strict=True)):
             if not len(fit.rows):
                 continue
-            own, other = (
-                side.of(self.levels[:, side.grouping]).mean for side in (old, self.sides[1 - place])
-            )
+            sides = [old, *self.sides[:place], *self.sides[place + 1 :]]
+            own, *rest = (side.of(self.levels[:, side.grouping]).mean for side in sides)
+            other = _product(rest) * self.row
             prior = old.variance[fit.levels][..., None] * np.eye(len(old.prior))
             fit.prepare(other, precision, prior)
             move, change = fit.solve(value - np.vecdot(own, other))
