@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from manyfit import ManyfitRegressor
+from manyfit import ManyfitRegressor, datasets
 from manyfit._default import pipeline
 from manyfit._default.members import PROPOSERS
 from manyfit._default.update import learn_rows
@@ -43,7 +43,18 @@ def amounts(rng):
     return {}, pd.DataFrame({"task": task, "x": x}), y
 
 
-TABLES = [curves, ratings, sales, amounts]  # a new proposer may need one that suits it
+def cube(rng):
+    X, y, _ = datasets.make_low_rank_tensor((5, 5, 5), 1, observed=1.0)
+    return {"factors": ["b", "c"]}, pd.DataFrame(X, columns=["task", "b", "c"]), y
+
+
+def bits(rng):
+    task, X = np.arange(140) % 2, 1.0 * (rng.random((140, 130)) < 0.1)
+    y = X[:, :10].sum(axis=1) + task * X[:, 10:20].sum(axis=1) + rng.normal(0, 0.2, 140)
+    return {}, pd.DataFrame(X).add_prefix("x").assign(task=task), y
+
+
+TABLES = [curves, ratings, sales, amounts, cube, bits]  # a new proposer may need one that suits it
 
 
 @cache

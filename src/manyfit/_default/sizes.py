@@ -5,11 +5,12 @@ from typing import get_args
 
 import numpy as np
 
-from manyfit._typing import Bools
 from manyfit._default.mixed import Mixed
+from manyfit._default.slopes import weigh_slopes, with_slopes
 from manyfit._default.study import Split, Study
 from manyfit._model.matrices import sums_by
 from manyfit._model.sizes import Measure, Sizes
+from manyfit._typing import Bools
 
 UNLIKE = 8.0  # the ratio of the largest task's size to the smallest's, for sizes to be tried
 LEAST_ROWS = 4  # in the median task; with fewer, a size would tell the fit each held-out y
@@ -49,7 +50,8 @@ def _in_units(study: Study, sizes: Sizes) -> Study:
 
 def _loss(study: Study, split: Split) -> float:
     """The mean over rows of the logarithm of their task's held-out error, in the user's units."""
-    member = Mixed.learn(study, [split]).validated
+    model = Mixed.learn(study, [split])  # large slopes would pass for a large size
+    member = with_slopes(model, weigh_slopes(model)).validated
     rows = member.is_held_out
     squares = (study.weight * ((study.y[:, None] - member.means) * study.units)[:, 0] ** 2)[rows]
     mass = sums_by(study.task[rows], study.weight[rows])

@@ -13,6 +13,8 @@ from manyfit._default.members import (
     kernel,
     linear,
     other_losses,
+    sparse_trees,
+    tensor,
     trees,
 )
 
@@ -23,6 +25,8 @@ PROPOSERS: list[Proposer] = [
     directions.propose,
     interaction.propose,
     drift.propose,
+    tensor.propose,
     kernel.propose,
     trees.propose,
+    sparse_trees.propose,
 ]
