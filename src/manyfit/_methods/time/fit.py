@@ -17,9 +17,9 @@ from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.terms.base import Term
 from manyfit._model.terms.drift import Drift
 from manyfit._model.terms.linear import Linear
-from manyfit._typing import Floats
+from manyfit._typing import Bools, Floats
 
-ROUNDS = 2  # of learning the variances for a normal y; others take twice as many
+ROUNDS = 2  # of learning the variances for a normal y; others take one more
 MOST_ROWS = 4000  # from which a likelihood's own parameters are learned
 LONGEST_MOVE = 1.0  # of those at one time; further off, the posterior's points say little
 MOST_APPROACHES = 8
@@ -81,16 +81,16 @@ class DriftFit:
                 layers.variances[-1][panel.bank.named("shock")] = 0.0
         self.link = offset + (rough + rough.mean(axis=0)) / 2
         self.variance = np.zeros(rough.shape)
-        self.solve()
+        self.solve(2)
         # A noise that starts far too large would hide the drift, whose components then drop out.
         for _ in range(0 if likelihood.is_quadratic else MOST_APPROACHES):
             if self._learn_likelihood() < LONGEST_MOVE / 2:
                 break
             self.solve()
 
-    def solve(self) -> None:
+    def solve(self, steps: int = 1) -> None:
         likelihood = self.likelihood
-        for _ in range(1 if likelihood.is_quadratic else 2):
+        for _ in range(1 if likelihood.is_quadratic else steps):
             value, precision = likelihood.cautious(self.y[:, None], self.link, self.variance)
             precision = precision * self.weight[:, None]
             for layers, *own in zip(
@@ -103,7 +103,7 @@ class DriftFit:
 
     def learn(self, rounds: int = ROUNDS) -> Self:
         is_normal = self.likelihood.is_quadratic
-        for _ in range(rounds if is_normal else 2 * rounds):
+        for _ in range(rounds if is_normal else rounds + 1):
             found = [layers.learn(is_normal, self.style.own_scales) for layers in self.outputs]
             self.statuses = [status for own in found for status in own]
             if not is_normal:
@@ -116,8 +116,18 @@ class DriftFit:
         new = copy.copy(self)
         new.outputs = [layers.copy() for layers in self.outputs]
         new.offset = self.offset + links[self.panel.rows]
-        new.solve()
+        new.solve(2)
         return new.learn(1)
+
+    def of_rows(self, is_kept: Bools) -> Self:
+        """A fit of these rows of the table alone, with the variances that all rows gave."""
+        new, rows = copy.copy(self), is_kept[self.panel.rows]
+        new.panel = self.panel.of_rows(rows)
+        new.outputs = [layers.on(new.panel) for layers in self.outputs]
+        for name in ("y", "weight", "offset", "link", "variance"):
+            setattr(new, name, getattr(self, name)[rows])
+        new.solve(2)
+        return new
 
     @property
     def fitted_likelihood(self) -> Likelihood:

@@ -65,6 +65,12 @@ class Layers:
         new.variances, new.dispersion = list(self.variances), self.dispersion.copy()
         return new
 
+    def on(self, panel: Panel) -> Self:
+        """With the same variances, for some of the rows. It is yet to be solved."""
+        new = self.copy()
+        new.panel, new.task = panel, panel.layers[-1].level
+        return new
+
     @property
     def link(self) -> Floats:
         link = self.panel.inputs.design @ self.coef

@@ -12,7 +12,7 @@ from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.drift import cells, track_levels, track_time
 from manyfit._model.terms.learning import EVERYONE
 from manyfit._model.terms.states import COSINE
-from manyfit._typing import Floats, Ints
+from manyfit._typing import Bools, Floats, Ints
 
 MOST_SLOPES = 8
 
@@ -40,6 +40,11 @@ class Layer:
     def starts(self) -> Ints:
         return np.searchsorted(self.level, np.arange(self.n_levels + 1))
 
+    def of_rows(self, rows: Bools) -> Self:
+        kept, cell = np.unique(np.append(-1, self.cell[rows]), return_inverse=True)
+        arrays = {name: getattr(self, name)[kept[1:]] for name in ("level", "time", "features")}
+        return replace(self, cell=cell[1:] - 1, **arrays)
+
 
 @dataclass(frozen=True)
 class Panel:
@@ -58,6 +63,16 @@ class Panel:
         """The length of the first season that was found, in the user's units."""
         speeds = self.bank.states.speeds[self.bank.states.kinds == COSINE]
         return float(2 * np.pi / speeds[0] * self.clock.step) if len(speeds) else None
+
+    @property
+    def work(self) -> int:
+        """Of one pass of the filter."""
+        return len(self.rows) * len(self.bank.component) ** 2
+
+    def of_rows(self, rows: Bools) -> Self:
+        """Some of its own rows, in the same model."""
+        layers = [layer.of_rows(rows) for layer in self.layers]
+        return replace(self, rows=self.rows[rows], inputs=self.inputs.take(rows), layers=layers)
 
     @classmethod
     def build(
@@ -79,10 +94,11 @@ class Panel:
         within = design - means[task]
         linear = np.flatnonzero(~follows_time(design, time))
         keeps_slopes = slopes is not None
-        if slopes is None:
-            slopes = _likely_slopes(within, design, target, linear)
         # Features with seasons of their own must not hide the target's.
-        frequencies = find_seasons(task, time, target, clock.step)
+        lengths, frequencies = find_seasons(task, time, target, clock.step)
+        if slopes is None:  # a task's own seasons already say how it differs in each month
+            free = linear[~_follows_seasons(design[:, linear], time, lengths)]
+            slopes = _likely_slopes(within, design, target, free)
         factors = sorted(range(1, len(n_levels)), key=n_levels.__getitem__)
         layers = []
         for grouping in [EVERYONE] * int(task[0] != task[-1]) + factors:
@@ -109,6 +125,17 @@ def follows_time(columns: Floats, time: Floats) -> np.ndarray:
     moved = np.diff(np.sort(time)) > 0
     n_changes = np.count_nonzero(changes, axis=0)
     return monotone & ~changes[~moved].any(axis=0) & (n_changes >= np.clip(moved.sum(), 1, 2))
+
+
+def follows(columns: Floats, key: Floats | Ints) -> Bools:
+    """Which columns have one value for each value of the key."""
+    _, first, place = np.unique(key, return_index=True, return_inverse=True)
+    return np.array([np.array_equal(own, own[first][place], True) for own in columns.T], bool)
+
+
+def _follows_seasons(columns: Floats, time: Floats, lengths: list[float]) -> Bools:
+    found = [follows(columns, np.rint(time) % round(length)) for length in lengths]
+    return np.any([np.zeros(columns.shape[1], bool), *found], axis=0)
 
 
 def _likely_slopes(within: Floats, design: Floats, target: Floats, linear: Ints) -> Ints:

@@ -14,15 +14,21 @@ MOST_REPLICATES = 8  # more tasks would turn every bend of the spectrum into a p
 CUSTOMARY_PRICE, OTHER_PRICE, HARMONIC_PRICE = 2.0, 9.0, 1.5  # in log likelihood
 
 
-def find_seasons(task: Ints, time: Floats, residual: Floats, step: float) -> Floats:
-    """Frequencies in cycles a step. `time` counts steps, each `step` long in the user's units."""
+def find_seasons(
+    task: Ints, time: Floats, residual: Floats, step: float
+) -> tuple[list[float], Floats]:
+    """Their lengths, and their waves' frequencies, in steps.
+
+    `time` counts steps, each `step` long in the user's units.
+    """
     grid = _on_grid(task, time, residual)
     length = grid.shape[1]
     if length < 6:
-        return np.empty(0)
+        return [], np.empty(0)
     frequencies, evidence = _evidence(grid)
     calendar = [_whole(period / step) for period in CALENDAR]
     calendar = [period for period in calendar if 2 <= period <= length / 1.4]
+    lengths: list[float] = []
     found: list[float] = []
 
     def harmonics(period: float) -> tuple[Floats, Floats]:
@@ -41,6 +47,7 @@ def find_seasons(task: Ints, time: Floats, residual: Floats, step: float) -> Flo
         waves, strength = harmonics(period)
         wanted = (waves * period < LOW_HARMONICS + 0.5) | (strength > 2 * HARMONIC_PRICE)
         found.extend(waves[wanted])
+        lengths.append(period)
         for wave in waves[wanted]:  # with its side lobes
             evidence[:] *= 1 - np.minimum(2 / (length * np.abs(frequencies - wave) + 1e-9), 1)
 
@@ -60,7 +67,7 @@ def find_seasons(task: Ints, time: Floats, residual: Floats, step: float) -> Flo
         if worths[best] <= 0:
             break
         add(best)
-    return np.array(found[:MOST_HARMONICS])
+    return lengths, np.array(found[:MOST_HARMONICS])
 
 
 def _whole(period: float) -> float:

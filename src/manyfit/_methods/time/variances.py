@@ -15,7 +15,8 @@ from manyfit._methods.time.kalman import Series, Smoothed, smooth
 from manyfit._methods.time.panel import Layer
 from manyfit._typing import Bools, Floats, Ints
 
-MOST_CELLS = 12_000  # from which variances are learned
+MOST_CELLS, LEAST_CELLS = 12_000, 4000  # from which variances are learned
+MOST_WORK = 2_000_000  # between those two: the cells times the square of their states
 MOST_STEPS = 200
 LEAST_GAIN, LEAST_GAIN_A_CELL = 0.1, 3e-4  # in deviance, for a step to be worth another
 NEGLIGIBLE = 0.01  # degrees of freedom, below which a shrinking component is dropped
@@ -63,14 +64,15 @@ class Readings:
     def sample(self) -> Self:
         """The latest cells of evenly spaced levels."""
         layer = self.layer
-        if len(layer.time) <= MOST_CELLS:
+        most = int(np.clip(MOST_WORK / len(self.bank.component) ** 2, LEAST_CELLS, MOST_CELLS))
+        if len(layer.time) <= most:
             return self
         starts = layer.starts
         present = np.flatnonzero(np.diff(starts))
-        count = max(min(len(present), 4), len(present) * MOST_CELLS // len(layer.time))
+        count = max(min(len(present), 4), len(present) * most // len(layer.time))
         levels: Ints = present[np.linspace(0, len(present) - 1, count).astype(int)]
         age = starts[layer.level + 1] - np.arange(len(layer.time))
-        longest = MOST_CELLS // min(count, 4)
+        longest = most // min(count, 4)
         cells = np.flatnonzero(np.isin(layer.level, levels) & (age <= longest))
         level = np.searchsorted(levels, layer.level[cells])
         layer = replace(
