@@ -46,7 +46,7 @@ def grow_lags(grid: Grid, n_categories: Ints, n_pairs: int, seed: int) -> Lags |
         categorical_feature=np.flatnonzero(n_categories[columns]).tolist(),
     )  # fmt: skip
     forest = compact(read_forest([lightgbm.train(options, data, ROUNDS).model_to_string()], 1))
-    return Lags(grid.recent, grid.seasons, grid.overall, forest, columns)
+    return Lags(grid.recent, grid.seasons, grid.overall, grid.closures, forest, columns)
 
 
 def _pairs(grid: Grid, count: int, rng: np.random.Generator) -> tuple[Ints, ...]:

@@ -7,29 +7,17 @@ import numpy as np
 from manyfit._model.records import storable
 from manyfit._model.seasons import phases, ratio
 from manyfit._model.terms.base import Inputs, Parts
-from manyfit._model.terms.series import Asked, SeriesTerm
+from manyfit._model.terms.series import Asked, SeriesTerm, scales
 from manyfit._model.terms.trees import Forest
 from manyfit._typing import Floats, Ints
 
 HALF_LIVES = (0.1, 3.0, 8.0, 24.0)  # of the levels that are compared with the latest
 
 
-def scales(asked: Asked, shift: float) -> Floats:
-    """How far each window has lately moved in a season's time; failing that, its size."""
-    windows, lag = asked.windows, round(min(asked.windows.lengths, default=1))
-    size = np.abs(windows.level(8) - shift)
-    scale = windows.changes(lag, max(3 * lag, 12))
-    if np.isnan(scale).any():
-        level = windows.level(np.inf)[:, None]
-        squares = ((windows.y - level * windows.index) ** 2).sum(axis=1)
-        scale = np.where(np.isnan(scale), np.sqrt(squares / windows.is_seen.sum(axis=1)), scale)
-    return scale + 0.002 * size
-
-
 def lag_features(asked: Asked, shift: float) -> tuple[Floats, Floats, Floats]:
     """The trees' columns, the forecast that they correct, and the unit of their correction."""
     windows, which, lead = asked.windows, asked.which, asked.lead
-    level, scale = windows.level(1), scales(asked, shift)
+    level, scale = windows.level(1), scales(asked.windows, shift)
     moves = [windows.level(half_life) - level for half_life in HALF_LIVES]
     moves += [windows.slope(3), windows.slope(24), level - shift, windows.changes(1, 8)]
     fading = 0.5 ** (windows.age / 8)
@@ -61,10 +49,10 @@ class Lags(SeriesTerm):
 
     def variance(self, inputs: Inputs) -> Floats:
         """As of a walk that takes one step a season."""
-        variance = np.full(len(inputs), np.nan)
+        variance = np.zeros(len(inputs))
         for rows, asked, _ in self.chunks(inputs):
             turns = 1 + (asked.lead - 1) / max(self.seasons.lengths, default=1)
-            variance[rows] = scales(asked, self.seasons.shift)[asked.which] ** 2 * turns
+            variance[rows] = scales(asked.windows, self.seasons.shift)[asked.which] ** 2 * turns
         return (variance * np.exp(2 * inputs.offset))[:, None]
 
     def explain(self, inputs: Inputs, parts: Parts) -> None:

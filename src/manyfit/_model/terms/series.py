@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from manyfit._model.certain import Closures
 from manyfit._model.recent import Recent
 from manyfit._model.seasons import Seasons, Windows, moving_sums, ratio
 from manyfit._model.terms.base import Inputs, Parts, Source, Term
@@ -28,6 +29,18 @@ class Asked:
     lead: Ints  # 1 or more
 
 
+def scales(windows: Windows, shift: float) -> Floats:
+    """How far each window has lately moved in a season's time; failing that, its size."""
+    lag = round(min(windows.lengths, default=1))
+    size = np.abs(windows.level(8) - shift)
+    scale = windows.changes(lag, max(3 * lag, 12))
+    if np.isnan(scale).any():
+        level = windows.level(np.inf)[:, None]
+        squares = ((windows.y - level * windows.index) ** 2).sum(axis=1)
+        scale = np.where(np.isnan(scale), np.sqrt(squares / windows.is_seen.sum(axis=1)), scale)
+    return scale + 0.002 * size
+
+
 @dataclass(frozen=True)
 class SeriesTerm(Term):
     """It predicts y itself, whatever the model's link: with the offset, it adds up to the mean."""
@@ -35,6 +48,7 @@ class SeriesTerm(Term):
     recent: Recent
     seasons: Seasons
     overall: float  # the mean of y over its exposure, which a series with no rows gets
+    closures: Closures  # whose zeros say nothing of a series' level
 
     @abstractmethod
     def forecast(self, asked: Asked) -> Floats:
@@ -51,6 +65,7 @@ class SeriesTerm(Term):
                 found = np.where((lead < 1) & ~np.isnan(near), near, found)
             least = LEAST_SHARE * np.minimum(windows.level(1), windows.level(8))[which] * season
             rate[rows] = np.maximum(found, least) - self.seasons.shift
+        rate[self.closures.hold(inputs)] = 0.0
         return (rate * np.exp(inputs.offset) - inputs.offset)[:, None]
 
     def chunks(self, inputs: Inputs) -> Iterator[tuple[Ints, Asked, Ints]]:
@@ -84,8 +99,10 @@ class SeriesTerm(Term):
 
     def learner(self, news: News) -> Learner:
         is_free = news.free_levels(0) >= 0 if news.inputs.levels.shape[1] else True
-        recent = self.recent.with_rows(news.inputs, news.y, news.weight * is_free)
-        return Learner(replace(self, recent=recent), news)
+        closures = self.closures.with_rows(news.inputs, news.y)
+        weight = news.weight * (is_free & ~closures.hold(news.inputs))
+        recent = self.recent.with_rows(news.inputs, news.y, weight)
+        return Learner(replace(self, recent=recent, closures=closures), news)
 
     def renumbered(self, sources: list[Ints]) -> Self:
         return replace(self, recent=self.recent.renumbered(sources))

@@ -11,7 +11,7 @@ import numpy as np
 from manyfit._model.records import storable
 from manyfit._model.seasons import Windows, ratio
 from manyfit._model.terms.base import Inputs
-from manyfit._model.terms.series import Asked, SeriesTerm
+from manyfit._model.terms.series import Asked, SeriesTerm, scales
 from manyfit._typing import Floats
 
 RATES = np.array([0.01, 0.03, 0.06, 0.1, 0.17, 0.27, 0.4, 0.55, 0.75, 1 - 1e-6])
@@ -58,10 +58,25 @@ class Theta(SeriesTerm):
         return level * asked.windows.season(which, asked.lead)
 
     def variance(self, inputs: Inputs) -> Floats:
-        """Of a new y about the forecast; NaN for a series that is too short to tell."""
-        variance = np.full(len(inputs), np.nan)
-        for rows, asked, _ in self.chunks(inputs):
-            own, which = Smoothing.of(asked.windows), asked.which
+        return np.nan_to_num(self.clues(inputs)[:, :1]) ** 2
+
+    def clues(self, inputs: Inputs) -> Floats:
+        """To each forecast's error; NaN for a row that is none, or whose series is too short.
+
+        They are its deviation by the smoothing's own errors, that by the changes over a season,
+        the series' size, and the lead.
+        """
+        clues, shift = np.full((len(inputs), 4), np.nan), self.seasons.shift
+        for rows, asked, lead in self.chunks(inputs):
+            windows, which = asked.windows, asked.which
+            own, season = Smoothing.of(windows), windows.season(which, asked.lead)
             growth = 1 + (asked.lead - 1) * own.rate[which] ** 2
-            variance[rows] = own.noise[which] * growth * asked.windows.season(which, asked.lead)
-        return (variance * np.exp(2 * inputs.offset))[:, None]
+            change = scales(windows, shift)[which] * np.sqrt(season)
+            size = change if shift else windows.level(3)[which] * season
+            clues[rows] = np.array(
+                [np.sqrt(own.noise[which] * growth * season), change, size, lead]
+            ).T
+            clues[rows[lead < 1]] = np.nan
+        clues[:, :-1] *= np.exp(inputs.offset)[:, None]
+        clues[self.closures.hold(inputs)] = np.nan
+        return clues
