@@ -9,8 +9,8 @@ from manyfit._default.contest import Contest
 from manyfit._default.member import Fitted, Member
 from manyfit._methods.time.grid import Grid
 from manyfit._model.likelihoods import Squared
-from manyfit._model.terms.series import SeriesTerm
 from manyfit._model.terms.base import Inputs
+from manyfit._model.terms.series import SeriesTerm
 from manyfit._threads import parallel_map
 from manyfit._typing import Floats
 

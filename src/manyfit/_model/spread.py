@@ -40,7 +40,7 @@ class Doubt:
         return own[:, 0], np.column_stack([np.ones(len(own)), relative, logs[:, -1]])
 
 
-@storable("spread")
+@storable("forecast_spread")
 @dataclass(frozen=True)
 class Spread:
     coef: Floats  # of `Doubt.columns`, for the logarithm of the error's deviation

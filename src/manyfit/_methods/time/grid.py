@@ -1,4 +1,4 @@
-"""A table's rows as series on the periods of its calendar, for the members that need nothing else."""
+"""The rows as series on the periods of their calendar, for the members that need nothing else."""
 
 from dataclasses import dataclass, replace
 from typing import Self
