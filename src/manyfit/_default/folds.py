@@ -24,6 +24,7 @@ MOST_FACTORS = 3  # whose new levels are validated
 FORECAST_ROWS = 60_000  # past this many, there are fewer forward folds, on a sample of the tasks
 LEAST_TASKS = 20  # in that sample
 BLOCK_SHARE = 1 / 6  # of the times, which is how far ahead a fold looks
+LONG_REACH = 2.0  # in a long history it looks ahead by only this times the root of their number
 
 
 def common_splits(study: Study, n_folds: int) -> list[Split]:
@@ -126,7 +127,8 @@ def _forward(study: Study, n_folds: int) -> list[Split]:
     assert time is not None
     n_folds = min(n_folds, 3, max(2, FORECAST_ROWS // len(study)))
     n_folds = 1 if len(study) > LARGE_ROWS else min(n_folds, max(1, len(np.unique(time)) // 2))
-    block = forward_blocks(time, n_folds, n_folds * BLOCK_SHARE)
+    share = min(BLOCK_SHARE, LONG_REACH / np.sqrt(len(np.unique(time))))
+    block = forward_blocks(time, n_folds, n_folds * share)
     order = np.random.default_rng(study.seed).permutation(len(study.task_sizes))
     count = np.searchsorted(np.cumsum(study.task_sizes[order]), FORECAST_ROWS)
     is_sampled = ~np.isin(study.task, order[max(LEAST_TASKS, int(count)) :])

@@ -39,6 +39,8 @@ class Member:
     knows_tasks: bool = False  # it holds something about tasks that `update` cannot change
     only_forecasts: bool = False  # it has nothing to say of times that the fit has seen
     prior: float = 1.0  # its claim to a share before validation, relative to the others'
+    family: str | None = None  # in a forecast, the members of one share alike
+    clues: Floats | None = None  # to each held-out forecast's error, as its first term gives them
     noise_ratios: Floats | None = None  # (n,): each row's noise over the likelihood's, in its fold
     has_noise: bool = False  # it learns each task's noise itself
     reweighted: "Callable[[Floats], Member] | None" = None  # validates it with other weights

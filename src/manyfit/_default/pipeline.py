@@ -14,6 +14,7 @@ from manyfit._default.calibrate import (
     units_for,
     with_noise,
 )
+from manyfit._default.certain import find_certain
 from manyfit._default.changes import with_changes
 from manyfit._default.contest import Contest, Proposer
 from manyfit._default.dependence import find_surprises
@@ -24,6 +25,7 @@ from manyfit._default.members import PROPOSERS
 from manyfit._default.overshoot import capped, find_cap
 from manyfit._default.shares import Shares, find_shares, fold_numbers
 from manyfit._default.sizes import rescaled
+from manyfit._default.spread import with_spread
 from manyfit._default.study import Split, Study
 from manyfit._model.excess import Excess
 from manyfit._model.likelihoods.numeric import NumericLikelihood
@@ -85,6 +87,10 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         compared["alone"] = among(alone).means()
 
     used = [m for m in known.members if m is anchor or any(case.share(m.name) for case in cases)]
+    spread, has_spread = None, likelihood.link != "logit" and study.inputs.trials is None
+    for member in (m for m in contest.members if m.clues is not None and has_spread):
+        used += [member] * (member not in used)
+        held_out, spread = with_spread(held_out, member, used.index(member))
     fitted = [member.finish(weight) for member in used]
     posterior, new_levels = fitted[used.index(anchor)], {}
     for g, found in new.items():
@@ -126,7 +132,11 @@ def _assemble(contest: Contest, level_splits: dict[int, list[Split]]) -> Outcome
         excess=excess,
         cap=cap,
         changes=study.changes,
+        spread=spread,
     )
+    if is_numeric and study.inputs.trials is None:
+        grid = contest.grids[-1] if contest.grids else None
+        model = replace(model, certain=find_certain(study, contest.closures, grid))
     if study.changes is not None:
         given = study.changes.applied(study.y[:, None] * study.units, study.inputs)
         model = replace(model, range=model.range.admitting(given))

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from manyfit._default.forward_shares import forward_shares
 from manyfit._default.member import Member, means
 from manyfit._default.study import Split, Study
 from manyfit._methods.numerics.lbfgs import minimize_in_box
@@ -162,9 +163,13 @@ def find_shares(
         units = [study.task[scores.rows], fold]
     # Where forward folds cannot tell members apart, the last value is the safer guess.
     claims = np.array([m.prior * (1 + (m.only_forecasts and m.is_floor)) for m in members])
-    shares, intercept = _weigh(
-        _by_fold(scores, fold) if is_forward else scores, claims, units, is_forward
-    )
+    if is_forward and is_numeric and grouping is None:
+        rows = scores.parts[..., 0], scores.y[:, 0], scores.weight[:, 0], units[0], fold
+        shares, intercept = forward_shares(members, *rows, claims), np.zeros(1)
+    else:
+        shares, intercept = _weigh(
+            _by_fold(scores, fold) if is_forward else scores, claims, units, is_forward
+        )
     shares, intercept = _above_floor(
         scores, shares, intercept, [member.is_floor for member in members]
     )

@@ -24,6 +24,7 @@ def learn_rows(
     """
     marks = {EVERYONE: np.array([not forget]), **dict(enumerate(free or [np.ones(1, bool)]))}
     model = replace(model, range=model.range.admitting(y))
+    model = replace(model, certain=model.certain and model.certain.with_rows(inputs, y))
     y = y if model.changes is None else model.changes.removed(y, inputs)
     if (y > model.cap * np.exp(inputs.offset)).any():
         model = replace(model, cap=np.inf)

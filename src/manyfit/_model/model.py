@@ -14,6 +14,7 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.calibration import Calibration
+from manyfit._model.certain import Certain
 from manyfit._model.changes import Changes
 from manyfit._model.dependence import Surprise
 from manyfit._model.excess import Excess
@@ -23,6 +24,7 @@ from manyfit._model.limits import UNLIMITED, Ceiling, Range
 from manyfit._model.means import tempered
 from manyfit._model.records import storable
 from manyfit._model.sizes import Sizes
+from manyfit._model.spread import Doubt, Spread
 from manyfit._model.terms.base import Inputs, Parts, Term, predict_sum, variance_sum
 from manyfit._model.terms.effects import Effects
 from manyfit._typing import Floats, Ints
@@ -80,6 +82,8 @@ class Model:
     excess: Excess | None = None  # of large amounts, which the members saw capped
     cap: float = np.inf  # on each member's mean over the exposure
     changes: Changes | None = None  # of single series, which the members did not see
+    spread: Spread | None = None  # of forecasts
+    certain: Certain | None = None
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -128,8 +132,9 @@ class Model:
         return likelihood.mean(link, left)
 
     def as_given(self, y: Floats, inputs: Inputs) -> Floats:
-        """With the series' changes, and inside the target's range."""
-        return self.range.clip(y if self.changes is None else self.changes.applied(y, inputs))
+        """With the series' changes, inside the target's range, and exact where it is certain."""
+        y = self.range.clip(y if self.changes is None else self.changes.applied(y, inputs))
+        return y if self.certain is None else self.certain.applied(y, inputs)
 
     def predictive(self, inputs: Inputs) -> tuple[NumericLikelihood, Floats, Floats]:
         """Before calibration: the distribution of y over its task's size, and that of its link."""
@@ -139,6 +144,10 @@ class Model:
         if inputs.trials is not None:
             likelihood = likelihood.of_trials(inputs.trials[:, None])
         variance = variance * np.where((inputs.levels >= 0).all(axis=1), self.overlap, 1.0)[:, None]
+        if self.spread is not None:
+            clues = self.members[self.spread.member].terms[0].clues(inputs)  # type: ignore[attr-defined]
+            ratio, variance = self.spread.rescaled(Doubt(likelihood, link, variance, clues))
+            likelihood = likelihood.scaled(ratio)
         if self.blends_means:
             return likelihood, likelihood.link_around(link, variance), variance
         return likelihood, likelihood.centre(link, variance) if self.averages else link, variance
@@ -204,6 +213,7 @@ class Model:
         return replace(
             self, members=members, relearned=relearned, noise_ratios=ratios,
             sizes=self.sizes and self.sizes.renumbered(sources[0]),
+            certain=self.certain and self.certain.renumbered(sources),
             changes=self.changes and self.changes.renumbered(sources[0]),
             ceiling=self.ceiling and self.ceiling.renumbered(sources[0]),
         )  # fmt: skip

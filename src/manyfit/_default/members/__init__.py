@@ -4,29 +4,22 @@ Their order matters. A later one may build on `Contest.foundations`, and may spa
 work if what came before is far ahead.
 """
 
-from manyfit._default.contest import Proposer
+from collections.abc import Iterator
+from functools import wraps
+
+from manyfit._default.contest import Contest, Proposer
+from manyfit._default.member import Member
 from manyfit._default.members import (
     baselines,
     directions,
     drift,
     interaction,
     kernel,
+    lags,
     linear,
     other_losses,
-    sparse_trees,
-    tensor,
-    trees,
-)
-
-PROPOSERS: list[Proposer] = [
-    baselines.propose,
-    linear.propose,
-    other_losses.propose,
-    directions.propose,
-    interaction.propose,
-    drift.propose,
-    tensor.propose,
-    kernel.propose,
-    trees.propose,
+    _timeless(tensor.propose),
+    _timeless(kernel.propose),
+    _timeless(trees.propose),
     sparse_trees.propose,
 ]
