@@ -18,6 +18,35 @@ from manyfit._default.members import (
     lags,
     linear,
     other_losses,
+    sparse_trees,
+    tensor,
+    theta,
+    trees,
+)
+
+
+def _timeless(propose: Proposer) -> Proposer:
+    """For members that know no drift, and so cannot catch up where a series' own past decides."""
+
+    @wraps(propose)
+    def unless_hopeless(contest: Contest) -> Iterator[Member]:
+        linear = contest.foundations[-1].slopes.validated
+        is_lost = contest.grids and (contest.is_bare_history or contest.is_hopeless(linear))
+        if not is_lost or contest.shared == "trees":
+            yield from propose(contest)
+
+    return unless_hopeless
+
+
+PROPOSERS: list[Proposer] = [
+    baselines.propose,
+    linear.propose,
+    other_losses.propose,
+    theta.propose,
+    lags.propose,
+    _timeless(directions.propose),
+    interaction.propose,
+    drift.propose,
     _timeless(tensor.propose),
     _timeless(kernel.propose),
     _timeless(trees.propose),
