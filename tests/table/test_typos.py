@@ -103,6 +103,20 @@ def test_a_negative_code_needs_no_distance_and_has_no_excuse():
     assert found(income[:, None], y, task) == [list(range(30, 40)), [], []]
 
 
+def test_a_slip_to_the_left_is_found_on_the_log_scale():
+    X, _, task, _ = draw(600, 20)
+    y = np.random.default_rng(0).lognormal(5, 0.2, 600)
+    y[[4, 300]] /= 100
+    assert found(X, y, task) == [[], [4, 300], []]
+
+
+def test_codes_in_several_columns_of_a_row_do_not_explain_each_other():
+    X, y, task, _ = draw(600, 20)
+    X = np.hstack([X, X[::-1]])
+    X[5] = y[5] = 9999
+    assert found(X, y, task) == [[5, 5], [5], []]
+
+
 def test_a_slip_is_found_in_a_task_of_any_size():
     X, y, task, _ = draw(1200, 30)
     y = y * np.logspace(0, 5, 40)[task]
@@ -165,7 +179,9 @@ def test_an_exposure_explains_a_count():
 def test_units_and_the_order_of_rows_change_nothing(seed, unit):
     X, y, task, order = draw(300, 10, seed)
     y[[5, 100]] *= 100
-    assert found(X[order] * unit, y[order] * unit, task[order])[1] == sorted(order.argsort()[[5, 100]])
+    assert found(X[order] * unit, y[order] * unit, task[order])[1] == sorted(
+        order.argsort()[[5, 100]]
+    )
 
 
 def test_the_tasks_medians_are_numpys():

@@ -38,10 +38,11 @@ def find_changes(y: Floats, task: Ints, time: Floats, features: Floats) -> list[
     if not is_same.any() or (np.diff(time[order])[is_same] == 0).any():
         return []
     openings = list(_openings(y[order], task[order], time[order]))
-    is_log = bool((y >= 0).all())
+    opened = np.full(task.max() + 1, -np.inf)
+    opened[[change.task for change in openings]] = [change.end for change in openings]
+    order, is_log = order[time[order] > opened[task[order]]], bool((y >= 0).all())
     if is_log:  # a series that is often 0 has no level to step from
         is_rare = np.bincount(task[order], y[order] == 0) <= np.bincount(task[order]) / 20
-        is_rare[[change.task for change in openings]] = True
         order = order[(y[order] > 0) & is_rare[task[order]]]
     if len(order) <= LEAST_ROWS:
         return openings

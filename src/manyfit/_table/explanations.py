@@ -6,12 +6,12 @@ stretches that hold more far rows than chance would put there.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Self
 
 import numpy as np
 
-from manyfit._model.matrices import Matrix, as_dense, is_sparse
+from manyfit._model.matrices import Matrix, Sparse, as_dense, is_sparse
 from manyfit._typing import Bools, Floats, Ints
 
 CHANCE = 0.03  # that a grouping or a run seems to explain slips; the features share a third of it
@@ -30,6 +30,7 @@ class Circumstances:
     )
     features: Matrix  # numbers, or NaN
     time: Floats | None = None
+    more: "Sparse | None" = None  # further features, whose own values are not judged
 
     @property
     def task(self) -> Ints:
@@ -39,8 +40,8 @@ class Circumstances:
     def take(self, rows: Ints) -> Self:
         if len(rows) == len(self.levels):
             return self
-        time = None if self.time is None else self.time[rows]
-        return replace(self, levels=self.levels[rows], features=self.features[rows], time=time)
+        parts = ((field.name, getattr(self, field.name)) for field in fields(self))
+        return replace(self, **{name: part[rows] for name, part in parts if part is not None})
 
     def explain(self, far: Ints, deviation: Floats, values: Floats) -> Bools:
         """Which of the `far` rows are real. Many at one exact value need most of their stretch."""
@@ -92,13 +93,13 @@ class Circumstances:
             for season in (season for season in SEASONS if season < len(moments)):
                 yield mates, task[mates] * season + steps[mates] % season, 0.0 * mates, CHANCE
                 yield everyone, steps % season, 0.0 * task, CHANCE / len(SEASONS)
-        features = self.features
-        if is_sparse(features):
-            features = features[:, np.unique(features[far].indices)[:MOST_FEATURES]]
-        for j in range(count := min(features.shape[1], MOST_FEATURES)):
-            column = np.nan_to_num(as_dense(features[:, [j]])[:, 0], nan=np.inf)
-            yield everyone, 0 * task, column, CHANCE / 6 / count
-            yield mates, task[mates], column[mates], CHANCE / 6 / count
+        for X in (X for X in (self.features, self.more) if X is not None):
+            columns = np.unique(X[far].indices) if is_sparse(X) else np.arange(X.shape[1])
+            chance = CHANCE / 6 / np.clip(len(columns), 1, MOST_FEATURES)
+            for j in columns[:MOST_FEATURES]:
+                column = np.nan_to_num(as_dense(X[:, [j]])[:, 0], nan=np.inf)
+                yield everyone, 0 * task, column, chance
+                yield mates, task[mates], column[mates], chance
 
 
 def _last_alike(distance: Floats) -> float:

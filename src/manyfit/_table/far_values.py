@@ -30,7 +30,7 @@ A_DIGIT = 8.0  # as a factor
 FOLLOWS = 6.0  # deviations of y in its task, for a far feature to have moved it
 SCREENED_ROWS, MOST_SPARSE_COLUMNS = 256, 200
 MOST_ROWS = 200_000  # in a longer table only a value that is far for its whole column does harm
-MOST_FEATURES = 200  # of the rough model
+MOST_FEATURES, MOST_CELLS, QUICK_CELLS = 200, 2**22, 2**14  # that the rough model reads
 
 
 def _none() -> Ints:
@@ -54,30 +54,32 @@ class FarValues:
 
 def find_far_values(
     known: Circumstances, y: Floats | None, size: Floats | None = None, *, is_linear: bool = True,
-    most_cells: int = 2**22, ends: tuple[Floats, Floats] | None = None,
+    is_quick: bool = False,
 ) -> FarValues:  # fmt: skip
     """In the features and in a numeric `y`, whose expected value is in proportion to `size`.
 
-    The features are read for a rough model if they have at most so many cells. `ends` are their
-    least and largest values, if those are at hand.
+    If it `is_quick`, as beside a linear fit, it looks only for what could spoil one.
     """
     X = known.features
-    suspects, low, middle, high = _sparse_suspects(X) if is_sparse(X) else _suspects(X, ends)
+    suspects, low, middle, high = _sparse_suspects(X) if is_sparse(X) else _suspects(X)
     columns = {j: as_dense(X[:, [j]])[:, 0].astype(float) for j in suspects}
     chance = FALSE_ALARMS / max(X.shape[1], 10)
-    by_levels = replace(known, features=np.empty((X.shape[0], 0)))
+    by_levels = replace(known, features=np.empty((X.shape[0], 0)), more=None)
     found = {j: _mistyped(column, by_levels, chance) for j, column in columns.items()}
-    n_far = np.bincount(np.concatenate([_none(), *found.values()]), minlength=X.shape[0])
+    numbers = (rows[~is_code(columns[j][rows])] for j, rows in found.items())
+    n_far = np.bincount(np.concatenate([_none(), *numbers]), minlength=X.shape[0])
     is_real, targets = n_far > 1, FarTargets()  # all of a large customer's figures are large
     if y is not None:
-        if n_far.any():
+        if any(map(len, found.values())):
             alone = RoughModel.fit(y, known.task, by_levels.features).alone
-            is_real |= (n_far > 0) & (np.abs(alone) > FOLLOWS) & ~is_code(y)
+            rows = np.concatenate(list(found.values()))
+            is_real[rows] |= (np.abs(alone[rows]) > FOLLOWS) & ~is_code(y[rows])
+        most_cells = QUICK_CELLS if is_quick else MOST_CELLS
         is_cheap = not is_sparse(X) and X.size <= most_cells and X.shape[1] <= MOST_FEATURES
         features = np.array(X, float) if is_cheap else by_levels.features
         for j, rows in found.items() if is_cheap else ():
             features[rows, j] = np.nan
-        targets, blamed = _far_targets(y, size, known, features, is_real)
+        targets, blamed = _far_targets(y, size, known, features, is_real, is_quick)
         for row, j in blamed:
             columns.setdefault(j, X[:, j].astype(float))
             found[j] = np.append(found.get(j, _none()), row)
@@ -124,8 +126,9 @@ def _mistyped(values: Floats, known: Circumstances, chance: float) -> Ints:
 
 
 def _far_targets(
-    y: Floats, size: Floats | None, known: Circumstances, features: Floats, is_real: Bools
-) -> tuple[FarTargets, list[tuple[int, int]]]:
+    y: Floats, size: Floats | None, known: Circumstances, features: Floats, is_real: Bools,
+    is_quick: bool = False,
+) -> tuple[FarTargets, list[tuple[int, int]]]:  # fmt: skip
     """Also the row and the column of each feature that y shows to be mistyped."""
     typos = far_in_column(y, known)
     if size is not None:  # a large exposure explains a large count
@@ -140,12 +143,15 @@ def _far_targets(
 
     every = slice(None) if len(rows) == len(y) else rows
     y, features, task = y[every], features[every], known.task[every]
+    if is_quick and not features.shape[1] and size is None and _is_compact(y, task):
+        return FarTargets(typos), []
     models = [RoughModel.fit(y, task, features)]
     if size is not None:
         models.append(RoughModel.fit(y / size[rows], task, features))
     deviation, model = _nearest([model.deviation for model in models]), models[0]
     blamed = [(rows[i], j) for i, j in _not_followed(model, features) if size is None]
-    if np.abs(deviation).max() <= FAR:
+    is_tiny = (y > 0) & (A_DIGIT * y < model.center) & (not is_quick)  # far only on the log scale
+    if np.abs(deviation).max() <= FAR and not is_tiny.any():
         return FarTargets(typos), blamed
 
     known, is_real = known.take(rows), is_real[rows]
@@ -156,9 +162,12 @@ def _far_targets(
 
     far = unexplained(beyond_the_tail(deviation, y, IN_TARGET))
     logs, on_logs = _logs(y if size is None else y / size[rows]), np.zeros(len(y))
-    if len(far) and (has := ~np.isnan(logs)).any():
+    if (len(far) or is_tiny.any()) and (has := ~np.isnan(logs)).any():
         on_logs[has] = RoughModel.fit(logs[has], task[has], features[has]).deviation
     slips = far[_is_slip(y, far, model.center[far], on_logs)]
+    tiny = beyond_the_tail(on_logs.clip(max=0), y, IN_TARGET)
+    tiny = tiny[is_tiny[tiny]]
+    slips = np.union1d(slips, tiny[~known.explain(tiny, on_logs, y)])
     deviation[slips] = 0.0
     typos = np.union1d(typos, rows[slips])
     if np.mean(y > 0) < 0.9:
@@ -170,6 +179,12 @@ def _far_targets(
     caps = caps if (y % 1).any() else caps.round()
     is_capped = (caps > 0) & (caps < y[large]) & (y[large] > 2 * model.center[large])
     return FarTargets(typos, rows[large[is_capped]], caps[is_capped]), blamed
+
+
+def _is_compact(y: Floats, task: Ints) -> bool:
+    """A quick proof that no row is far from its task's mean. Most tables end here."""
+    distance = np.abs(y - (np.bincount(task, y) / np.bincount(task).clip(min=1))[task])
+    return bool(distance.max() <= FAR / 2 * distance.mean())
 
 
 def _not_followed(model: RoughModel, features: Floats) -> Iterator[tuple[int, int]]:
@@ -238,11 +253,9 @@ def _nearest(deviations: list[Floats]) -> Floats:
     return np.where(np.abs(first) <= np.abs(last), first, last)
 
 
-def _suspects(
-    values: Floats, ends: tuple[Floats, Floats] | None = None
-) -> tuple[Ints, Floats, Floats, Floats]:
+def _suspects(values: Floats) -> tuple[Ints, Floats, Floats, Floats]:
     """The columns whose extremes lie far from a sample of their cells; all ends and middles."""
-    low, high = np.array(ends or (np.fmin.reduce(values), np.fmax.reduce(values)), float)
+    low, high = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
     sample = np.sort(values[:: len(values) // SCREENED_ROWS + 1], axis=0)  # NaN goes last
     last = np.maximum((sample == sample).sum(axis=0) - 1, 0)
     places = (last * np.array([[0.25], [0.5], [0.75]])).round().astype(int)

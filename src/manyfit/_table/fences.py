@@ -17,10 +17,10 @@ CODE_REACH, REACH = 6.0, 20.0  # times the farthest that a column's values lie f
 
 def is_code(values: Floats) -> Bools:
     """Whether numbers are written as codes for "no answer" are: 99, -999, 9998, 999.9, -9."""
-    size = np.abs(values)
-    with np.errstate(all="ignore"):
-        short = (10 ** np.ceil(np.log10(size)) - size).round(6)
-    return (np.isin(short, (1, 2, 3, 0.1, 0.01)) & (size > 90)) | (values == -9)
+    size = np.abs(values).clip(1, 1e15)
+    short = (10 ** np.ceil(np.log10(size)) - size).round(5)
+    is_nines = (short == 1) | (short == 2) | (short == 3) | (short == 0.1) | (short == 0.01)
+    return (is_nines & (size > 90)) | (values == -9)
 
 
 @storable("fences")

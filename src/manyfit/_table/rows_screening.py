@@ -13,13 +13,10 @@ from manyfit._table.schema import Schema
 from manyfit._table.typos import EMPTIED, LEFT_OUT, Cell, warn_of_cells
 from manyfit._typing import Array, Floats
 
-MOST_CELLS = 2**14  # of the features, for a linear fit not to be slowed by a rough model of them
-
 
 def screen_rows(
-    rows: Rows, schema: Schema, columns: Array | None, *, acts: bool,
-    ends: tuple[Floats, Floats] | None = None,
-) -> tuple[Rows, Fences | None]:  # fmt: skip
+    rows: Rows, schema: Schema, columns: Array | None, *, acts: bool
+) -> tuple[Rows, Fences | None]:
     """Name the typos and, if it `acts`, set them aside. `columns` are the labels of a wide y."""
     source = np.arange(len(rows.y)) if rows.source is None else rows.source
     used = source if columns is None else np.unique(source)  # rows of no weight take no part
@@ -28,7 +25,7 @@ def screen_rows(
     is_numeric = not rows.n_classes
     far = find_far_values(
         Circumstances(task[:, None], X), rows.y if is_numeric and columns is None else None,
-        None if rows.offset is None else np.exp(rows.offset), most_cells=MOST_CELLS, ends=ends,
+        None if rows.offset is None else np.exp(rows.offset), is_quick=True,
     )  # fmt: skip
     typos, names = far.targets.typos, ["the target y"] * len(far.targets.typos)
     if is_numeric and columns is not None:  # each may have units of its own

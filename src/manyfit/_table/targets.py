@@ -19,7 +19,9 @@ def read_target(y: UserTable, n_rows: int, wide: bool) -> tuple[Array, list[str]
     if is_sparse(y):
         raise ValueError("y is a sparse matrix; pass an array, with NaN in unmeasured cells.")
     names = None
-    if table := read_frame(y, "y"):
+    if type(y) is np.ndarray:
+        values = y
+    elif table := read_frame(y, "y"):
         columns = [table.column(j) for j in range(table.n_columns)]
         numeric = all(column.dtype.kind in "fiub" for column in columns)
         values = np.column_stack(columns if numeric else [c.astype(object) for c in columns])

@@ -12,6 +12,7 @@ from manyfit._model.model import Model
 from manyfit._model.predictive import Predictive
 from manyfit._model.terms.base import Inputs
 from manyfit._table.explanations import Circumstances
+from manyfit._table.far_values import A_DIGIT
 from manyfit._table.fences import is_code
 from manyfit._table.tails import FAR
 from manyfit._table.typos import LEFT_OUT, Cell, warn_of_cells
@@ -24,8 +25,9 @@ CAPPED = "Unless it lasts, the model counts such a value only up to what is usua
 
 
 def screen_later(
-    screening: Screening, model: Model, inputs: Inputs, last: Floats, is_plain: bool
-) -> tuple[Floats, list[Change]]:
+    screening: Screening, model: Model, inputs: Inputs, weight: Floats, last: Floats,
+    is_plain: bool,
+) -> tuple[Floats, list[Change]]:  # fmt: skip
     """Judge the rows among themselves, then by the `model`, for which they are these `inputs`.
 
     `last` is as `Roles.unusual`. It is returned anew, with the steps that known tasks have taken.
@@ -34,13 +36,12 @@ def screen_later(
     found, steps = screening.find(is_plain=True), []
     if screening.has_amounts and len(rows) <= MOST_ROWS:
         inputs = inputs.take(rows)
-        surprises = Surprises.of(model, inputs, y[rows])
+        surprises = Surprises.of(model, inputs, y[rows], weight[rows])
         # What a known task was expected to do, such as peak in December, is no typo.
         is_known = (inputs.levels[:, :1] >= 0).all(axis=1)
         expected = set(rows[is_known & (np.abs(surprises.deviation) < ENDS)].tolist())
-        screening.trust[
-            [c.row for c in found[LEFT_OUT] if c.column == name and c.row in expected]
-        ] = 1
+        spared = [c.row for c in found[LEFT_OUT] if c.column == name and c.row in expected]
+        screening.trust[spared] = 1.0
         found[LEFT_OUT] = [cell for cell in found[LEFT_OUT] if not screening.trust[cell.row]]
         known = circumstances(screening.features, screening.inputs.take(rows))
         steps = list(surprises.steps(known, last, is_known)) if model.blends_means else []
@@ -76,24 +77,35 @@ class Surprises:
     y: Floats
     expected: Floats
     spread: Floats
+    deviation: Floats
 
     @classmethod
-    def of(cls, model: Model, inputs: Inputs, y: Floats) -> Self:
+    def of(cls, model: Model, inputs: Inputs, y: Floats, weight: Floats) -> Self:
+        """A row of little weight may lie further out."""
         low, high = Predictive(model, inputs).interval(COVERAGE).T
         expected = model.mean(inputs)[:, 0].clip(low, high)
         least = 1e-6 * np.abs(y).max() if (y % 1).any() else 1.0
-        return cls(y, expected, np.maximum(high - expected, expected - low).clip(min=least) / ENDS)
-
-    @property
-    def deviation(self) -> Floats:
-        return (self.y - self.expected) / self.spread
+        spread = np.maximum(high - expected, expected - low).clip(min=least) / ENDS
+        spread /= np.sqrt(weight.clip(max=1))
+        deviation = (y - expected) / spread
+        # A decimal point that slips to the left, or -99 among amounts, is far only in proportion.
+        is_tiny = (low > 0) & (y > 0) & (A_DIGIT * y < low)
+        below = np.log(expected[is_tiny] / low[is_tiny]).clip(min=1e-9) / ENDS
+        deviation[is_tiny] = np.minimum(
+            deviation[is_tiny], np.log(y[is_tiny] / expected[is_tiny]) / below
+        )
+        deviation[(low >= 0) & (y < -9) & is_code(y)] = -2 * FAR
+        return cls(y, expected, spread, deviation)
 
     @property
     def is_slip(self) -> Bools:
         """Whether a far value is so on the log scale too, or has the wrong sign."""
+        is_tiny = A_DIGIT * np.abs(self.y) < self.expected
         with np.errstate(all="ignore"):
             step = np.log1p(ENDS * self.spread / np.abs(self.expected)) / ENDS
-            return ~(np.abs(np.log(self.y / self.expected)) < FAR * step) | is_code(self.y)
+            return (
+                ~(np.abs(np.log(self.y / self.expected)) < FAR * step) | is_code(self.y) | is_tiny
+            )
 
     @property
     def caps(self) -> Floats:

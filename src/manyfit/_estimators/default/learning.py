@@ -38,13 +38,19 @@ def learn(
     groupings, sources = [ids for ids, _ in extended], [source for _, source in extended]
     roles = replace(roles, groupings=groupings)
     inputs = replace(roles.cells(table, places, "ignore"), trials=target.trials)
-    trust, steps = (weight > 0).astype(float), list[Change]()
+    steps: list[Change] = []
     if predictor.typos == "auto":
+        # The target is judged as it was given, and not as it was moved into the loss's range.
+        is_number = target.classes is None and target.trials is None
+        raw = Target.read(y, weight > 0, "auto") if is_number else target
         roles, screening, steps = _screened(
-            predictor, roles, sources, table, places, target, inputs, trust
+            predictor, roles, sources, table, places, raw, inputs, weight
         )
-        inputs, target = screening.inputs, screening.target
-    weight, counted = weight * trust, trust > 0
+        target = replace(
+            target, y=np.where(screening.target.y == raw.y, target.y, screening.target.y)
+        )
+        inputs, weight = screening.inputs, weight * screening.trust
+    counted = weight > 0
     if not counted.any():
         return replace(predictor, roles=replace(predictor.roles, unusual=_of_old(roles, sources)))
     inputs = inputs.take(counted)
@@ -79,7 +85,7 @@ def learn(
 
 def _screened(
     predictor: RolePredictor, roles: Roles, sources: list[Ints], table: Table, places: list[int],
-    target: Target, cells: Inputs, trust: Floats,
+    target: Target, cells: Inputs, weight: Floats,
 ) -> tuple[Roles, Screening, list[Change]]:  # fmt: skip
     """`roles` have the new levels, whose old numbers are in `sources`."""
     if roles.fences is not None:
@@ -89,7 +95,7 @@ def _screened(
     cells = roles.fenced(cells, table, places)
     moved = [replace(feature, column=places[feature.column]) for feature in roles.table_features]
     exposure = None if roles.exposure is None else places[roles.exposure]
-    screening = Screening(table, moved, exposure, target, cells, trust)
+    screening = Screening(table, moved, exposure, target, cells, 1.0 * (weight > 0))
     levels = cells.levels.copy()
     for g, source in enumerate(sources):
         levels[:, g] = np.append(source, -1)[levels[:, g]]
@@ -99,7 +105,7 @@ def _screened(
         last[: len(roles.unusual)] = roles.unusual
     as_known = predictor.roles.encoded(replace(cells, levels=levels))
     unusual, steps = screen_later(
-        screening, predictor.model, as_known, last[source], predictor.is_plain
+        screening, predictor.model, as_known, weight, last[source], predictor.is_plain
     )
     return replace(roles, unusual=None if np.isnan(unusual).all() else unusual), screening, steps
 

@@ -136,7 +136,8 @@ def circumstances(features: list[Feature], inputs: Inputs) -> Circumstances:
     values = inputs.values[:, : len(features)]
     levels = inputs.levels if inputs.levels.shape[1] else np.zeros((len(inputs), 1), int)
     levels = np.hstack([levels, np.nan_to_num(values[:, ~is_number], nan=-1).astype(int)])
-    return Circumstances(levels, values if is_number.all() else values[:, is_number], inputs.time)
+    numbers = values if is_number.all() else values[:, is_number]
+    return Circumstances(levels, numbers, inputs.time, inputs.sparse)
 
 
 def report_typos(found: dict[str, list[Cell]]) -> list[str]:
