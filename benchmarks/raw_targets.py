@@ -186,8 +186,8 @@ def main() -> None:
     ratios = found["ratio"]
     print(
         f"Ratio to the best baseline: {np.exp(np.log(ratios).mean()):.3f} in geometric mean, and "
-        f"{ratios.max():.3f} at worst ({ratios.idxmax()}). Coverage: {found['coverage'].mean():.3f}."
-        f" CPU: {found['seconds'].sum():.0f} s."
+        f"{ratios.max():.3f} at worst ({ratios.idxmax()}). Coverage: "
+        f"{found['coverage'].mean():.3f}. CPU: {found['seconds'].sum():.0f} s."
     )
 
 

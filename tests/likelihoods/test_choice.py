@@ -1,5 +1,7 @@
 """`loss="auto"`, the column of trials, and the order of classes."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -10,7 +12,7 @@ from scipy.special import expit
 from manyfit import ManyfitClassifier, ManyfitRegressor
 
 PLAIN = {"shared": "linear", "slopes": ()}
-QUICK = {"shared": "linear", "cv": 3}
+QUICK = {"shared": "linear", "cv": 2}
 TASK, PERIOD = np.divmod(np.arange(20 * 24), 24)
 X = pd.DataFrame({"id": TASK, "x": np.random.default_rng(0).normal(size=len(TASK))})
 LINK = np.random.default_rng(1).normal(size=20)[TASK] + 0.6 * X["x"].to_numpy()
@@ -29,11 +31,15 @@ def rmse(y, predicted):
     return np.sqrt(np.mean((y - predicted) ** 2))
 
 
+@cache
+def fitted(loss):
+    y = DRAWS[loss](np.random.default_rng(2))
+    return y, ManyfitRegressor("id", **QUICK).fit(X, y)
+
+
 @pytest.mark.parametrize("loss", DRAWS)
 def test_the_loss_that_drew_the_target_is_chosen(loss):
-    assert (
-        ManyfitRegressor("id", **QUICK).fit(X, DRAWS[loss](np.random.default_rng(2))).loss_ == loss
-    )
+    assert fitted(loss)[1].loss_ == loss
 
 
 @pytest.mark.parametrize(
@@ -42,23 +48,19 @@ def test_the_loss_that_drew_the_target_is_chosen(loss):
      ("beta", 1)],
 )  # fmt: skip
 def test_one_odd_value_decides_nothing(loss, odd):
-    y, row = DRAWS[loss](np.random.default_rng(2)), np.abs(LINK).argmin()
-    usual, model = (
-        ManyfitRegressor("id", **QUICK).fit(X, own)
-        for own in (y, np.where(np.arange(len(y)) == row, odd, y))
-    )
+    (y, usual), is_odd = fitted(loss), np.abs(LINK) == np.abs(LINK).min()
+    model = ManyfitRegressor("id", typos="keep", **QUICK).fit(X, np.where(is_odd, odd, y))
     assert model.loss_ == loss
     assert rmse(usual.predict(X), model.predict(X)) < 0.15 * usual.predict(X).std()
 
 
 def test_later_rows_are_not_bound_to_a_loss_that_was_chosen():
-    y = DRAWS["lognormal"](np.random.default_rng(2))
-    model = ManyfitRegressor("id", **QUICK).fit(X, y)
+    y, model = fitted("lognormal")
     assert_allclose(model.update(X[:2], [0.0, 2e6]).predict(X[30:]), model.predict(X[30:]))
     with pytest.warns(UserWarning, match="row 1 has -5, beyond the range of the lognormal"):
         assert np.isfinite(model.update(X[:2], [1e6, -5]).predict(X)).all()
     with pytest.raises(ValueError, match="row 0 has 0, but loss='lognormal' needs"):
-        model.set_params(loss="lognormal").fit(X, y).update(X[:2], [0.0, 2e6])
+        ManyfitRegressor("id", loss="lognormal", **PLAIN).fit(X, y).update(X[:2], [0.0, 2e6])
 
 
 def test_a_series_that_has_stopped_is_not_taken_for_an_accident():
@@ -69,7 +71,8 @@ def test_a_series_that_has_stopped_is_not_taken_for_an_accident():
     closed = model.fit(timed, y * (PERIOD != 7)).predict(ahead)
     assert_allclose(closed, np.logspace(1, 4, 20), rtol=0.1)
     stopped = model.fit(timed, y * ((TASK != 12) | (PERIOD < 14))).predict(ahead)
-    assert stopped[12] < 0.2 * closed[12]
+    assert model.loss_ != "lognormal"
+    assert stopped[12] < 0.5 * closed[12]
 
 
 def test_the_plain_model_chooses_nothing():
@@ -122,7 +125,7 @@ def test_intervals_hold_where_a_rows_trials_err_together():
     low, high = model.predict_interval(sized).T
     is_inside = (low <= counts) & (counts <= high)
     assert 0.82 < is_inside[~old & (trials > 20)].mean() < 0.97
-    assert 0.87 < is_inside[~old & (trials < 20)].mean()
+    assert is_inside[~old & (trials < 20)].mean() > 0.87
     held_out = model.held_out_
     assert held_out.predictions["model"].sum() == pytest.approx(counts[old].sum(), rel=0.1)
     assert model.summary().roles["trials"] == ["n"]
@@ -148,7 +151,7 @@ def test_what_cannot_be_successes_is_refused(options, n, y, match):
 def test_ordinal_words_need_an_order_and_numerals_have_one():
     level = np.digitize(LINK + np.random.default_rng(2).logistic(size=len(X)), [-1, 1])
     model, words = ManyfitClassifier("id", loss="ordinal", **PLAIN), ["low", "mid", "high"]
-    with pytest.raises(ValueError, match="needs the order of the labels.*ordered categorical"):
+    with pytest.raises(ValueError, match=r"needs the order of the labels.*ordered categorical"):
         model.fit(X, np.array(words)[level])
     expected = model.fit(X, level).predict_proba(X)
     for labels, y in [

@@ -44,7 +44,7 @@ def rare_events(loss):
 @pytest.mark.parametrize(
     ("loss", "options"),
     [(loss, PLAIN) for loss in ("poisson", "negative_binomial", "tweedie", "lognormal")]
-    + [("negative_binomial", {"cv": 3}), ("lognormal", {"cv": 3})],
+    + [("negative_binomial", {"cv": 3, "shared": "linear"}), ("lognormal", {"cv": 3})],
 )
 def test_predictions_and_baselines_add_up(loss, options):
     X, y = rare_events(loss)

@@ -15,6 +15,7 @@ from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._typing import Floats
 
 STRAY_ONE_IN = 500  # so many rows may have one more value that is unlike all the others
+LARGEST_COUNT = 1e12  # past this, rounding error swamps the loss of a count
 LEAST_GAIN = 0.04  # in log likelihood a row, for a dearer loss to be worth its time
 LEAST_GAIN_IN_MEANS = 0.01
 LEAST_UNITS = 8  # tasks or times, for the rows of each to count as one piece of evidence
@@ -47,7 +48,7 @@ def _admitted(study: Study, has_exposure: bool) -> list[NumericLikelihood]:
     """The plainest first. The lognormal is quick to fit, but takes zeros for accidents."""
     y = study.y
     is_amount, has_zeros = has_exposure or y.min() >= 0, (y == 0).any()
-    is_whole = is_amount and (y == y.round()).all()
+    is_whole = is_amount and (y == y.round()).all() and y.max() < LARGEST_COUNT
     is_count = is_whole and (has_exposure or y.max() > 1)
     is_spread = is_amount and len(np.unique(y[y > 0])) > 2
     suits = [
