@@ -10,7 +10,7 @@ import numpy as np
 from manyfit._default.contest import Contest
 from manyfit._default.folds import FORECAST_ROWS
 from manyfit._default.member import Fitted, Member
-from manyfit._default.shares import Scores
+from manyfit._default.shares import Scores, find_shares
 from manyfit._default.study import Split, Study
 from manyfit._methods.mixed.backfit import Backfit
 from manyfit._methods.time.block import DriftBlock
@@ -33,13 +33,16 @@ STILL = Style((*MOVES, "slope"), TRENDS, straight=True)  # no task moves by itse
 # One history cannot tell whether a trend will last, whether tasks will go on moving together, or
 # how slowly a feature acts. So each answer is a member.
 STYLES = {
-    "drifting levels and trends": Style(own_scales=True),
-    "trends about a shared line": Style((), TRENDS, straight=True),
-    "separate levels about a shared line": Style(STEADY, MOVES, straight=True),
-    "separate levels about long-run effects": Style(STEADY, MOVES, long_run=STILL),
-    "separate trends, with no shared one": Style((), MOVES),
+    "local levels and damped trends": Style(own_scales=True),
+    "local trends about a common line": Style((), TRENDS, straight=True),
+    "local levels about a common line": Style(STEADY, MOVES, straight=True),
+    "local levels with long-run effects": Style(STEADY, MOVES, long_run=STILL),
+    "local trends, with no common one": Style((), MOVES),
 }
+FREE_CLAIM = 0.5  # of the first. The others lean on one assumption each, and are a family.
+DECIDED = 0.75  # with this share for members on each series' own scale, one style is enough
 CLEAR_GAIN = 0.01  # in log likelihood a row, for trees to join every member
+DEAR = 1_500_000  # work, past which the folds do not learn their own variances
 LONG_TASK = 100  # rows, for trees to gain from a task's id
 
 
@@ -52,8 +55,16 @@ def propose(contest: Contest) -> Iterator[Member]:
         style = replace(style, own_scales=style.own_scales and contest.noise != "shared")
         models[name] = Drifting.learn(setting, style)
         yield models[name].member(name)
-    if contest.may_grow_trees:
+        if not count and (is_decided := _is_decided(contest)):
+            break
+    is_idle = contest.is_bare_history and (setting.is_dear or is_decided)
+    if contest.may_grow_trees and (not is_idle or contest.shared == "trees"):
         yield from _with_trees(contest, models)
+
+
+def _is_decided(contest: Contest) -> bool:
+    found = find_shares(contest.study, contest.members, contest.splits)
+    return found.shares @ [m.only_forecasts and not m.baseline for m in found.members] > DECIDED
 
 
 def _with_trees(contest: Contest, models: dict[str, "Drifting"]) -> Iterator[Member]:
@@ -96,6 +107,10 @@ class Setting:
             splits = [Split(own.train[rows], np.searchsorted(rows, own.test)) for own in splits]
         return cls(study, panel, rows, sample, splits)
 
+    @property
+    def is_dear(self) -> bool:
+        return self.panel.work > DEAR
+
     @cached_property
     def fold_panels(self) -> list[Panel]:
         return [self.sample.panel(split.train) for split in self.splits]
@@ -120,11 +135,14 @@ class Drifting:
 
     @classmethod
     def learn(cls, setting: Setting, style: Style) -> Self:
-        folds = parallel_map(lambda panel: _fit(setting.sample, panel, style), setting.fold_panels)
-        zeros = [np.zeros(setting.sample.offset.shape)] * len(folds)
-        return cls(
-            setting, style, folds, zeros, lambda: (_fit(setting.study, setting.panel, style), [])
-        )
+        sample, splits = setting.sample, setting.splits
+        whole = cache(lambda: (_fit(setting.study, setting.panel, style), []))
+        if setting.is_dear:  # a few variances owe little to the rows of any one fold
+            fit = whole()[0] if sample is setting.study else _fit(sample, sample.panel(), style)
+            folds = parallel_map(lambda split: fit.of_rows(split.train), splits)
+        else:
+            folds = parallel_map(lambda panel: _fit(sample, panel, style), setting.fold_panels)
+        return cls(setting, style, folds, [np.zeros(sample.offset.shape)] * len(folds), whole)
 
     @property
     def has_noise(self) -> bool:
@@ -146,7 +164,10 @@ class Drifting:
             is_tested = np.isin(np.arange(len(member.links)), rows)[:, None]
             return replace(member, links=np.where(is_tested, member.links, np.nan))
 
-        return replace(self._validated(None), name=name, on_levels=on_levels)
+        member = replace(self._validated(None), name=name, on_levels=on_levels)
+        if self.style.shared_lack:
+            return replace(member, family="drift, with trees" if self.has_trees else "drift")
+        return replace(member, prior=FREE_CLAIM)
 
     def _validated(self, new: int | None) -> Member:
         """As if the levels of the grouping `new` had not been seen."""
