@@ -43,8 +43,10 @@ def find_range(study: Study, errors: Errors) -> Range:
         high = most
     elif least >= 0 and most <= 100:
         limit = 1.0 if most <= 1 else 100.0
-        is_share = limit == 1 and low >= 0 and not (study.has_time or is_count)
-        high = limit if is_share or _is_avoided(errors, limit, 1) else high
+        if limit == 1 and not (study.has_time or is_count):  # a share
+            low, high = max(low, 0.0), limit
+        elif _is_avoided(errors, limit, 1):
+            high = limit
     if n_steps <= MOST_STEPS and (high == most or (least == 1 and most in (5, 7, 10) and is_count)):
         low, high = max(low, min(least, 1.0)), most  # a rating, one of whose ends may be rare
     ends = errors.likelihood.support

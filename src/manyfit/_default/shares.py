@@ -24,10 +24,7 @@ NEAR = 0.03  # a member that is worse by this much log likelihood a row starts w
 WILD = 5.0  # and one that is worse by this much gets none
 COMPANY = 0.1  # the share of the others with which a member is judged
 LEAST_SHARE = 0.04  # anything less is not worth storing
-# The forward folds are a few stretches of one history, however many rows they have.
-NEAR_AHEAD = 0.1  # in place of NEAR, and in the logarithm of the error
-RECENCY = 2.0  # the weight of a forward fold, over that of the one before
-SLACK = 0.02  # the share by which a blend's held-out error may pass that of a baseline
+SLACK = 0.01  # the share by which a blend's held-out error may pass that of a baseline
 
 
 @dataclass(frozen=True)
@@ -157,19 +154,19 @@ def find_shares(
     """
     is_numeric, is_forward = isinstance(study.likelihood, NumericLikelihood), splits[0].is_forward
     scores = Scores.of(study, members, None if like is None or is_numeric else like.likelihood)
-    units = [] if grouping is None else [study.inputs.levels[scores.rows, grouping]]
-    if is_forward:  # a task's errors last, and all tasks meet the same surprises
-        fold = fold_numbers(splits)[scores.rows]
-        units = [study.task[scores.rows], fold]
+    unit = None if grouping is None else study.inputs.levels[scores.rows, grouping]
     # Where forward folds cannot tell members apart, the last value is the safer guess.
     claims = np.array([m.prior * (1 + (m.only_forecasts and m.is_floor)) for m in members])
-    if is_forward and is_numeric and grouping is None:
-        rows = scores.parts[..., 0], scores.y[:, 0], scores.weight[:, 0], units[0], fold
-        shares, intercept = forward_shares(members, *rows, claims), np.zeros(1)
+    intercept = np.zeros(study.n_outputs)
+    if is_forward and is_numeric:
+        rows = scores.parts[..., 0], scores.y[:, 0], scores.weight[:, 0], study.task[scores.rows]
+        shares = forward_shares(members, *rows, fold_numbers(splits)[scores.rows], claims)
+    elif is_forward:  # as there, the folds only rank the members
+        shares = _ranked(scores, claims, unit)
+        shares *= shares >= min(LEAST_SHARE, shares.max())
+        shares /= shares.sum()
     else:
-        shares, intercept = _weigh(
-            _by_fold(scores, fold) if is_forward else scores, claims, units, is_forward
-        )
+        shares, intercept = _weigh(scores, _ranked(scores, claims, unit), unit)
     shares, intercept = _above_floor(
         scores, shares, intercept, [member.is_floor for member in members]
     )
@@ -215,44 +212,26 @@ def _mix(shares: Floats, parts: Floats) -> Floats:
     return np.tensordot(shares[shares > 0], parts[shares > 0], 1)
 
 
-def _by_fold(scores: Scores, fold: Ints) -> Scores:
-    """Each forward fold counts by its own size of error, and more than the one before it."""
-    weight = scores.weight * RECENCY ** fold[:, None]
-    if isinstance(scores.likelihood, NumericLikelihood):
-        exact = scores.likelihood.value(scores.y, scores.links(scores.y))
-        for number in np.unique(fold):
-            rows = fold == number
-            alone = replace(scores, weight=scores.weight * rows[:, None])
-            least = 2 * (alone.losses.min() - np.average(exact, 0, alone.weight[:, 0])[0])
-            weight[rows] /= max(least, 1e-3)
-    return replace(scores, weight=weight / np.mean(RECENCY**fold))
+def _ranked(scores: Scores, claims: Floats, unit: Ints | None) -> Floats:
+    """The claims, fading with each member's loss. Rows of one `unit` are one piece of evidence."""
+    count = scores.weight.sum() if unit is None else len(np.unique(unit))
+    shares = claims * np.exp(-scores.behind / (NEAR + 3 / count)) * (scores.behind < WILD)
+    return shares / shares.sum()
 
 
-def _weigh(
-    scores: Scores, claims: Floats, units: list[Ints], is_forward: bool
-) -> tuple[Floats, Floats]:
-    """The shares and the intercept. Rows with the same unit err together, and count for less.
-
-    The past's bias says little of the future's, so a forecast's blend has no intercept, and
-    its shares add up to 1.
-    """
-    n_rows, is_sane = scores.weight.sum(), scores.behind < WILD
-    scores, behind = replace(scores, parts=scores.parts[is_sane]), scores.behind[is_sane]
-    behind, near = (np.log1p(2 * behind) / 2, NEAR_AHEAD) if is_forward else (behind, NEAR)
-    n_rows = n_rows if is_forward or not units else len(np.unique(units[0]))
-    prior, recalibrates = claims[is_sane] * np.exp(-behind / (near + 3 / n_rows)), not is_forward
-    prior /= prior.sum()
-    scores = replace(scores, weight=scores.weight / _overdispersion(scores, prior, units))
-    found, intercept = _minimize(scores, prior, prior >= 0, recalibrates)
+def _weigh(scores: Scores, prior: Floats, unit: Ints | None) -> tuple[Floats, Floats]:
+    """The shares and the intercept with the least loss, pulled towards `prior`."""
+    shares, is_sane = np.zeros(len(prior)), scores.behind < WILD
+    scores, prior = replace(scores, parts=scores.parts[is_sane]), prior[is_sane]
+    scores = replace(scores, weight=scores.weight / _overdispersion(scores, prior, unit))
+    found, intercept = _minimize(scores, prior, prior >= 0)
     if ((found > 0) & (found < LEAST_SHARE)).any() or not found.any():
-        kept = found >= min(LEAST_SHARE, found.max())
-        found, intercept = _minimize(scores, prior, kept, recalibrates)
-    shares = np.zeros(len(claims))
+        found, intercept = _minimize(scores, prior, found >= min(LEAST_SHARE, found.max()))
     shares[is_sane] = found
     return shares, intercept
 
 
-def _overdispersion(scores: Scores, prior: Floats, units: list[Ints]) -> float:
+def _overdispersion(scores: Scores, prior: Floats, unit: Ints | None) -> float:
     """The variance of the loss's gradient in the shares, over its curvature.
 
     It is about 1 if the likelihood is right. It is far more if members differ on a few wild rows,
@@ -262,34 +241,26 @@ def _overdispersion(scores: Scores, prior: Floats, units: list[Ints]) -> float:
     moves = scores.parts - blend
     pulls = (moves * scores.gradient(blend)).sum(axis=2) * np.sqrt(scores.weight[:, 0])
     pulls -= pulls.mean(axis=1, keepdims=True)
-    sums = [np.array([np.bincount(unit + 1, own) for own in pulls]) for unit in units] or [pulls]
-    variance = max(prior @ (own**2).sum(axis=1) for own in sums)
+    if unit is not None:
+        pulls = np.array([np.bincount(unit + 1, own) for own in pulls])
     curvature = prior @ (moves**2 * scores.weight * scores.information(blend)).sum(axis=(1, 2))
-    return max(1.0, variance / curvature) if curvature > 0 else 1.0
+    return max(1.0, prior @ (pulls**2).sum(axis=1) / curvature) if curvature > 0 else 1.0
 
 
-def _minimize(
-    scores: Scores, prior: Floats, kept: Bools, recalibrates: bool
-) -> tuple[Floats, Floats]:
+def _minimize(scores: Scores, prior: Floats, kept: Bools) -> tuple[Floats, Floats]:
     count, scale, weight = len(prior), scores.likelihood.link_scale, scores.weight
-    shifts = recalibrates and not scores.is_curved  # a mean must stay in its range
+    shifts = not scores.is_curved  # a mean must stay in its range
     center = shifts * np.average(_mix(prior, scores.parts), 0, weight[:, 0])
     parts, size = scores.parts - center, weight.sum() + SCALE_FIRMNESS
 
-    def split(point: Floats) -> tuple[Floats, Floats, float]:
-        total = 1.0 if recalibrates else max(point[:count].sum(), 1e-9)
-        return point[:count] / total, point[count:], total
-
     def objective(point: Floats) -> tuple[float, Floats]:
-        (shares, shift, total), excess = split(point), point[:count].sum() - 1
-        blend = center + scale * shift + np.tensordot(shares, parts, 1)
-        gradient = weight * scores.gradient(blend)
-        value = scores.loss(blend) + SCALE_FIRMNESS * excess**2 / 2
-        value += FIRMNESS * ((shares - prior) @ (shares - prior) + shift @ shift) / 2
-        in_shares = np.tensordot(parts, gradient, 2) + FIRMNESS * (shares - prior)
-        in_shares = in_shares if recalibrates else (in_shares - shares @ in_shares) / total
-        in_shift = scale * gradient.sum(axis=0) + FIRMNESS * shift
-        return value / size, np.append(in_shares + SCALE_FIRMNESS * excess, in_shift) / size
+        shares, shift = point[:count], point[count:]
+        blend, excess = center + scale * shift + np.tensordot(shares, parts, 1), shares.sum() - 1
+        gradient, moves = weight * scores.gradient(blend), np.append(shares - prior, shift)
+        value = scores.loss(blend) + (SCALE_FIRMNESS * excess**2 + FIRMNESS * moves @ moves) / 2
+        in_shares = np.tensordot(parts, gradient, 2) + SCALE_FIRMNESS * excess
+        in_both = np.append(in_shares, scale * gradient.sum(axis=0)) + FIRMNESS * moves
+        return value / size, in_both / size
 
     start = (prior + 1e-9) * kept
     start = np.append(start / start.sum(), np.zeros(len(center)))
@@ -299,8 +270,7 @@ def _minimize(
         method="the search for the blend's shares",
     )  # fmt: skip
     status.note()
-    shares, shift, _ = split(found)
-    return shares, scale * shift + (1 - shares.sum()) * center
+    return found[:count], scale * found[count:] + (1 - found[:count].sum()) * center
 
 
 def _above_floor(

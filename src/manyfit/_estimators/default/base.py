@@ -183,8 +183,8 @@ class ManyfitEstimator(Inference, SavedEstimator):
         study, noise = prepared.study, getattr(self, "noise", "shared")
         if noise == "task" and getattr(study.likelihood, "noise", None) is None:
             raise ValueError(
-                "noise='task' needs a loss with a noise of its own, and 'poisson' has none; use "
-                "loss='negative_binomial'."
+                f"noise='task' needs a loss with a noise of its own, and {study.likelihood.name!r} "
+                "has none; leave noise out, or use a loss such as 'negative_binomial'."
             )
         if not self._is_plain:
             return fit_default(study, splits(), self._available_shared(), noise, proposers)
