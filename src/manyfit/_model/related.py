@@ -109,7 +109,8 @@ class Conditional(Predictive):
             np.log1p(noise) if likelihood.link == "log" and not likelihood.is_quadratic else noise
         )
         whole = variance + noise
-        link = likelihood.link_around(before, whole * (1 - self.variance))
+        trials = 1.0 if self.inputs.trials is None else self.inputs.trials.clip(min=1)[:, None]
+        link = likelihood.link_around(before / trials, whole * (1 - self.variance))
         move = likelihood.mean(link + np.sqrt(whole) * self.mean, 0 * link) - before
         size = 1.0 if model.sizes is None else model.sizes.of(track_levels(self.inputs, 0))
         return model.range.clip(model.mean(self.inputs) + size * move * (self.variance < 1))
