@@ -15,6 +15,7 @@ from manyfit._app.report.content import SMALL, Picture, Section, listed
 from manyfit._app.report.held_out import Check
 from manyfit._app.report.subject import Subject
 from manyfit._app.report.variance import variance_shares
+from manyfit._app.report.words import words
 from manyfit._typing import Floats
 from manyfit.model_selection._cells import Cells
 from manyfit.plot._canvas import COLORS, GREY, literal, name_of
@@ -36,7 +37,7 @@ def drivers(subject: Subject, held: Check | None) -> Section:
     if subject.parts:
         return _of_targets(subject)
     main = _main(_strengths(subject, subject.sample))[:_N_CURVES]
-    sentence, shares = variance_shares(subject, held)
+    (sentence, shares), panels = variance_shares(subject, held), _panels(subject, main)
     weights = Picture(
         f"Each {subject.noun}'s weights",
         "Red raises the prediction and blue lowers it. A row of one colour is an effect that all "
@@ -44,8 +45,8 @@ def drivers(subject: Subject, held: Check | None) -> Section:
         lambda ax: plot.coefficient_map(subject.estimator, ax=ax),
     )
     return Section(
-        _QUESTION, f"{_answer(main)} {sentence}", shares=shares, panels=_panels(subject, main),
-        pictures=[weights], method=_METHOD * bool(main),
+        _QUESTION, f"{_answer(main)} {sentence}", shares=shares, panels=panels,
+        pictures=[weights, *_words(subject, main)], method=_METHOD * bool(panels),
     )  # fmt: skip
 
 
@@ -72,8 +73,13 @@ def _of_targets(subject: Subject) -> Section:
         for part, own in list(zip(parts, each, strict=True))[:_N_CURVES]
         for panel in _panels(part, _main(own)[:1])
     ]
+    texts = [
+        replace(found, title=f"{found.title}, for {name_of(part.target)}")
+        for part, own in list(zip(parts, each, strict=True))[:_N_CURVES]
+        for found in _words(part, _main(own)[:1])
+    ]
     return Section(
-        _QUESTION, _answer(main), panels=panels, pictures=[picture] * bool(main),
+        _QUESTION, _answer(main), panels=panels, pictures=[picture] * bool(main[1:]) + texts,
         method=_METHOD * bool(panels),
     )  # fmt: skip
 
@@ -91,7 +97,7 @@ def _answer(main: list[str]) -> str:
 
 
 def _panels(subject: Subject, names: list[str]) -> list[Picture]:
-    curves = {name: curve(subject, name) for name in names}
+    curves = {name: curve(subject, name) for name in names if name not in subject.columns("text")}
     every = np.concatenate([means.ravel() for _, means in curves.values()] or [np.zeros(1)])
     span = every.min(), every.max()
     return [
@@ -100,9 +106,13 @@ def _panels(subject: Subject, names: list[str]) -> list[Picture]:
     ]
 
 
+def _words(subject: Subject, names: list[str]) -> list[Picture]:
+    return [words(subject, name) for name in names if name in subject.columns("text")]
+
+
 def _strengths(subject: Subject, sample: Cells) -> dict[str, float]:
     """By how much shuffling each feature changes the prediction."""
-    X, names = subject.X[sample.row], subject.columns("number", "category")
+    X, names = subject.X[sample.row], subject.columns("number", "category", "text")
     usual = subject.expected(sample)
     if len(names) > _MOST_SHUFFLED:
         target = pl.lit(pl.Series(usual[:, -1]))

@@ -21,7 +21,7 @@ from manyfit._model.similarity import Dot
 FEW_TARGETS = 8  # up to this many, each has all that it would have alone
 OVERHEAD_ROWS = 200  # a contest costs as much as this many more rows
 MANY_CELLS = 40_000  # with that overhead; past it, each target has one kind of trees at most
-KERNEL_WORK = 1e8  # measured cells times a kernel's features, for those to be learned together
+KERNEL_WORK = 3e7  # measured cells times a kernel's features, for those to be learned together
 
 
 def proposers(table: Targets, shared: str) -> Callable[[int], list[Proposer]]:

@@ -33,7 +33,8 @@ class Features:
         left, values, right = np.linalg.svd(np.hstack(dense), full_matrices=False)
         kept = values**2 > FAINTEST * n_rows
         self.axes = right[kept]
-        self.dense = np.column_stack([np.ones(n_rows), left[:, kept] * values[kept]])
+        self.dense = np.ones((n_rows, 1 + len(self.axes)))
+        self.dense[:, 1:] = left[:, kept] * values[kept]
         others = [block * s for block, _, s in each if is_sparse(block)]
         whole = sparse.hstack([sparse.csr_array((n_rows, 0)), *others], "csr")
         most = MOST_WEIGHTS // (len(table) * (len(table.splits) + 1))
