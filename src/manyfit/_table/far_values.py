@@ -19,6 +19,7 @@ from manyfit._table.tails import (
     LEAST_TAIL,
     RoughModel,
     beyond_the_tail,
+    column_ends,
     in_column,
 )
 from manyfit._typing import Bools, Floats, Ints
@@ -255,7 +256,7 @@ def _nearest(deviations: list[Floats]) -> Floats:
 
 def _suspects(values: Floats) -> tuple[Ints, Floats, Floats, Floats]:
     """The columns whose extremes lie far from a sample of their cells; all ends and middles."""
-    low, high = np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
+    low, high = column_ends(values)
     sample = np.sort(values[:: len(values) // SCREENED_ROWS + 1], axis=0)  # NaN goes last
     last = np.maximum((sample == sample).sum(axis=0) - 1, 0)
     places = (last * np.array([[0.25], [0.5], [0.75]])).round().astype(int)

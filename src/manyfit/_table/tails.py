@@ -19,7 +19,7 @@ TAIL, LEAST_TAIL = 30, 4  # distances from which the tail is estimated
 NORMAL_END, NORMAL_ROWS = 4.5, 40  # so many rows within so many deviations have no heavy tail
 SURE_ROWS = 8  # for a task to show that its spread is small
 TRIMMED = 0.02  # at each end of a column, for the rough model
-FITTED_ROWS = 20_000
+FITTED_ROWS, FOLDED_ROWS = 20_000, 128
 MAD = 0.6745  # the median distance of a standard normal variable
 
 
@@ -89,7 +89,7 @@ class RoughModel:
         freedom = np.count_nonzero(alone)
         if not 0 < 10 * features.shape[1] <= freedom or 2 * freedom < len(y):
             return cls(center, alone, alone, alone, features[:, :0])
-        low, high = _ends(features)
+        low, high = _trimmed_ends(features)
         is_known = ~np.isnan(features).any(axis=1)
         features = features if is_known.all() else np.where(np.isnan(features), low, features)
         usual = features.clip(low, high)
@@ -120,6 +120,16 @@ def medians(values: Floats, task: Ints, sizes: Ints) -> Floats:
     return np.where(middle < sign, filled, middle ^ sign).view(float).mean(axis=0)
 
 
+def column_ends(values: Floats) -> Floats:
+    """(2, n_columns). NumPy reduces short rows slowly, so many are laid side by side."""
+    count, width = len(values) // FOLDED_ROWS, values.shape[1]
+    if count > 1 and width and values.flags.c_contiguous:
+        folded = values[: count * FOLDED_ROWS].reshape(count, -1)
+        extremes = (side.reduce(folded).reshape(-1, width) for side in (np.fmin, np.fmax))
+        values = np.vstack([*extremes, values[count * FOLDED_ROWS :]])
+    return np.array([np.fmin.reduce(values), np.fmax.reduce(values)], float)
+
+
 def _spread(apart: Floats) -> float:
     distance = np.abs(apart[:: len(apart) // FITTED_ROWS + 1])
     distance = distance[distance > 0] if distance.any() else np.abs(apart[apart != 0])
@@ -137,7 +147,7 @@ def _spreads(apart: Floats, task: Ints, sizes: Ints, size: Floats) -> Floats:
     return spread
 
 
-def _ends(values: Floats) -> Floats:
+def _trimmed_ends(values: Floats) -> Floats:
     """The range of each column without its extremes, or zeros if it is empty."""
     ordered = np.sort(values[:: len(values) // 2000 + 1], axis=0)  # NaN goes last
     last = np.maximum((ordered == ordered).sum(axis=0) - 1, 0)

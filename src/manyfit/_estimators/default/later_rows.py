@@ -14,12 +14,13 @@ from manyfit._model.terms.base import Inputs
 from manyfit._table.explanations import Circumstances
 from manyfit._table.far_values import A_DIGIT
 from manyfit._table.fences import is_code
-from manyfit._table.tails import FAR
+from manyfit._table.tails import FAR, MAD, SURE_ROWS
 from manyfit._table.typos import LEFT_OUT, Cell, warn_of_cells
 from manyfit._typing import Bools, Floats, Ints
 
 COVERAGE, ENDS = 0.99, 2.58  # of the model's interval, and the deviations at which it ends
 UNUSUAL = 2 * ENDS
+MOST_OVERCONFIDENCE = 3.0  # if most rows miss by more, something has changed
 MOST_ROWS = 50_000  # more can judge each other
 CAPPED = "Unless it lasts, the model counts such a value only up to what is usual."
 
@@ -39,7 +40,7 @@ def screen_later(
         surprises = Surprises.of(model, inputs, y[rows], weight[rows])
         # What a known task was expected to do, such as peak in December, is no typo.
         is_known = (inputs.levels[:, :1] >= 0).all(axis=1)
-        expected = set(rows[is_known & (np.abs(surprises.deviation) < ENDS)].tolist())
+        expected = set(rows[is_known & (np.abs(surprises.deviation) < UNUSUAL)].tolist())
         spared = [c.row for c in found[LEFT_OUT] if c.column == name and c.row in expected]
         screening.trust[spared] = 1.0
         found[LEFT_OUT] = [cell for cell in found[LEFT_OUT] if not screening.trust[cell.row]]
@@ -87,6 +88,10 @@ class Surprises:
         least = 1e-6 * np.abs(y).max() if (y % 1).any() else 1.0
         spread = np.maximum(high - expected, expected - low).clip(min=least) / ENDS
         spread /= np.sqrt(weight.clip(max=1))
+        if len(y) >= SURE_ROWS:  # the model may be surer than it should be
+            spread *= np.clip(
+                np.median(np.abs(y - expected) / spread) / MAD, 1, MOST_OVERCONFIDENCE
+            )
         deviation = (y - expected) / spread
         # A decimal point that slips to the left, or -99 among amounts, is far only in proportion.
         is_tiny = (low > 0) & (y > 0) & (A_DIGIT * y < low)
