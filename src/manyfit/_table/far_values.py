@@ -30,8 +30,8 @@ FEW, FEW_SHARE = 3, 0.001  # more different far values are slips only if they ar
 A_DIGIT = 8.0  # as a factor
 FOLLOWS = 6.0  # deviations of y in its task, for a far feature to have moved it
 SCREENED_ROWS, MOST_SPARSE_COLUMNS = 256, 200
-MOST_ROWS = 200_000  # in a longer table only a value that is far for its whole column does harm
-MOST_FEATURES, MOST_CELLS, QUICK_CELLS = 200, 2**22, 2**14  # that the rough model reads
+QUICK_ROWS = 200_000  # in a longer table only a value that is far for its column spoils a line
+MOST_FEATURES, MOST_CELLS, QUICK_CELLS = 200, 2**20, 2**14  # that the rough model reads
 
 
 def _none() -> Ints:
@@ -75,8 +75,7 @@ def find_far_values(
             alone = RoughModel.fit(y, known.task, by_levels.features).alone
             rows = np.concatenate(list(found.values()))
             is_real[rows] |= (np.abs(alone[rows]) > FOLLOWS) & ~is_code(y[rows])
-        most_cells = QUICK_CELLS if is_quick else MOST_CELLS
-        is_cheap = not is_sparse(X) and X.size <= most_cells and X.shape[1] <= MOST_FEATURES
+        is_cheap = _is_cheap(X, QUICK_CELLS if is_quick else MOST_CELLS)
         features = np.array(X, float) if is_cheap else by_levels.features
         for j, rows in found.items() if is_cheap else ():
             features[rows, j] = np.nan
@@ -108,7 +107,7 @@ def far_in_column(values: Floats, known: Circumstances) -> Ints:
 def far_targets(y: Floats, known: Circumstances, size: Floats | None = None) -> FarTargets:
     """Where the features have been screened already."""
     X = known.features
-    features = X if not is_sparse(X) and X.shape[1] <= MOST_FEATURES else np.empty((len(y), 0))
+    features = X if _is_cheap(X, MOST_CELLS) else np.empty((len(y), 0))
     return _far_targets(y, size, known, features, np.zeros(len(y), bool))[0]
 
 
@@ -139,7 +138,8 @@ def _far_targets(
     typos = typos[~is_real[typos] | _is_sure_code(y[typos])]
     is_judged = y != 0 if np.count_nonzero(y == 0) > FEW else np.ones(len(y), bool)
     is_judged[typos] = False
-    if not 2 * LEAST_TAIL < len(rows := np.flatnonzero(is_judged)) <= MOST_ROWS:
+    rows = np.flatnonzero(is_judged)
+    if len(rows) <= 2 * LEAST_TAIL or (is_quick and len(rows) > QUICK_ROWS):
         return FarTargets(typos), []
 
     every = slice(None) if len(rows) == len(y) else rows
@@ -180,6 +180,10 @@ def _far_targets(
     caps = caps if (y % 1).any() else caps.round()
     is_capped = (caps > 0) & (caps < y[large]) & (y[large] > 2 * model.center[large])
     return FarTargets(typos, rows[large[is_capped]], caps[is_capped]), blamed
+
+
+def _is_cheap(X: Matrix, most_cells: int) -> bool:
+    return not is_sparse(X) and X.size <= most_cells and X.shape[1] <= MOST_FEATURES
 
 
 def _is_compact(y: Floats, task: Ints) -> bool:
