@@ -61,10 +61,20 @@ class Outlook:
         cells = {j: _labels(levels, codes[latest]) for j, (levels, codes) in found.items()}
         return replace(self, cells=cells, last=float(time.max(initial=self.last)))
 
+    @property
+    def n_series(self) -> int:
+        return len(self.cells[self.ids[0]]) if self.ids else 1
+
+    def latest(self, roles: Roles) -> dict[int, Array]:
+        """The steady columns of each series, and the last time on the local clock."""
+        assert roles.time_form is not None
+        times = np.full(self.n_series, self.last)
+        return self.cells | replace(roles.time_form, zone=None).write(times)
+
     def rows(self, roles: Roles, horizon: int, future: UserTable) -> dict[int, Array]:
         """Every column of X for the next periods, series by series."""
         check_count("horizon", horizon)
-        n_series = len(self.cells[self.ids[0]]) if self.ids else 1
+        n_series = self.n_series
         if n_series * horizon > MOST_ROWS:
             raise ValueError(
                 Message(
