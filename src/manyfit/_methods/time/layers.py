@@ -150,7 +150,7 @@ class Layers:
             history = History(layer.level, layer.time, features, value, 1 / readings.noise)
             mean = np.vstack([result.mean, np.zeros(kept.sum())])
             arrays = (bank.columns[sloped], centers, variances, last, mean, covariance)
-            tracks.append(Track(layer.grouping, states, *arrays, history))
+            tracks.append(Track(layer.grouping, states, *arrays, history.thinned()))
         return tracks
 
     def _scales(self) -> Floats:

@@ -1,7 +1,8 @@
 """The term that moves with time: states for all rows together, and for each level.
 
 A track keeps its states at each level's last row, from which a forecast is one step. It also keeps
-one number and one precision for each row, from which earlier times are smoothed.
+one number and one precision for each of its latest rows and for a sample of the older ones, from
+which earlier times are smoothed.
 """
 
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from manyfit._typing import Bools, Floats, Ints
 
 GRAIN = 4  # shared tracks round the time to this part of a step, so that near rows are pooled
 CHUNK_CELLS = 2**22
+LATEST, OLDER = 256, 128  # the most times of a level whose readings are kept
 LASTING = 10.0  # a state with a higher rate is a shock, and no part of a level
 
 
@@ -42,6 +44,19 @@ class History:
         both = type(self)(*map(np.concatenate, pairs))
         order = np.lexsort((both.time, both.level))
         return both.take(order), np.argsort(order)[len(self.time) :]
+
+    def thinned(self) -> Self:
+        """Each level's latest times, and older ones ever more sparsely. It must be sorted."""
+        first, cell = cells(self.level, self.time)
+        level, time = self.level[first], self.time[first]
+        starts, ends = (np.searchsorted(level, level, side) for side in ("left", "right"))
+        is_late = ends - np.arange(len(first)) <= LATEST
+        if is_late.all():
+            return self
+        span = time[np.maximum(ends - LATEST, starts)] - time[starts]
+        width = 2.0 ** np.ceil(np.log2(span / OLDER + 1e-9))  # so that a later sample is within it
+        is_new = (np.diff(time // width, prepend=np.nan) != 0) | (starts == np.arange(len(first)))
+        return self.take(np.flatnonzero((is_late | is_new)[cell]))
 
 
 @storable("drift_track")
@@ -85,9 +100,14 @@ class Track:
         history, _ = self.history.merged(rows)
         last, mean, covariance = self.last.copy(), self.mean.copy(), self.covariance.copy()
         np.maximum.at(last, rows.level, rows.time)
-        for levels, _, sweep in self._sweeps(history, np.unique(rows.level)):
+        again = np.unique(rows.level[rows.time < self.last[rows.level]])
+        later, onward = (
+            rows.take(np.lexsort((rows.time, rows.level))),
+            np.setdiff1d(rows.level, again),
+        )
+        for levels, _, sweep in (*self._sweeps(history, again), *self._sweeps(later, onward, True)):
             mean[levels], covariance[levels] = sweep.mean, sweep.covariance
-        return replace(self, last=last, mean=mean, covariance=covariance, history=history)
+        return replace(self, last=last, mean=mean, covariance=covariance, history=history.thinned())
 
     def renumbered(self, sources: list[Ints]) -> Self:
         if self.grouping == EVERYONE:
@@ -129,8 +149,12 @@ class Track:
         old = np.einsum("ni,nij,nj->n", faded, self.covariance[level], faded)
         return mean, np.maximum(old + np.vecdot(fresh, self.variances[level]), 0.0)
 
-    def _sweeps(self, history: History, levels: Ints) -> Iterator[tuple[Ints, Ints, Sweep]]:
+    def _sweeps(
+        self, history: History, levels: Ints, goes_on: bool = False
+    ) -> Iterator[tuple[Ints, Ints, Sweep]]:
         """Filter these levels, a few at a time. Yields the levels, their rows and the result."""
+        if not len(levels):
+            return
         starts, ends = np.searchsorted(history.level, [levels, levels + 1])
         d = len(self.states.rates)
         chunk = np.cumsum((ends - starts + d) * d) // CHUNK_CELLS
@@ -140,7 +164,9 @@ class Track:
             rows, variances = history.take(places), self.variances[levels[some]]
             loadings = self.states.loadings(rows.time, rows.features)
             readings = (rows.time, loadings, rows.value, rows.precision)
-            yield levels[some], places, Sweep.forward(self.states, variances, counts, *readings)
+            own = levels[some]
+            start = (self.last[own], self.mean[own], self.covariance[own]) if goes_on else None
+            yield own, places, Sweep.forward(self.states, variances, counts, *readings, start)
 
 
 @storable("drift_term")

@@ -62,8 +62,12 @@ class Sweep:
         loadings: Floats,
         value: Floats,
         precision: Floats,
+        start: tuple[Floats, Floats, Floats] | None = None,
     ) -> Self:
-        """A row of precision 0 tells nothing, and so asks for a prediction."""
+        """A row of precision 0 tells nothing, and so asks for a prediction.
+
+        `start` has a time, a mean and a covariance for each level, from rows before these.
+        """
         order = np.argsort(-counts, kind="stable")
         firsts = (np.cumsum(counts) - counts)[order]
         alive = np.searchsorted(-counts[order], -np.arange(counts.max()))
@@ -71,6 +75,10 @@ class Sweep:
         decay = np.exp(-np.abs(np.diff(time, prepend=0.0))[:, None] * states.rates)
         prior = variances[order, :, None] * states.shape
         mean, excess = np.zeros(prior.shape[:2]), np.zeros(prior.shape)  # covariance less prior
+        if start is not None:
+            mean, excess = start[1][order], start[2][order] - prior
+            gap = np.minimum(time[firsts] - start[0][order], 1e300)
+            decay[firsts] = np.exp(-gap[:, None] * states.rates)
         reach, (forecast, weight) = np.empty(loadings.shape), np.empty((2, len(time)))
         for rows in steps:
             f, z, a, P = decay[rows], loadings[rows], mean[: len(rows)], excess[: len(rows)]
