@@ -24,7 +24,7 @@ KNOWN_NAMES = frozenset({
     "fit_shared", "gap_", "huber_delta", "intercept_alpha", "kernel", "loss", "max_iter", "missing",
     "n_iter_", "n_jobs", "noise", "objective_", "random_state", "shared", "shared_alpha", "sharing",
     "slopes", "standardize", "task", "task_weight", "time", "tol", "unseen", "verbose", "weights",
-    "correlated", "trials", "interactions", "text", "encoder", "typos",
+    "correlated", "trials", "interactions", "text", "encoder", "typos", "gaps",
     "_fitted_rows", "_intervals", "_kernel_map", "_layout", "_model", "_origin", "_predictor",
 })  # fmt: skip
 """Their arguments and attributes. Only the class itself can judge a file that has another."""

@@ -7,6 +7,7 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from manyfit._estimators.default.base import ManyfitEstimator, per_target
+from manyfit._estimators.default.gaps import WithGaps
 from manyfit._estimators.default.wide import SeveralTargets
 from manyfit._model.likelihoods import CLASS_LOSSES, NUMBER_LOSSES
 from manyfit._model.likelihoods.numeric import NumericLikelihood
@@ -17,7 +18,7 @@ from manyfit._typing import Array, Floats, RandomState, Splitter, UserTable
 
 
 @storable("manyfit_regressor")
-class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
+class ManyfitRegressor(WithGaps, SeveralTargets, RegressorMixin, ManyfitEstimator):
     """Predict a number in a table of many related tasks, with nothing to tune.
 
     The model is ::
@@ -80,6 +81,9 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         matter. "auto" takes them as repeats if they look like counts over discrete features.
         "precision" is one over a row's known variance, and fits the plain mixed model, as a
         meta-analysis does.
+    gaps : {"unknown", "zero"}, default="unknown"
+        With `time`: what a period means in which a task has no row, from its first row on. Choose
+        "zero" for a table of sales that leaves out the days on which nothing was sold.
     typos : {"auto", "keep"}, default="auto"
         "auto" sets aside a far value that nothing in the table explains, with a `TypoWarning`.
         "keep" takes every value as it is.
@@ -133,6 +137,7 @@ class ManyfitRegressor(SeveralTargets, RegressorMixin, ManyfitEstimator):
         encoder: str | None = None,
         weights: str = "auto",
         typos: str = "auto",
+        gaps: str = "unknown",
         unseen: str = "warn",
         cv: Splitter = 5,
         n_jobs: int | None = None,
