@@ -56,6 +56,9 @@ def propose(contest: Contest, shapes: Sequence[Basis] | None = None) -> Iterator
     while not process.likelihood.is_quadratic and process.loss < last - 4 * CLEAR_GAIN:
         bolder = replace(process, scale=BOLDER * process.scale, start=process.mode.links)
         last, process = process.loss, bolder if bolder.loss < process.loss else process
+    for curve in process.curves:
+        if isinstance(curve, ByTask) and isinstance(curve.similarity, Matern):
+            contest.task_kernel = curve.similarity
     is_linear = all(type(each) is Dot for each in similarities) and not len(columns)
     member = process.member("linear, on many features" if is_linear else "kernel")
     yield replace(member, has_trees=not is_linear)
@@ -78,7 +81,7 @@ def learn_shapes(study: Study, targets: Sequence[tuple[Ints, Floats]]) -> list[B
                 pieces.append(Piece(z[some, None], ones[0, 0], fixed, ones, straight, ranks, group))
         first = np.tile([0.1, 0.2, 0.5, 0.3], (len(chosen), 1))
         similarities.append(_shaped(matern, maximize_evidence(pieces, first, np.ones(4))))
-    return [_basis(study, similarity, FAINTEST) for similarity in similarities]
+    return [basis_for(study, similarity, FAINTEST) for similarity in similarities]
 
 
 def _learn(
@@ -135,7 +138,7 @@ def _learn(
     for j, (shared, *own) in enumerate(amplitudes.reshape(count, -1)):
         if shared > FAINT_SHARED * left * unit:
             known = (basis for basis in shapes if basis.similarity is similarities[j])
-            basis = next(known, None) or _basis(study, similarities[j], faint(shared))
+            basis = next(known, None) or basis_for(study, similarities[j], faint(shared))
             curves.append(Shared(basis, points[j], shared / sizes[j]))
         if own and own[0] > FAINT_OWN * left * unit:
             curves.append(
@@ -204,7 +207,7 @@ def _shaped(ranked: Matern, found: Estimate) -> Matern:
     return replace(ranked, slopes=found.stretch * (1 - found.bend), heights=heights)
 
 
-def _basis(study: Study, similarity: Similarity, faint: float) -> Basis:
+def basis_for(study: Study, similarity: Similarity, faint: float) -> Basis:
     rows = np.random.default_rng(study.seed).permutation(len(study))[:CANDIDATES]
     most = max(FEWEST_LANDMARKS, FEATURE_CELLS // len(study))
     return Basis.of(similarity, similarity.points(study.inputs.take(rows)), most, faint)

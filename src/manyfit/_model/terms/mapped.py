@@ -6,11 +6,9 @@ from typing import Self
 
 import numpy as np
 
-from manyfit._model.matrices import Matrix, row_chunks
 from manyfit._model.records import storable
-from manyfit._model.similarity import Similarity
 from manyfit._model.terms.base import Inputs, Parts, Source, Term
-from manyfit._model.terms.effects import Effects
+from manyfit._model.terms.kernel import SharedCurve
 from manyfit._model.terms.learning import Learner, News
 from manyfit._typing import Floats, Ints
 
@@ -28,6 +26,11 @@ class Mapped(Term):
 
     def variance(self, inputs: Inputs) -> Floats:
         return self.term.variance(self.mapped(inputs))
+
+    def temper(
+        self, inputs: Inputs, log_mean: Floats, is_normal: bool, only_if_wild: bool
+    ) -> Floats:
+        return self.term.temper(self.mapped(inputs), log_mean, is_normal, only_if_wild)
 
     def by_source(self, inputs: Inputs) -> dict[Source, Floats]:
         return self.term.by_source(self.mapped(inputs))
@@ -63,29 +66,25 @@ def with_sparse_columns(inputs: Inputs, columns: Ints) -> Inputs:
 @storable("on_curves")
 @dataclass(frozen=True)
 class OnCurves(Mapped):
-    """Each task has effects on a few curves, which are sums of a kernel's values at landmarks."""
+    """A term that is linear in the design, and in more columns: sums of a kernel's values."""
 
-    term: Effects
-    similarity: Similarity
-    landmarks: Matrix
-    duals: Floats  # (n_landmarks, n_curves)
+    curves: SharedCurve  # with an output for each of those columns
 
     def mapped(self, inputs: Inputs) -> Inputs:
-        points, curves = (
-            self.similarity.points(inputs),
-            np.empty((len(inputs), self.duals.shape[1])),
-        )
-        for rows in row_chunks(len(inputs), len(self.duals)):
-            curves[rows] = self.similarity.between(points[rows], self.landmarks) @ self.duals
-        return replace(inputs, design=curves)
+        return replace(inputs, design=np.hstack([inputs.design, self.curves.predict(inputs)]))
 
     def explain(self, inputs: Inputs, parts: Parts) -> None:
-        """What a task's curve has at the mean row goes to the task."""
-        weights = self.term.means(inputs.levels[:, 0])[:, 0] @ self.term.basis @ self.duals.T
-        inner, ones = replace(parts, baseline=0 * parts.baseline), np.ones((len(self.duals), 1))
-        points, rows = self.similarity.points(inputs), np.arange(len(inputs))
-        self.similarity.explain(points, self.landmarks, ones, weights, inner, rows)
-        parts.levels[..., 0] += inner.baseline
+        """Where a curve is 1, its part is its weight. The kernel splits the weighted sum."""
+        curves, width = self.curves, inputs.design.shape[1]
+        ones = np.pad(inputs.design, [(0, 0), (0, curves.duals.shape[1])], constant_values=1.0)
+        inner = replace(parts, design=np.zeros((len(inputs), 1, ones.shape[1])))
+        self.term.explain(replace(inputs, design=ones), inner)
+        parts.design += inner.design[..., :width]
+        points, weights = curves.similarity.points(inputs), inner.design[:, 0, width:]
+        curves.similarity.explain(
+            points, curves.landmarks, np.ones((len(curves.duals), 1)), weights @ curves.duals.T,
+            parts, np.arange(len(inputs)),
+        )  # fmt: skip
 
 
 class _MappedLearner(Learner):
