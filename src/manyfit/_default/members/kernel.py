@@ -16,7 +16,7 @@ from manyfit._default.member import Member
 from manyfit._default.mixed import Mixed
 from manyfit._default.process import Lines, Process
 from manyfit._default.study import Study
-from manyfit._methods.kernels.covariance import Basis, ByTask, Covariance, Shared
+from manyfit._methods.kernels.covariance import Basis, ByTask, Covariance, Open, Shared
 from manyfit._methods.kernels.evidence import Estimate, Piece, maximize_evidence, total_loss
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.matrices import as_dense
@@ -29,6 +29,7 @@ FEWEST_ROWS = 30
 LEAST_EVIDENCE = 5.0  # in log likelihood over the linear model
 OWN_EVIDENCE = 3.0
 CANDIDATES, FEWEST_LANDMARKS, FEATURE_CELLS = 1000, 150, 2_000_000
+OPEN_ROWS = 500  # up to this many, `update` goes on learning what the tasks share
 OWN_ROWS = 50_000  # past this many, the model would be too large with the tasks' own rows in it
 FAINT_SHARED, FAINT_OWN = 0.003, 0.03  # of the noise's variance; a weaker curve is left out
 LEFT_OUT = 0.003  # of the noise's variance: what landmarks may leave out of a curve
@@ -139,7 +140,8 @@ def _learn(
         if shared > FAINT_SHARED * left * unit:
             known = (basis for basis in shapes if basis.similarity is similarities[j])
             basis = next(known, None) or basis_for(study, similarities[j], faint(shared))
-            curves.append(Shared(basis, points[j], shared / sizes[j]))
+            is_open = len(study) <= OPEN_ROWS and not shapes
+            curves.append((Open if is_open else Shared)(basis, points[j], shared / sizes[j]))
         if own and own[0] > FAINT_OWN * left * unit:
             curves.append(
                 ByTask(similarities[j], points[j], study.task, own[0] / sizes[j], faint(own[0]))

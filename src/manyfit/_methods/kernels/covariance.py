@@ -16,7 +16,8 @@ from manyfit._methods.numerics.conjugate_gradients import conjugate_gradients
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.matrices import Matrix, row_chunks
 from manyfit._model.similarity import Dot, Similarity
-from manyfit._model.terms.kernel import SharedCurve, TaskCurves, runs, stacked
+from manyfit._model.terms.base import Term
+from manyfit._model.terms.kernel import OpenCurve, SharedCurve, TaskCurves, runs, stacked
 from manyfit._typing import Floats, Ints
 
 TASK_LANDMARKS = 500  # a task with more rows has this many landmarks
@@ -90,9 +91,23 @@ class Shared:
     def weights(self, duals: Floats) -> Floats:
         return self.amplitude * (self.features.T @ duals)
 
-    def term(self, duals: Floats, precision: Floats, scale: float) -> SharedCurve:
+    def term(self, duals: Floats, precision: Floats, scale: float) -> Term:
         return SharedCurve(
             self.basis.similarity, *self.basis.expansion(scale * self.weights(duals))
+        )
+
+
+class Open(Shared):
+    """The same, with a term that keeps every row, so that it can learn from more."""
+
+    def __init__(self, basis: Basis, points: Matrix, amplitude: float) -> None:
+        super().__init__(basis, points, amplitude)
+        self.points = points
+
+    def term(self, duals: Floats, precision: Floats, scale: float) -> Term:
+        amplitude, task = scale * self.amplitude, np.zeros(len(duals), int)
+        return OpenCurve(
+            self.basis.similarity, amplitude, self.points, task, amplitude * duals, precision
         )
 
 

@@ -11,7 +11,7 @@ from manyfit._model.matrices import Matrix, is_sparse, row_chunks, sparse
 from manyfit._model.records import storable
 from manyfit._model.similarity import Similarity
 from manyfit._model.terms.base import Inputs, Parts, Source, Term
-from manyfit._model.terms.learning import Learner, News
+from manyfit._model.terms.learning import EVERYONE, Learner, News
 from manyfit._typing import Floats, Ints
 
 RUN_ROWS = 96  # small tasks are taken together, about this many rows at a time
@@ -80,7 +80,8 @@ class TaskCurves(Term):
         return {(0,): self.predict(inputs)}
 
     def learner(self, news: News) -> Learner:
-        return (_CurvesLearner if (news.free_levels(0) >= 0).any() else Learner)(self, news)
+        task = news.free_levels(0)
+        return _CurvesLearner(self, news, task) if (task >= 0).any() else Learner(self, news)
 
     def renumbered(self, sources: list[Ints]) -> Self:
         new = np.full(max(self.task.max(initial=0), sources[0].max(initial=0)) + 2, -1)
@@ -99,15 +100,38 @@ class TaskCurves(Term):
         points, task = self.landmarks[places], self.task[places]
         return self.amplitude * self.similarity.between(points, points) * (task[:, None] == task)
 
+    def _codes(self, inputs: Inputs) -> Ints:
+        return inputs.levels[:, 0]
+
     def _runs(self, inputs: Inputs) -> Iterator[tuple[Ints, Matrix, slice, Floats]]:
         """Rows, their points, a run of landmarks, and which of those have each row's task."""
-        points, order = self.similarity.points(inputs), np.argsort(inputs.levels[:, 0])
-        task = inputs.levels[order, 0]
+        points, codes = self.similarity.points(inputs), self._codes(inputs)
+        order = np.argsort(codes)
+        task = codes[order]
         for run in runs(self.task):
             first, last = np.searchsorted(task, [self.task[run.start], self.task[run.stop - 1] + 1])
             for chunk in row_chunks(last - first, run.stop - run.start):
                 rows = order[first:last][chunk]
-                yield rows, points[rows], run, 1.0 * (inputs.levels[rows, :1] == self.task[run])
+                yield rows, points[rows], run, 1.0 * (codes[rows, None] == self.task[run])
+
+
+@storable("open_curve")
+@dataclass(frozen=True)
+class OpenCurve(TaskCurves):
+    """A shared curve that rests on so few rows that it is still open to later ones."""
+
+    variance, by_source, renumbered = Term.variance, Term.by_source, Term.renumbered
+
+    def explain(self, inputs: Inputs, parts: Parts) -> None:
+        SharedCurve(self.similarity, self.landmarks, self.duals).explain(inputs, parts)
+
+    def learner(self, news: News) -> Learner:
+        if not news.free[EVERYONE].all():
+            return Learner(self, news)
+        return _CurvesLearner(self, news, self._codes(news.inputs))
+
+    def _codes(self, inputs: Inputs) -> Ints:
+        return np.zeros(len(inputs), int)
 
 
 def runs(task: Ints) -> list[slice]:
@@ -127,10 +151,10 @@ class _CurvesLearner(Learner):
 
     tolerance = 1e-2
 
-    def __init__(self, term: TaskCurves, news: News) -> None:
+    def __init__(self, term: TaskCurves, news: News, task: Ints) -> None:
         super().__init__(term, news)
-        self.old_links, rows = self.links, np.flatnonzero(news.free_levels(0) >= 0)
-        task = np.append(term.task, news.inputs.levels[rows, 0])
+        self.old_links, rows = self.links, np.flatnonzero(task >= 0)
+        task = np.append(term.task, task[rows])
         order = np.argsort(task, kind="stable")
         self.rows = np.append(np.full(len(term.task), -1), rows)[order]  # -1 for an old landmark
         self.curves = replace(
