@@ -48,13 +48,33 @@ def cube(rng):
     return {"factors": ["b", "c"]}, pd.DataFrame(X, columns=["task", "b", "c"]), y
 
 
+def waves(rng):
+    task, x = np.arange(300) % 30, rng.uniform(-2, 2, 300)
+    y = rng.choice([-1, 1], 30)[task] * np.sin(3 * x) + rng.normal(0, 0.1, 300)
+    return {}, pd.DataFrame({"task": task, "x": x}), y
+
+
+def atoms(rng):
+    X, y, *_ = datasets.make_sparse_coded_tasks(60, 5, 5, n_atoms=3, n_active=1)
+    return {"shared": "linear"}, pd.DataFrame(X[:, 1:]).add_prefix("x").assign(task=X[:, 0]), y
+
+
 def bits(rng):
     task, X = np.arange(140) % 2, 1.0 * (rng.random((140, 130)) < 0.1)
     y = X[:, :10].sum(axis=1) + task * X[:, 10:20].sum(axis=1) + rng.normal(0, 0.2, 140)
     return {}, pd.DataFrame(X).add_prefix("x").assign(task=task), y
 
 
-TABLES = [curves, ratings, sales, amounts, cube, bits]  # a new proposer may need one that suits it
+TABLES = [
+    curves,
+    ratings,
+    sales,
+    amounts,
+    cube,
+    waves,
+    atoms,
+    bits,
+]  # a new proposer may need one that suits it
 
 
 @cache

@@ -13,6 +13,7 @@ from manyfit._methods.time.grid import Grid
 from manyfit._methods.time.panel import Panel, follows
 from manyfit._model.certain import Closures
 from manyfit._model.likelihoods.numeric import NumericLikelihood
+from manyfit._model.similarity import Similarity
 from manyfit._progress import Report, silent
 
 HOPELESS = 0.25  # in log likelihood a row behind the best, which is 28% more error for a normal y
@@ -35,6 +36,7 @@ class Contest:
     report: Report = silent  # for the proposer whose turn it is
     members: list[Member] = field(default_factory=list)
     foundations: list[Foundation] = field(default_factory=list)  # each adds to the one before
+    task_kernel: Similarity | None = None  # if the tasks were found to have curves of their own
 
     @property
     def may_grow_trees(self) -> bool:

@@ -11,6 +11,8 @@ from manyfit._default.contest import Contest, Proposer
 from manyfit._default.member import Member
 from manyfit._default.members import (
     baselines,
+    curves,
+    dictionary,
     directions,
     drift,
     interaction,
@@ -45,10 +47,12 @@ PROPOSERS: list[Proposer] = [
     theta.propose,
     lags.propose,
     _timeless(directions.propose),
+    _timeless(dictionary.propose),
     interaction.propose,
     drift.propose,
     _timeless(tensor.propose),
     _timeless(kernel.propose),
+    curves.propose,
     _timeless(trees.propose),
     sparse_trees.propose,
 ]
