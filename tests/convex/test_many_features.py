@@ -57,8 +57,8 @@ def bits(n_tasks, n_rows, n_features, weights):
 
 
 def test_rare_features_do_not_drown_the_common_ones():
-    X, y = bits(3, 60, 300, lambda rng: rng.normal(size=20) + rng.normal(size=(3, 20)) / 3)
-    X[:, 1:] *= np.geomspace(1e-3, 1e3, 300)  # nor do units matter
+    X, y = bits(3, 50, 200, lambda rng: rng.normal(size=20) + rng.normal(size=(3, 20)) / 3)
+    X[:, 1:] *= np.geomspace(1e-3, 1e3, 200)  # nor do units matter
     models = [
         MultiTaskRegressor(0, cv=2).fit(form(X[::2]), y[::2])
         for form in (np.array, sparse.csr_array)

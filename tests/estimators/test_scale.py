@@ -100,7 +100,7 @@ class TestManyTasks:
         model = MultiTaskRegressor(0, kind, shared_alpha=0.0, intercept_alpha=0.3, tol=1e-8)
         quick = clone(model).fit(X, y + 50 * X[:, 4])
         monkeypatch.setattr(TaskData, "pilot", lambda data, seed: None)
-        monkeypatch.setattr("manyfit._methods.convex.elimination.sampling_stride", lambda data: 1)
+        monkeypatch.setattr("manyfit._methods.convex.elimination.sampling_stride", lambda *_: 1)
         model.fit(X, y + 50 * X[:, 4])
         assert quick.objective_ == pytest.approx(model.objective_, rel=2e-8)
         assert quick.n_iter_ < 50
@@ -124,14 +124,16 @@ class TestManyTasks:
         np.testing.assert_array_equal(pickle.loads(pickle.dumps(design)).dense(), design.dense())
 
     @pytest.mark.parametrize("form", ["sorted", "shuffled float32", "shuffled frame"])
-    def test_memory_beyond_the_input(self, form):
+    def test_memory_beyond_the_input(self, form, monkeypatch):
         X, y = planted(18_000, 50, n_rows=10)
         if form != "sorted":
             rows = np.random.default_rng(0).permutation(len(y))
             X, y = X[rows].astype(np.float32 if "32" in form else float), y[rows]
         size, X = X.nbytes + y.nbytes, pd.DataFrame(X) if "frame" in form else X
         model = MultiTaskRegressor(0, sharing.TraceNorm(0.3), n_jobs=1, **FIXED)
-        model.fit(X, y)  # compiling takes memory too
+        with monkeypatch.context() as patch:  # compiling takes memory too
+            patch.setattr(building, "COPIED_CELLS", dict.fromkeys(building.COPIED_CELLS, 0))
+            model.fit(X[:6000], y[:6000])
         assert peak_bytes(lambda: model.fit(X, y)) < (1.5 if "frame" in form else 1.0) * size
 
     @pytest.mark.parametrize("many_borrowed_blocks", [False, True])

@@ -112,11 +112,14 @@ def _has_too_many_features(problem: Problem, cost: float, n_folds: int) -> bool:
 def _with_ridge(problem: Problem, search: Search) -> tuple[list[Candidate], Floats]:
     """One ridge for all features is the anchor, and the kinds that select among them race it."""
     problem = replace(problem, keeps_ridge=True)
-    kinds = [JointSparse(), *[TraceNorm()] * (problem.data.n_tasks > 4)]
-    parts = [replace(search, report=part(search.report, n, 3)) for n in range(3)]
-    anchor = Mean().tune(problem, parts[0], True)
-    raced = (race(kind, problem, own, anchor) for kind, own in zip(kinds, parts[1:], strict=False))
-    others = [candidate for candidate in raced if candidate is not None]
+    anchor = Mean().tune(problem, replace(search, report=part(search.report, 0, 3)), True)
+    # A kind that needs more features or directions than these is slow, and much like the ridge.
+    kinds = [(JointSparse(), MANY_FEATURES), (TraceNorm(), problem.data.n_tasks // 2)]
+    others = []
+    for n, (kind, most) in enumerate(kinds[: 1 + (problem.data.n_tasks > 4)], 1):
+        control, report = replace(search.control, max_rank=most), part(search.report, n, 3)
+        found = race(kind, problem, replace(search, control=control, report=report), anchor)
+        others += [found] if found else []
     return [anchor, *others], np.full(len(others) + 1, 1 / (len(others) + 1))
 
 

@@ -48,7 +48,7 @@ def eliminate(
     problem: Problem, shape: Shape, control: Control, start: Solution | None = None
 ) -> Solution:
     given, problem = problem, problem.condensed()
-    shape = replace(shape, max_cells=control.max_cells)
+    shape = replace(shape, max_cells=control.max_cells, max_rank=control.max_rank)
     pilot = None if start else _pilot_fit(problem, shape, control)
     if isinstance(shape, Subspace) and not (start or pilot) and suits_plain_steps(problem):
         point = _evaluate(problem, *plain_steps(problem, shape, control), None)

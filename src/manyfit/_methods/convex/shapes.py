@@ -37,6 +37,7 @@ class Shape(ABC):
     strength: float
     size: Array  # what is learned; the penalty on it is strength/2 |size|^2
     max_cells: float = np.inf  # the most that `size` may grow to
+    max_rank: float = np.inf  # the most directions or features in use
 
     @classmethod
     def empty(cls, strength: float, n_features: int) -> Self:
@@ -192,12 +193,16 @@ class Subspace(Shape):
     def is_cramped(self, gradients: Gradients) -> bool:
         if self._room > 0:
             return False
-        return len(gradients.leading(1, thin_svd(self.size)[2], 1.01 * self.strength)[0]) > 0
+        span = thin_svd(self.size)[2]
+        # Until the directions in use have settled, a slight pull on another says nothing.
+        settled = gradients.norms_along(span).max(initial=0.0) / self.strength
+        return len(gradients.leading(1, span, self.strength * np.clip(settled, 1.001, 1.01))[0]) > 0
 
     @property
     def _room(self) -> float:
         """How many directions may still be added."""
-        return np.floor((self.max_cells - self.size.size) / max(self.size.shape[1], 1))
+        most = min(self.max_rank, self.max_cells / max(self.size.shape[1], 1))
+        return float(np.floor(most) - len(self.size))
 
 
 class Columns(Shape):
@@ -220,6 +225,9 @@ class Columns(Shape):
 
     def gradient(self, sums: tuple[Any, ...]) -> Array:
         return self.size * (self.strength - sums[0] / self.strength)
+
+    def is_cramped(self, gradients: Gradients) -> bool:
+        return bool(np.count_nonzero(self.size) > self.max_rank)
 
     def _stiffness(self, curvature: Curvature) -> Array:
         if curvature.full:

@@ -20,7 +20,7 @@ from manyfit._table.rows import Rows
 from manyfit._threads import parallel_stream
 from manyfit._typing import Array
 
-BLOCK_CELLS = 2**19
+BLOCK_CELLS = 2**18
 LEAST_BLOCK_ROWS = 512
 SPARSE_BLOCK_ROWS = 8192
 SHARED_BLOCK_CELLS, SHARED_BLOCK_ROWS = 2**22, 2**15
@@ -92,7 +92,7 @@ def _storage(rows: Rows, scaling: Scaling) -> tuple[Callable[[Array, Array], Des
     cells = BLOCK_CELLS * (2 if n_observed * n_features > 64 * BLOCK_CELLS else 1)
     size = max(LEAST_BLOCK_ROWS, cells // (n_features + 1))
     if n_observed * n_features <= COPIED_CELLS.get(X.dtype.name, np.inf):
-        return copy, size
+        return copy, 2 * size  # fewer calls, where memory is no concern
 
     def borrow(own: Array, starts: Array) -> Design:
         if X.strides[1] == X.itemsize:

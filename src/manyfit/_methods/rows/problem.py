@@ -130,6 +130,7 @@ class Control:
     max_iter: int = 10_000
     seed: int = 0
     max_cells: float = np.inf  # of a learned basis; a solver that needs more gives up
+    max_rank: float = np.inf  # the same for its directions, or the features that it selects
 
 
 @dataclass(frozen=True)
@@ -144,7 +145,7 @@ class Solution:
     gradients: Gradients | None = None
     state: Any = None  # lets the same solver start from here
     details: dict[str, Any] = field(default_factory=dict)  # what the kind keeps in the model
-    too_large: bool = False  # it stopped because of `Control.max_cells`
+    too_large: bool = False  # it stopped because of `Control.max_cells` or `max_rank`
 
     @cached_property
     def weights(self) -> Weights:

@@ -187,7 +187,7 @@ def tune(
             done = 1 - 0.5**sweep * (1 - 0.5 * number / len(axes))
             search.report(f"{type(sharing).__name__}: {axis.name}", done)
             thorough = sweep == 0 and axis.name not in (*SHARED_STRENGTHS, *known)
-            path.walk(number, patience=2 if thorough else 1)
+            path.walk(number, patience=2 if thorough else 1, is_hasty=near is not None)
         if path.position == before or len(axes) == 1:
             break
     return path.candidate()
@@ -256,8 +256,11 @@ class _Path:
         self.best, self.solutions, self.held_out = self._try(self.position, starts)
         self.trials = {self.position: self.best}
 
-    def walk(self, number: int, patience: int) -> None:
-        """Go along one axis, each way, until `patience` steps in a row are worse."""
+    def walk(self, number: int, patience: int, is_hasty: bool) -> None:
+        """Go along one axis, each way, until `patience` steps in a row are worse.
+
+        If it `is_hasty`, one is enough once any step has gained.
+        """
         starts = self.solutions
 
         def attempt(last: Trial, place: int) -> Trial:
@@ -274,7 +277,8 @@ class _Path:
         def gives_up(misses: list[Trial], best: Trial) -> bool:
             worse = sum(trial.loss > best.loss * (1 + FLAT) for trial in misses)
             is_stuck = misses[-1].too_large and not best.too_large
-            return is_stuck or worse >= patience or len(misses) - worse >= 2 * patience
+            most = 1 if is_hasty and self.position != origin else patience
+            return is_stuck or worse >= most or len(misses) - worse >= 2 * patience
 
         origin, size = self.position, len(self.axes[number].values)
         for places in (range(origin[number] + 1, size), range(origin[number] - 1, -1, -1)):
