@@ -148,3 +148,15 @@ def test_free_text_is_read_and_is_no_id():
     assert new["prediction"][0] > 0 > new["prediction"][1]
     said = run(f"{line} --text none --shared linear --slopes none", input=rows.write_csv()).stderr
     assert "Left out 'note'" in said
+
+
+def test_days_with_no_row_may_have_sold_nothing():
+    sold = np.random.default_rng(0).poisson(0.7, 120)
+    rows = pl.DataFrame(
+        {"shop": np.repeat(["a", "b", "c"], 40), "day": [*range(40)] * 3, "n": sold}
+    )
+    rows.filter(sold > 0).write_csv("sold.csv")
+    line = f"auto sold.csv --task shop --time day --target n --loss poisson {QUICK} -o m"
+    assert "--gaps zero" in run(line).stderr
+    run(f"{line} --gaps zero")
+    assert_allclose(table("forecast m --horizon 3")["prediction"].mean(), sold.mean(), 0.3)
