@@ -6,6 +6,7 @@ them. Names of tasks and features are shown as they are, never read as mathtext.
 
 from manyfit.plot._bounds import bound_curves
 from manyfit.plot._effects import ranked_effects
+from manyfit.plot._forecast import forecast
 from manyfit.plot._gains import task_gains
 from manyfit.plot._residuals import residuals
 from manyfit.plot._structure import coefficient_map, directions, spectrum, task_map
@@ -16,6 +17,7 @@ __all__ = [
     "bound_curves",
     "coefficient_map",
     "directions",
+    "forecast",
     "ranked_effects",
     "related_targets",
     "residuals",
