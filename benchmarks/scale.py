@@ -189,7 +189,7 @@ def wide(bench):
 
 def fit_sparse(name, cpu):
     """1,000 tasks of 30 rows; a row has 10 of 50 common features and 10 of 100,000 rare ones."""
-    rng, task = np.random.default_rng(0), np.repeat(np.arange(1000), 30)
+    rng, task = np.random.default_rng(0), np.repeat(np.arange(1000), 40)
     columns = np.c_[rng.integers(0, 50, (len(task), 10)), rng.integers(0, 10**5, (len(task), 10))]
     entries = (rng.normal(size=columns.size), columns.ravel(), 20 * np.arange(len(task) + 1))
     X = sparse.csr_array(entries, (len(task), 10**5))
@@ -201,18 +201,19 @@ def fit_sparse(name, cpu):
     options = {} if name == "auto" else PLAIN
     model = MultiTaskRegressor(0, kinds[SPARSE_KINDS.index(name)], n_jobs=1, **options)
     clock = time.process_time if cpu else time.perf_counter
-    start = clock()
-    model.fit(X, y)
+    start, is_new = clock(), np.arange(len(y)) % 4 == 0
+    model.fit(X[~is_new], y[~is_new])
     seconds = clock() - start
+    error = np.std(model.predict(X[is_new]) - y[is_new]) / y[is_new].std()
     with tempfile.TemporaryDirectory() as folder:
         model.save(Path(folder, "model"))
         size = Path(folder, "model").stat().st_size
     peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
-    return f"{seconds:.1f}", f"{int(peak) / 1000:.0f}", f"{size / 1e6:.1f}"
+    return f"{seconds:.1f}", f"{int(peak) / 1000:.0f}", f"{size / 1e6:.1f}", f"{error:.2f}"
 
 
 def sparse_features(bench):
-    header("Sharing", "Seconds", "Peak of the process, MB", "Model file, MB")
+    header("Sharing", "Seconds", "Peak of the process, MB", "Model file, MB", "Error over sd")
     for name in SPARSE_KINDS:
         with ProcessPoolExecutor(1, get_context("spawn")) as process:
             row(f"`{name}`", *process.submit(fit_sparse, name, bench.options.cpu).result())

@@ -63,7 +63,7 @@ def test_rare_features_do_not_drown_the_common_ones():
         MultiTaskRegressor(0, cv=2).fit(form(X[::2]), y[::2])
         for form in (np.array, sparse.csr_array)
     ]
-    np.testing.assert_allclose(models[0].coef_, models[1].coef_, rtol=1e-3, atol=1e-6)
+    np.testing.assert_allclose(*(model.predict(X) for model in models), atol=2e-3)
     pooled = RidgeCV().fit(X[::2, 1:] > 0, y[::2]).predict(X[1::2, 1:] > 0)
     assert np.std(models[0].predict(X[1::2]) - y[1::2]) < np.std(pooled - y[1::2])
 

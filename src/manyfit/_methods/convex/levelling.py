@@ -11,11 +11,11 @@ import numpy as np
 
 from manyfit._methods.convex.per_task import BlockFit
 from manyfit._methods.numerics.compiled import jit
-from manyfit._methods.rows.kernels import per_row, task_products
+from manyfit._methods.rows.kernels import per_row
 from manyfit._methods.rows.problem import Problem
 from manyfit._methods.rows.tasks import Block, PerBlock
 from manyfit._model.likelihoods import ConvexLoss
-from manyfit._typing import Array, Floats, Ints
+from manyfit._typing import Floats, Ints
 
 MOST_DIRECTIONS = 24  # the system has their square as its size
 LEAST_CELLS = 2**18  # on fewer, the steps that it saves cost little, and sharpen the weights
@@ -28,19 +28,19 @@ def is_worth_levelling(problem: Problem, rank: int) -> bool:
 def levelled_slopes(problem: Problem, fits: PerBlock, span: Floats, strength: float) -> PerBlock:
     """With z a row and a its task's gradient in `span`, a slope gains z'M a times its curvature."""
     rank, upper = len(span), np.triu_indices(len(span))
-    kept, (gram, packed) = problem.data.map_and_total(_measure, fits, problem.loss, span)
+    pulls, (gram, packed) = problem.data.map_and_total(_measure, fits, problem.loss, span)
     place = np.zeros((rank, rank), int)
     place[upper] = place[upper[::-1]] = np.arange(len(upper[0]))
     system = packed[place[:, None, :, None], place[None, :, None, :]].reshape(rank**2, -1)
     system += np.diag(1e-10 * system.diagonal() + 1e-300)
     move = np.linalg.solve(system, (strength**2 * np.eye(rank) - gram).ravel() / 2)
-    return problem.data.map(_moved, fits, kept, move.reshape(rank, rank))
+    return problem.data.map(_moved, fits, pulls, problem.loss, move.reshape(rank, rank).T @ span)
 
 
 def _measure(
     block: Block, fit: BlockFit, loss: ConvexLoss, span: Floats
-) -> tuple[tuple[Array, Floats], tuple[Floats, Floats]]:
-    """The sums of a a', and of its products with each task's Hessian, as upper triangles."""
+) -> tuple[Floats, tuple[Floats, Floats]]:
+    """Each task's a; and the sums of a a', and of its products with the Hessians, as triangles."""
     rows = block.design.project(span) / per_row(block.task_scale, block.starts)[:, None]
     curvature = loss.curvature(block.y, fit.fitted)
     pulls, hessians = _task_moments(
@@ -48,15 +48,12 @@ def _measure(
         block.weight * curvature,
     )  # fmt: skip
     left, right = np.triu_indices(len(span))
-    rows *= curvature[:, None]
-    # Any move gives a valid bound, so single precision does for it.
-    kept = rows.astype(np.float32), pulls
-    return kept, (pulls.T @ pulls, hessians.T @ (pulls[:, left] * pulls[:, right]))
+    return pulls, (pulls.T @ pulls, hessians.T @ (pulls[:, left] * pulls[:, right]))
 
 
-def _moved(block: Block, fit: BlockFit, kept: tuple[Array, Floats], move: Floats) -> Floats:
-    rows, pulls = kept
-    return fit.slopes + task_products(rows, block.starts, pulls @ move.T)
+def _moved(block: Block, fit: BlockFit, pulls: Floats, loss: ConvexLoss, move: Floats) -> Floats:
+    along = block.design.predict(pulls @ move / block.task_scale[:, None])
+    return fit.slopes + loss.curvature(block.y, fit.fitted) * along
 
 
 @jit
