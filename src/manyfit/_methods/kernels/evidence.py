@@ -51,8 +51,8 @@ class Estimate:
 
 def maximize_evidence(pieces: list[Piece], variances: Floats, doubt: Floats) -> Estimate:
     """From these variances, whose logarithms have priors `doubt` times as wide as usual."""
-    d, n_rows = pieces[0].straight.shape[1], sum(piece.z.size for piece in pieces)
-    apart = min(1.0, np.sqrt(n_rows / (20 * max(d, 1))))  # few rows cannot tell many lengths apart
+    d, n_rows = pieces[0].straight.shape[1], sum(len(piece.z) for piece in pieces)
+    apart = min(1.0, n_rows / (15 * max(d, 1)))  # few rows cannot tell many lengths apart
     # The variances, what all lengths have in common, each length, and each bend.
     sizes = [variances.size, 1, d, d]
     center = np.repeat([0.0, -np.log(max(d, 1)) / 2, 0.0, FIRST_BEND], sizes)
