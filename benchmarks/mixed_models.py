@@ -71,7 +71,6 @@ CASES = {
 }
 GROWTH = CASES | {
     "crossed_factors": partial(planted, "squared", 5_000, 20, 0, 5_000),
-    "text_column": lambda scale: replace(planted("squared", 5000, 20, 0, 2000, scale), factors=[]),
 }
 
 

@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.linalg import block_diag
 
 from manyfit._methods.mixed import fit as fitting
+from manyfit._methods.mixed import kernels, sparse_kernels
 from manyfit._methods.mixed.blocks import fit_blocks
 from manyfit._methods.mixed.convert import first_point
 from manyfit._methods.mixed.fit import EXACT, fit_at, fit_mixed
@@ -102,6 +103,24 @@ def test_probes_come_close_to_the_dense_factor(loss, monkeypatch):
     for found, exact in zip(probed.posteriors, dense.posteriors, strict=True):
         assert_allclose(found.prior, exact.prior, atol=0.01 * exact.prior.max())
         assert_allclose(found.covariance[:, 0, 0, 0], exact.covariance[:, 0, 0, 0], rtol=0.15)
+
+
+@pytest.mark.parametrize("dense", [0, 1000])
+def test_what_is_done_for_large_tables_changes_nothing(dense, monkeypatch):
+    """The compiled loops, and a start from some of the levels."""
+    problem = planted("squared", 1500, ((200, 2), (60, 2)))
+    for name in ("CLOSE", "EXACT"):
+        monkeypatch.setattr(fitting, name, replace(EXACT, dense=dense))
+    small = fit_mixed(problem)
+    monkeypatch.setattr(sparse_kernels, "FUSED_ENTRIES", 0)
+    monkeypatch.setattr(kernels, "MANY_LEVELS", 0)
+    monkeypatch.setattr(kernels, "SMALL", 0)
+    monkeypatch.setattr(fitting, "PILOT_LEVELS", 10)
+    large = fit_mixed(problem)
+    assert large.objective == pytest.approx(small.objective, abs=0.01)
+    assert_allclose((large.coef - small.coef) / errors_of(small), 0, atol=0.01)
+    for found, expected in zip(large.posteriors, small.posteriors, strict=True):
+        assert_allclose(found.covariance, expected.covariance, atol=0.01 * expected.prior.max())
 
 
 @pytest.mark.parametrize("loss", DRAWS)

@@ -1,5 +1,7 @@
 """Contrasts and tests where R has no answer to compare with, and what is refused."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -60,6 +62,23 @@ def test_probes_give_the_degrees_of_freedom_of_exact_traces(monkeypatch):
     probed = fit_mixed(problem).sampling.df(np.eye(4))
     monkeypatch.setattr(sampling, "PROBE_CELLS", 10**9)
     assert_allclose(probed, fit_mixed(problem).sampling.df(np.eye(4)), rtol=0.03)
+    alone = replace(problem, groupings=groupings[:1])
+    exact = fit_mixed(alone).sampling.df(np.eye(4))
+    monkeypatch.setattr(sampling, "MANY_LEVELS", 100)
+    assert_allclose(fit_mixed(alone).sampling.df(np.eye(4)), exact, rtol=0.1)
+
+
+def test_probes_hold_where_the_covariance_of_the_slopes_is_singular(monkeypatch):
+    rng = np.random.default_rng(0)
+    level, X = np.arange(150).repeat(6), np.column_stack([np.ones(900), rng.normal(size=(900, 2))])
+    y = rng.normal(rng.normal(size=150)[level] * (1 + X[:, 1]))
+    problem = MixedProblem(
+        LOSSES["squared"], y, X, [Grouping(level, 150, X)], X[:, 0], 0 * X[:, :1]
+    )
+    fit = fit_mixed(problem)
+    assert np.linalg.eigvalsh(fit.posteriors[0].prior[0])[0] < 1e-4
+    monkeypatch.setattr(sampling, "PROBE_CELLS", 10**9)
+    assert_allclose(fit.sampling.df(X[:3]), fit_mixed(problem).sampling.df(X[:3]), rtol=0.03)
 
 
 def test_an_empty_cell_loses_only_its_own_contrast():

@@ -31,10 +31,10 @@ from manyfit._typing import Floats
 ROUGH = Effort(dense=250, probes=8, singles=8, rtol=1e-3)
 HELD = replace(ROUGH, rtol=1e-5)
 CLOSE = Effort(dense=400, probes=8, singles=32, rtol=1e-6)
-SEARCHING = replace(CLOSE, rtol=1e-4)  # where no gradients are subtracted
 EXACT = replace(CLOSE, dense=1500, probes=48)  # for the last steps
 # Decrements are squared distances from the optimum, in standard errors.
-TOL, LARGE_TOL, ROUGH_TOL, MODE_TOL, ROUGH_MODE_TOL = 1e-5, 3e-4, 0.02, 1e-7, 0.02
+TOL, LAST_TOL, LARGE_TOL, ROUGH_TOL, MODE_TOL, ROUGH_MODE_TOL = 1e-5, 3e-4, 1e-3, 0.02, 1e-7, 0.02
+REML_RTOL = 1e-4  # suffices, since no differences of its gradient are taken
 PLAIN = Method(MODE_TOL, integrates=False, convex=False)
 MAX_ITER, ROUGH_MAX_ITER = 300, 30
 PILOT_STEP, PILOT_LEVELS = 16, 1000  # one level in so many is taken, if that leaves so many
@@ -59,14 +59,12 @@ def fit_mixed(
     objective: Objective
     products = Products.of(rows, units) if units.likelihood.is_quadratic else None
     if products:
-        objective = Reml(rows.design, products, units, shrink, effort if rough else SEARCHING)
+        effort = replace(effort, rtol=max(effort.rtol, REML_RTOL))
+        objective = Reml(rows.design, products, units, shrink, effort)
     else:
         objective = Laplace(rows, units, shrink, effort, Method(tol, integrates=True, convex=True))
-    point, curvature, sampling = (
-        approach(objective, _first(objective, units, shrink, start or pilot)),
-        None,
-        None,
-    )
+    point = approach(objective, _first(objective, units, shrink, start or pilot))
+    curvature = sampling = None
     if is_plain:
         x, nearby = _with_weights(rows, objective, point)
         effort = CLOSE if units.likelihood.is_convex else EXACT
@@ -148,9 +146,9 @@ def _pilot(problem: MixedProblem) -> MixedFit | None:
         Z = None if grouping.Z is None else grouping.Z[rows]
         groupings.append(replace(grouping, codes=codes[:-1] - 1, n_levels=len(levels) - 1, Z=Z))
     parts = {name: getattr(problem, name)[rows] for name in ("y", "X", "weight", "offset")}
-    with noting(), suppress(np.linalg.LinAlgError):
-        few = replace(problem, groupings=groupings, **parts)
-        return fit_mixed(few, rough=True) if len(rows) > PILOT_LEVELS else None
+    if len(rows) > PILOT_LEVELS:
+        with noting(), suppress(np.linalg.LinAlgError):
+            return fit_mixed(replace(problem, groupings=groupings, **parts), rough=True)
     return None
 
 
@@ -178,5 +176,5 @@ def _made_exact(objective: Objective, point: Point) -> Point:
         objective.effort, n_steps = EXACT, 5 if rest <= EXACT.dense else 0
         with suppress(np.linalg.LinAlgError):
             point = objective.at(point.x, point.terms.solution)
-            return descend(objective, point, LARGE_TOL, n_steps)[0]
+            return descend(objective, point, LAST_TOL, n_steps)[0]
     return point

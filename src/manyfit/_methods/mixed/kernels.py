@@ -4,18 +4,15 @@ A small table gets NumPy's form of each, and so never waits for the compiler.
 """
 
 import numpy as np
-from scipy.sparse import csc_array, csr_array
+from scipy.sparse import csc_array
 
-from manyfit._methods.numerics.compiled import jit, prefetch
+from manyfit._methods.numerics.compiled import jit
 from manyfit._model.matrices import sums_by
 from manyfit._typing import Floats, Ints
 
 PIECE = 4096  # rows
 SMALL = 2**15  # cells of the temporary array that NumPy's form makes
-LINE = 8  # numbers in a line of the cache
-AHEAD = 32  # entries, by which a sparse product asks for memory before it needs it
-FUSED_ENTRIES = 50_000
-MANY_LEVELS = 4096
+MANY_LEVELS = 4096  # fewer are left to `matmul`
 TINY = 36  # entries of a matrix for which a call of BLAS costs more than the product
 
 
@@ -40,9 +37,8 @@ def level_sums(codes: Ints, n_levels: int, left: Floats, weight: Floats, right: 
     shape = (n_levels, left.shape[1], right.shape[1])
     if right.size * left.shape[1] <= SMALL:
         summing = csc_array((weight, codes, np.arange(len(codes) + 1)), (n_levels, len(codes)))
-        return (summing @ np.einsum("ia,ib->iab", left, right).reshape(len(codes), -1)).reshape(
-            shape
-        )
+        products = np.einsum("ia,ib->iab", left, right).reshape(len(codes), -1)
+        return (summing @ products).reshape(shape)
     sums = np.zeros(shape)
     _add_outer_products(codes, *map(np.ascontiguousarray, (left, weight, right)), sums)
     return sums
@@ -125,30 +121,6 @@ def inner(left: Floats, right: Floats) -> Floats:
     return np.tensordot(left, right, ((0, 2), (0, 2)))
 
 
-def gram_product(matrix: csr_array, columns: Floats) -> Floats:
-    """matrix' matrix columns.
-
-    SciPy's two products wait for memory at each entry once the columns outgrow the cache.
-    """
-    if columns.shape[1] == 1 or matrix.nnz <= FUSED_ENTRIES:
-        return matrix.T @ (matrix @ columns)
-    out, (side, image) = np.empty(columns.shape), _lines(2, len(columns))
-    starts, places = matrix.indptr, matrix.indices
-    for first in range(0, columns.shape[1], LINE):
-        part = columns[:, first : first + LINE]
-        side[:, : part.shape[1]], image[:] = part, 0.0
-        _add_gram_product(starts, places, matrix.data, side, np.empty(LINE), image)
-        out[:, first : first + LINE] = image[:, : part.shape[1]]
-    return out
-
-
-def _lines(count: int, size: int) -> Floats:
-    """Zeros of the shape (count, size, LINE), each of whose rows is one line of the cache."""
-    flat = np.zeros((count * size + 1) * LINE)
-    first = -flat.ctypes.data // flat.itemsize % LINE
-    return flat[first : first + count * size * LINE].reshape(count, size, LINE)
-
-
 def block_diagonal(*blocks: Floats) -> Floats:
     """SciPy's takes longer than the rest of a small fit's step."""
     heights, widths = zip(*(block.shape for block in blocks), strict=True)
@@ -194,36 +166,3 @@ def _multiply_stacks(
                 for c in range(len(terms)):
                     total += (left[j, c, a] if is_turned else left[j, a, c]) * right[j, c, b]
                 products[j, a, b] = total
-
-
-@jit
-def _add_gram_product(
-    starts: Ints, places: Ints, data: Floats, side: Floats, sums: Floats, out: Floats
-) -> None:
-    """`sums` is room for one row of the first product."""
-    for row in range(len(starts) - 1):
-        for k in range(LINE):
-            sums[k] = 0.0
-        for entry in range(starts[row], starts[row + 1]):
-            ahead = 8 * LINE * np.intp(places[np.uintp(min(entry + AHEAD, len(places) - 1))])
-            prefetch(np.intp(side.ctypes.data) + ahead)  # type: ignore[call-arg]
-            prefetch(np.intp(out.ctypes.data) + ahead)  # type: ignore[call-arg]
-            value, place = data[np.uintp(entry)], np.uintp(places[np.uintp(entry)])
-            for k in range(LINE):
-                sums[k] += value * side[place, k]
-        for entry in range(starts[row], starts[row + 1]):
-            value, place = data[np.uintp(entry)], np.uintp(places[np.uintp(entry)])
-            for k in range(LINE):
-                out[place, k] += value * sums[k]
-
-
-@jit
-def sample_product(
-    starts: Ints, places: Ints, data: Floats, dense: Floats, rows: Ints, columns: Ints, out: Floats
-) -> None:
-    """Single entries of a CSR matrix times the transpose of a dense one."""
-    for k in range(len(rows)):
-        total, column = 0.0, columns[k]
-        for entry in range(starts[rows[k]], starts[rows[k] + 1]):
-            total += data[entry] * dense[column, places[entry]]
-        out[k] = total

@@ -12,7 +12,7 @@ import numpy as np
 
 from manyfit._methods.mixed.design import Design
 from manyfit._methods.mixed.identification import open_directions
-from manyfit._methods.mixed.kernels import MANY_LEVELS, block_diagonal, inner, paired, times
+from manyfit._methods.mixed.kernels import block_diagonal, inner, paired, times
 from manyfit._methods.mixed.laplace import FLAT
 from manyfit._methods.mixed.precision import ROUNDING, Border, Factored, Precision
 from manyfit._methods.mixed.reml import Products
@@ -20,12 +20,13 @@ from manyfit._methods.mixed.schur import Effort
 from manyfit._methods.mixed.search import Objective, Point
 from manyfit._methods.mixed.units import Units
 from manyfit._model.sampling import Sampling
-from manyfit._typing import Floats
+from manyfit._typing import Bools, Floats
 
 EFFORT = Effort(dense=400, probes=0, singles=0, rtol=1e-4)
-# A trace is exact if each effect has a probe. Else probes times effects make about PROBED signs,
+# A trace is exact if each level has a probe. Else probes times levels make about PROBED signs,
 # or PROBE_CELLS numbers over all groupings if those are more.
 PROBED, PROBE_CELLS = 2**10, 2**15
+MANY_LEVELS = 4096  # of a lone grouping: they are then as good as independent, and need no solve
 LEAST_INFORMATION = 1e-9  # as a share of what there would be if the weights were known
 
 
@@ -40,9 +41,8 @@ def sampling_of(
         design, products, factors, solution.factored or _factored(design, products, factors)
     )
     jacobians = [root.jacobians(factor) for root, factor in zip(roots, factors, strict=True)]
-    if min(design.n_levels) > MANY_LEVELS:  # they are as good as independent, so nothing is solved
-        parts = zip(roots, jacobians, moments, strict=True)
-        information = block_diagonal(*(root.fisher(J, own) for root, J, own in parts))
+    if len(roots) == 1 and design.n_levels[0] > MANY_LEVELS:
+        information = roots[0].fisher(jacobians[0], moments[0])
     else:
         expected, both = model.informations(jacobians, solution.effects)
         information = both - expected if is_restricted else expected
@@ -66,13 +66,10 @@ def sampling_of(
         information[-1] = information[:, -1] = edge
         moves, score = [*moves, np.eye(p)], np.append(score, p / 2)
 
-    sizes = np.abs(information.diagonal()) + [np.vdot(move, move) / 2 for move in moves]
-    scales = np.where(sizes > 0, sizes, np.inf) ** -0.5
-    values, vectors = np.linalg.eigh(information * scales * scales[:, None])
-    axes = scales[:, None] * vectors * np.maximum(values, LEAST_INFORMATION) ** -0.5
+    axes, is_informed = _standard_errors(information, moves)
     turn = units.basis @ model.factored.border.root
     errors = turn @ np.tensordot(axes.T, moves, 1) @ turn.T
-    step = np.zeros(len(axes)) if is_restricted else score @ axes * (values > LEAST_INFORMATION)
+    step = np.zeros(len(axes)) if is_restricted else score @ axes * is_informed
     n_variances = sum(root.size for root in roots) * units.has_groupings
     return Sampling(
         turn @ turn.T, errors, np.tensordot(step, errors, 1),
@@ -80,6 +77,15 @@ def sampling_of(
         p + n_variances + len(units.likelihood.parameters) * (units.known_noise is None),
         (p + leverage) / _apart(units, products, factors, point, turn @ turn.T),
     )  # fmt: skip
+
+
+def _standard_errors(information: Floats, moves: list[Floats]) -> tuple[Floats, Bools]:
+    """Columns that are independent errors of the parameters, and which of them are finite."""
+    sizes = np.abs(information.diagonal()) + [np.vdot(move, move) / 2 for move in moves]
+    scales = np.where(sizes > 0, sizes, np.inf) ** -0.5
+    values, vectors = np.linalg.eigh(information * scales * scales[:, None])
+    axes = scales[:, None] * vectors * np.maximum(values, LEAST_INFORMATION) ** -0.5
+    return axes, values > LEAST_INFORMATION
 
 
 def _apart(
@@ -120,9 +126,11 @@ class _Linearised:
         """The expected information, and its sum with the observed one."""
         total, traces, forms = sum(part.size for part in effects), [], []
         for k, (J, u) in enumerate(zip(jacobians, effects, strict=True)):
-            probes = _probes(u.size, max(-(-PROBED // u.size), PROBE_CELLS // total))
-            columns = np.concatenate([probes.reshape(*u.shape[:2], -1), u], axis=2)
-            plain = self.learned(k, columns[..., :-1])
+            n_levels, q, _ = u.shape
+            signs = _probes(n_levels, max(-(-PROBED // n_levels), PROBE_CELLS // (q * total)))
+            # A level's effects take turns, so the trace of its own block is exact, however uneven.
+            probes = np.einsum("jc,ab->jacb", signs, np.eye(q)).reshape(n_levels, q, -1)
+            plain, columns = self.learned(k, probes), np.concatenate([probes, u], axis=2)
             for one in J:
                 turned = self.learned(k, _turned(one, columns))
                 parts = list(zip(jacobians, turned, plain, effects, strict=True))

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, lapack
 from scipy.sparse import csr_array
 
-from manyfit._methods.mixed.kernels import LINE, SMALL, gram_product, pieces, sample_product
+from manyfit._methods.mixed.kernels import SMALL, pieces
+from manyfit._methods.mixed.sparse_kernels import LINE, gram_product, less_gram, sample_product
 from manyfit._methods.numerics.conjugate_gradients import conjugate_gradients
 from manyfit._typing import Floats, Ints
 
@@ -42,7 +43,7 @@ class Inverse:
 class DenseSchur:
     def __init__(self, K: csr_array, E: csr_array) -> None:
         self.E = E
-        self.factor = cholesky((K - E.T @ E).toarray("F"), lower=True, check_finite=False)
+        self.factor = cholesky(less_gram(K, E), lower=True, overwrite_a=True, check_finite=False)
 
     def solve(self, side: Floats) -> tuple[Floats, Floats]:
         """S^-1 side, and side' S^-1 side."""

@@ -90,7 +90,9 @@ class Root:
 
     def moments(self, covariances: Floats, added: Floats | float, squares: Floats) -> Moments:
         """From each level's posterior covariance, and what the shared weights add to their sum."""
-        learned = (np.eye(self.q) - covariances).reshape(len(covariances), -1)
+        learned = -covariances.reshape(len(covariances), -1)
+        for place in range(0, self.q**2, self.q + 1):  # broadcasting an identity takes longer
+            learned[:, place] += 1
         products = learned.T @ learned if self.is_full else np.einsum("ji,ji->i", learned, learned)
         total = (np.ones(len(learned)) @ learned).reshape(self.q, self.q)
         return Moments(total - added, squares, products)
