@@ -16,6 +16,7 @@ from manyfit._typing import Floats
 
 RATES = np.array([0.01, 0.03, 0.06, 0.1, 0.17, 0.27, 0.4, 0.55, 0.75, 1 - 1e-6])
 SLOPE_SHARE, FADING = 0.65, 0.98
+LEAST_GROWTH = 0.05  # of the variance in each period, for a level that has not moved yet
 MOST_STEPS = 400  # the latest, which are smoothed
 
 
@@ -70,7 +71,7 @@ class Theta(SeriesTerm):
         for rows, asked, lead in self.chunks(inputs):
             windows, which = asked.windows, asked.which
             own, season = Smoothing.of(windows), windows.season(which, asked.lead)
-            growth = 1 + (asked.lead - 1) * own.rate[which] ** 2
+            growth = 1 + (asked.lead - 1) * np.maximum(own.rate[which] ** 2, LEAST_GROWTH)
             change = scales(windows, shift)[which] * np.sqrt(season)
             size = change if shift else windows.level(3)[which] * season
             clues[rows] = np.array(
