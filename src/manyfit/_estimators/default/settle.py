@@ -1,9 +1,11 @@
 """What is settled for one target before members are fitted: its loss, and what goes with that."""
 
 from dataclasses import replace
+from functools import partial
 
 from manyfit._default.choose_loss import choose_loss
 from manyfit._default.logarithms import find_logarithms
+from manyfit._default.ranges import unknown_range
 from manyfit._estimators.default.formula import on_design
 from manyfit._estimators.default.prepare import Prepared
 from manyfit._model.likelihoods.numeric import LogLink
@@ -23,4 +25,7 @@ def with_loss(prepared: Prepared, is_open: bool, may_take_logs: bool) -> Prepare
         logged = choose_loss(study, logged, roles.exposure is not None)
     if design is not None and isinstance(logged.likelihood, LogLink):
         roles = replace(roles, design=design)
+        if roles.ranges is not None:
+            for_new_tasks = partial(unknown_range, roles.ranges, design, logged.inputs)
+            logged = replace(logged, for_new_tasks=for_new_tasks)
     return replace(prepared, study=logged, roles=roles)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from manyfit._model.means import Intercepts, posterior_excess
+from manyfit._model.means import WILD_FOR_NEW, Intercepts, posterior_excess
 from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs, Parts, Source, Term
 from manyfit._model.terms.learning import Learner, News, Regressions
@@ -58,25 +58,41 @@ class Effects(Term):
     ) -> Floats:
         if not self.is_averaged or not len(self.mean):
             return log_mean
-        levels, typical = inputs.levels[:, self.grouping], self._typical
+        levels, typical = inputs.levels[:, self.grouping], self.typical
         if is_normal or (only_if_wild and not typical.is_wild):
             excess = np.zeros(len(levels))
-        elif self.basis[:, 1:].any():
-            columns = self.columns(inputs)
-            prior = np.vecdot(columns @ self.prior[0], columns)
-            excess = posterior_excess(self.variance(inputs)[:, 0], prior)
         else:
-            excess = typical.excess[levels]
-        excess = np.where(
-            typical.is_blank[levels], self.excess_of_new(is_normal, only_if_wild), excess
-        )
+            excess = self._excess(inputs)
+        if (is_blank := typical.is_blank[levels] & (levels >= 0)).any():
+            columns = self.columns(inputs)[is_blank]
+            excess[is_blank] = self.excess_of_new(columns, is_normal, only_if_wild)
         return log_mean - (excess * (levels >= 0))[:, None]
 
-    def excess_of_new(self, is_normal: bool, only_if_wild: bool) -> float:
-        return self._typical.of_new(is_normal, only_if_wild) if self.is_averaged else 0.0
+    def excess_of_new(self, columns: Floats, is_normal: bool, only_if_wild: bool) -> Floats:
+        """That of the prior at these `columns`, over the mean of the fitted levels there."""
+        typical, excess = self.typical, np.zeros(len(columns))
+        if not self.is_averaged or typical.is_blank.all():
+            return excess
+        excess += typical.of_new(is_normal)
+        if only_if_wild and typical.of_new(is_normal) < WILD_FOR_NEW:
+            return 0 * excess
+        if self.basis[:, 1:].any():
+            some, moves = typical.examples(is_normal), columns - self.basis[:, 0]
+            unknown = np.vecdot(moves @ self.covariance[some, 0].mean(axis=0), moves)
+            slopes = np.logaddexp.reduce(moves @ self.mean[some, 0].T, axis=1) - np.log(len(some))
+            prior = np.vecdot(columns @ self.prior[0], columns)
+            excess += (prior - typical.prior - unknown) / 2 - slopes
+        return excess
+
+    def _excess(self, inputs: Inputs) -> Floats:
+        if not self.basis[:, 1:].any():
+            return self.typical.excess[inputs.levels[:, self.grouping]]
+        columns = self.columns(inputs)
+        prior = np.vecdot(columns @ self.prior[0], columns)
+        return posterior_excess(self.variance(inputs)[:, 0], prior)
 
     @cached_property
-    def _typical(self) -> Intercepts:
+    def typical(self) -> Intercepts:
         """The effects at the mean row."""
         column = self.basis[:, 0]
         variance = (self.covariance[:, 0] @ column @ column).clip(min=0)

@@ -13,6 +13,8 @@ from manyfit._model.records import storable
 from manyfit._model.terms.base import Inputs, Parts, Source, Term, predict_sum, variance_sum
 from manyfit._typing import Floats
 
+DOUBT = 0.5  # standard errors, within which a total is left as it is
+
 
 @storable("smearing_term")
 @dataclass(frozen=True)
@@ -84,6 +86,6 @@ def _log_ratio(sums: Floats) -> float:
     """Of the totals, shrunk to 0 as far as chance explains it: a few rows can rule a total."""
     ratio = sums[0, 1] / sums[0, 2]
     error = np.array([0.0, 1.0, -ratio]) / sums[0, 1]
-    chance = max(error @ sums @ error, 0.0)
+    chance = DOUBT**2 * max(error @ sums @ error, 0.0)
     square = np.log(ratio) ** 2
     return float(np.log(ratio) * (1 - chance / square)) if square > chance else 0.0
