@@ -128,6 +128,12 @@ class Model:
             moves = tempered(0 * link[rows], member.terms, own, likelihood, only_if_wild=True)
             link[rows] += share[:, None] * moves
         variance = self.variance(inputs)
+        if self.averages and likelihood.link == "log" and (is_new := self._task(inputs) < 0).any():
+            # An older blend's shares for new tasks were made to suit means that had exploded.
+            alone = self.members[self.anchor].link(inputs)
+            mended = tempered(alone, self.anchor_terms, inputs, likelihood, variance, True)
+            is_wild = is_new[:, None] & (mended < alone - 1e-9)
+            link = np.where(is_wild, likelihood.averaged(mended, variance)[0], link)
         left = likelihood.averaged(link, variance)[1] if self.averages else variance
         return likelihood.mean(link, left)
 
