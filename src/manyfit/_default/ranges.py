@@ -94,6 +94,7 @@ def unknown_range(ranges: OwnRanges, design: Design, inputs: Inputs, terms: list
     placed = inputs.take(slice(None, None, len(inputs) // 2000 + 1)).as_new()
     values = ranges.split(ranges.joined(placed.values), placed.levels[:, 0])
     guessed = replace(placed, values=values, design=design.matrix(values))
-    spread = (predict_sum(terms, placed) - predict_sum(terms, guessed)) ** 2
-    spread = spread + variance_sum(terms, placed) - variance_sum(terms, guessed)
-    return UnknownRange(spread.mean(axis=0).clip(min=0))
+    links = [predict_sum(terms, rows) for rows in (placed, guessed)]
+    spread = (links[0] - links[1]) ** 2 + variance_sum(terms, placed) - variance_sum(terms, guessed)
+    totals = [np.logaddexp.reduce(link[:, 0]) for link in links]
+    return UnknownRange(spread.mean(axis=0).clip(min=0), float(totals[0] - totals[1]))

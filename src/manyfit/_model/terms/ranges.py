@@ -60,12 +60,20 @@ class UnknownRange(Term):
     """What a new task's link owes to where the row lies in that task's range, which is unknown."""
 
     spread: Floats  # (n_outputs,): its variance
+    lift: float | None = None  # what it adds to the mean's logarithm, under a log link
 
     def predict(self, inputs: Inputs) -> Floats:
         return np.zeros((len(inputs), 1))
 
     def variance(self, inputs: Inputs) -> Floats:
         return (inputs.levels[:, :1] < 0) * self.spread
+
+    def temper(
+        self, inputs: Inputs, log_mean: Floats, is_normal: bool, only_if_wild: bool
+    ) -> Floats:
+        if self.lift is None:
+            return log_mean
+        return log_mean + (inputs.levels[:, :1] < 0) * self.lift - self.variance(inputs) / 2
 
     def explain(self, inputs: Inputs, parts: Parts) -> None:
         """Its mean is 0."""
