@@ -62,6 +62,15 @@ def test_labels_with_no_task_are_fitted_here_if_they_fit():
     assert_allclose(lazy[["u", "v"]], local.predict_proba(frame))
 
 
+def test_a_time_may_be_spelled_by_two_columns():
+    frame = table().query("shop < 4")
+    turn = frame.groupby("shop").cumcount()
+    frame = frame.assign(year=2020 + turn // 3, month=np.array(["Jan", "May", "Sep"])[turn % 3])
+    model = ManyfitRegressor("shop", time=["month", "year"], shared="linear", cv=2)
+    remote, local = both(model, frame, ["shop", "year", "month"], "u")
+    assert_allclose(remote.predict(frame), local.predict(frame))
+
+
 def test_a_sample_has_every_class_that_is_a_number(monkeypatch):
     monkeypatch.setattr(on_cluster, "HELD_CELLS", 100)
     frame = table().assign(y=lambda f: np.where(f.index == 77, 1, 2 * (f.u > 0)))

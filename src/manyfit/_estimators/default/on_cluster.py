@@ -136,8 +136,11 @@ def _check(
     model: BaseEstimator, assignment: Assignment, table: Table, y: UserTable, weight: Floats
 ) -> None:
     """Refuse a partition's bad cells before any work is done."""
-    read_offset_and_time(table, range(table.n_columns), assignment.exposure, assignment.time)
-    named = {assignment.time, *assignment.categorical}
+    # How text or several columns spell a time is settled on the sample, not on each partition.
+    time = assignment.time if len(assignment.time_columns) == 1 else None
+    time = None if time is None or table.is_categorical(time) else time
+    read_offset_and_time(table, range(table.n_columns), assignment.exposure, time)
+    named = {*assignment.time_columns, *assignment.categorical}
     columns = set(assignment.feature_columns(table.n_columns)) - named
     read_numbers(table, [j for j in sorted(columns) if not table.is_categorical(j)])
     if is_classifier(model):  # a partition may have only one class
