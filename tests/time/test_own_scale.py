@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from manyfit import ManyfitRegressor, plot
+from manyfit._methods.time.seasons import find_seasons
 from manyfit._model.certain import Closures
 from manyfit._model.recent import Recent
 from manyfit._model.seasons import Seasons
@@ -98,3 +99,10 @@ def test_the_drift_keeps_a_bounded_history_that_spans_the_past():
     kept = History(np.zeros(len(time), int), time, np.empty((len(time), 0)), time, time).thinned()
     np.testing.assert_array_equal(kept.time[-LATEST:], time[-LATEST:])
     assert kept.time[0] == time[0] and OLDER / 2 <= len(kept.time) - LATEST <= OLDER + 1
+
+
+def test_a_sharp_season_is_found_in_two_turns_and_none_in_a_walk():
+    task, time = np.divmod(np.arange(12 * 26), 26)
+    noise = np.random.default_rng(0).normal(size=(12, 26))
+    assert find_seasons(task, 1.0 * time, 20 * (time % 12 == 11) + noise.ravel(), 1.0)[0] == [12]
+    assert find_seasons(task, 1.0 * time, noise.cumsum(axis=1).ravel(), 1.0)[0] == []

@@ -11,6 +11,7 @@ LOW_HARMONICS = 6  # of a season are always kept; higher ones if they stand out
 MOST_HARMONICS = 18
 MOST_CELLS = 2**19  # of the grid of tasks by steps
 MOST_REPLICATES = 8  # more tasks would turn every bend of the spectrum into a peak
+LEAST_REPETITION = 2.8
 CUSTOMARY_PRICE, OTHER_PRICE, HARMONIC_PRICE = 2.0, 9.0, 1.5  # in log likelihood
 
 
@@ -67,7 +68,26 @@ def find_seasons(
         if worths[best] <= 0:
             break
         add(best)
+    # A sharp season has so many harmonics that, in a few turns, none stands out from the rest.
+    repeats = {} if lengths else {own: _repetition(grid, round(own)) for own in CUSTOMARY}
+    if repeats and max(repeats.values()) > LEAST_REPETITION:
+        add(max(repeats, key=repeats.__getitem__))
     return lengths, np.array(found[:MOST_HARMONICS])
+
+
+def _repetition(grid: Floats, lag: int) -> float:
+    """How surely the series' changes come again after this lag, in one's standard errors."""
+    changes = np.diff(grid, axis=1)
+    now, before = changes[:, lag:], changes[:, :-lag]
+    both = np.isfinite(now + before)
+    now, before = (np.where(both, own, 0.0) for own in (now, before))
+    count = both.sum(axis=1, keepdims=True)
+    now, before = (
+        own - both * own.sum(axis=1, keepdims=True) / count.clip(1) for own in (now, before)
+    )
+    sizes = np.sqrt((now**2).sum(axis=1) * (before**2).sum(axis=1))
+    scores = (now * before).sum(axis=1) * np.sqrt(count[:, 0]) / np.where(sizes > 0, sizes, np.inf)
+    return float(scores[sizes > 0].mean()) if sizes.any() else 0.0
 
 
 def _whole(period: float) -> float:
