@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from manyfit._table.task_index import UnseenWarning
     from manyfit._table.typos import TypoWarning
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Kernel",
