@@ -99,12 +99,9 @@ class Mixed:
     def terms(self, fit: MixedFit) -> list[Term]:
         return mixed_terms(self.study, fit, self.slopes)
 
-    @cached_property
-    def smearing(self) -> list[Smearing]:
-        study, fit, rest = self.study, self.fit, self.problem.offset
-        return Smearing.after(
-            self.terms(fit), study.inputs, study.y, study.weight, fit.likelihood, rest
-        )
+    def smearing(self, fit: MixedFit, weight: Floats, rest: Floats) -> list[Smearing]:
+        study = self.study
+        return Smearing.after(self.terms(fit), study.inputs, study.y, weight, fit.likelihood, rest)
 
     def effects(self, fit: MixedFit) -> list[Effects]:
         return _effects(self.study, fit, self.slopes)
@@ -125,8 +122,10 @@ class Mixed:
     @cached_property
     def validated(self) -> Member:
         links, variance = self.held_out(self.terms), self.held_out(self.terms, variance=True)
+        trained = self.study.weight * self.splits[-1].train  # one fold's factor does for all
+        smearing = self.smearing(self.folds[-1], trained, self.fold_offset(-1))
         for number, (split, fit) in enumerate(zip(self.splits, self.folds, strict=True)):
-            rows, terms = split.test, [*self.terms(fit), *self.smearing]
+            rows, terms = split.test, [*self.terms(fit), *smearing]
             link, inputs = (
                 links[rows] + self.fold_offset(number)[rows],
                 self.study.inputs.take(rows),
@@ -156,7 +155,8 @@ class Mixed:
         fit.status.note()
         shared = [] if self.shared is None else self.shared.terms()
         given = [] if self.study.given is None else [self.study.given.term()]
-        terms = [*shared, *given, *self.terms(fit), *replace(self, fit=fit).smearing]
+        smearing = self.smearing(fit, self.study.weight, self.problem.offset)
+        terms = [*shared, *given, *self.terms(fit), *smearing]
         return Fitted(terms, fit.likelihood, None if shared else fit.covariance)
 
 
