@@ -13,11 +13,13 @@ from xml.etree import ElementTree
 import numpy as np
 import polars as pl
 import pytest
+from matplotlib.figure import Figure
 
 import manyfit
 from manyfit import MultiTaskClassifier, MultiTaskRegressor, datasets, model_selection, sharing
 from manyfit._app.report import drivers, standouts, write_report
 from manyfit._app.report import page as pages
+from manyfit._app.report import words as report_words
 from manyfit._app.report.content import Picture
 from manyfit._app.report.subject import Subject
 from manyfit._app.report.verdict import judge
@@ -281,3 +283,55 @@ def test_ten_thousand_tasks_sort_in_a_browser(write, no_figures, tmp_path):
     assert len(ranked) < 10_000  # so there are blanks to sort last
     expected = [200, ranked[0][0], ranked[-1][0], "0", "9999", 1200, 19]
     assert json.loads(texts("title", result.stdout.decode())[0]) == expected
+
+
+def test_several_targets(write, monkeypatch):
+    draw = Picture.address  # one of each kind is drawn
+    monkeypatch.setattr(Picture, "address", lambda p: "errors" not in p.title or draw(p))
+    X, y = tasks(4, 30, spread=0.0)
+    noise = np.random.default_rng(1).normal(size=120)
+    Y = pl.DataFrame({MARKUP: y, "v": np.where(np.arange(120) % 3, 1e3 * (y + noise / 3), np.nan)})
+    model = manyfit.ManyfitRegressor("shop", shared="linear")
+    page = write(model, X.drop("c", "d"), Y)
+    assert "2. Which targets are related?" in texts("h2", page) and "<img src=x" not in page
+    assert any(point.startswith("A measurement of one helps") for point in texts("li", page))
+    assert {"Correlation of the errors", "Effects of shop on v"} <= set(texts("h3", page))
+    errors = [own.errors["manyfit"] for own in model.summary().targets.values()]
+    np.testing.assert_allclose(task_table(page)["Error"], errors, rtol=1e-3)
+    assert 0.5 < float(re.search('class="error">(.*?)<', page)[1]) < 1
+
+
+def test_a_forecast_is_judged_on_what_was_not_known(write, no_figures):
+    rng, (shop, week) = np.random.default_rng(0), np.indices((6, 30)).reshape(2, -1)
+    y = 1000 * shop + rng.normal(size=180)
+    model = manyfit.ManyfitRegressor("shop", time="week", shared="linear", loss="squared")
+    page = write(model, pl.DataFrame({"shop": shop, "week": week}), y)
+    cards = texts("b", page)
+    assert "Each task's mean" in cards and "One mean for all" not in cards
+    assert {"One mean for all", "This model, for a new task"} <= set(texts("td", page))
+    assert texts("dt", page)[-1] == "Unexplained in a forecast"
+    assert float(texts("dd", page)[-1].strip("%")) > 80
+
+
+def test_a_text_shows_its_words_and_a_plain_model_its_tests(write, no_figures):
+    rng = np.random.default_rng(0)
+    words = rng.choice(["good", "bad", *(f"word{k}" for k in range(20))], (200, 5))
+    X = pl.DataFrame({"review": [" ".join(row) for row in words]})
+    y = (words == "good").sum(axis=1) - (words == "bad").sum(axis=1) + rng.normal(size=200) / 4
+    model = manyfit.ManyfitRegressor(shared="linear", text=["review"])
+    assert "depends most on review" in answers(write(model, X, y))[1]
+    ax = Figure().subplots()
+    report_words.words(Subject(model, X, y, None, "y"), "review").draw(ax)
+    assert [ax.get_yticklabels()[end].get_text() for end in (0, -1)] == ["bad", "good"]
+
+    plain = manyfit.ManyfitRegressor("shop", shared="linear", slopes=())
+    assert "2. What are the estimates?" in texts("h2", write(plain, *tasks(6)))
+
+
+def test_periods_with_no_row_are_judged_as_zeros(write, no_figures):
+    rng, (shop, day) = np.random.default_rng(0), np.indices((4, 30)).reshape(2, -1)
+    y = rng.poisson(1.0, 120) + np.isin(day, [0, 29])
+    X = pl.DataFrame({"shop": np.array(list("abcd"))[shop], "day": day}).filter(y > 0)
+    settings = {"time": "day", "gaps": "zero", "shared": "linear", "loss": "squared"}
+    page = write(manyfit.ManyfitRegressor("shop", **settings), X, y[y > 0])
+    assert task_table(page)["Rows"].to_list() == [30] * 4

@@ -5,8 +5,7 @@ const [find, shown, more] = ["find", "shown", "more"].map((id) => document.getEl
 const heads = [...document.querySelectorAll("#all th")];
 const names = new Intl.Collator("en", { numeric: true });
 const formats = digits.map((n, column) => new Intl.NumberFormat("en", {
-  minimumFractionDigits: n ?? 0,
-  maximumFractionDigits: n ?? 0,
+  ...(n === null ? { maximumSignificantDigits: 4 } : { minimumFractionDigits: n, maximumFractionDigits: n }),
   signDisplay: signed[column] ? "exceptZero" : "auto",
 }));
 let limit = step;

@@ -14,7 +14,7 @@ from manyfit._app.report.drivers import drivers
 from manyfit._app.report.facts import estimates, facts
 from manyfit._app.report.forecasts import forecasts
 from manyfit._app.report.held_out import kept_by_fit
-from manyfit._app.report.refit import refit
+from manyfit._app.report.refit import refit, with_zero_rows
 from manyfit._app.report.standouts import standouts, task_effects, task_table
 from manyfit._app.report.subject import Subject
 from manyfit._app.report.targets import related
@@ -39,6 +39,7 @@ def write_report(
     `description` what the model is.
     """
     with progress(verbose) as report:
+        subject = with_zero_rows(subject)
         try:
             held = kept_by_fit(subject) or refit(subject, report)
         except ValueError as error:

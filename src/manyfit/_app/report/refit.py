@@ -25,6 +25,8 @@ from manyfit._app.report.held_out import (
 from manyfit._app.report.subject import Subject
 from manyfit._progress import Report
 from manyfit._table.copies import find_observations
+from manyfit._table.frames import make_frame
+from manyfit._table.table import as_table
 from manyfit._typing import Floats, Ints, UserTable
 from manyfit.model_selection import TaskKFold
 from manyfit.model_selection._baselines import linear_twin
@@ -39,6 +41,8 @@ def refit(subject: Subject, report: Report) -> Check:
     """Every model is tuned and fitted afresh. The baselines tune even what the model was given."""
     if subject.X.height < LEAST_ROWS:
         raise ValueError(f"It takes {LEAST_ROWS} rows or more, and there are {subject.X.height}.")
+    if subject.columns("time"):
+        raise ValueError("The fit kept no forecasts of held-out times.")
     subject = _independent(subject)
     splits, model = _splits(subject), subject.model
     metric = "log_loss" if "predict_proba" in model.methods else "error_rate"
@@ -71,6 +75,21 @@ def refit(subject: Subject, report: Report) -> Check:
     }
     units = target_units(subject)
     return Check(**vars(replace(held, units=units)), baselines=baselines, method=method)
+
+
+def with_zero_rows(subject: Subject) -> Subject:
+    """If periods with no row count as zeros, the same fit on a table that has rows for them."""
+    model: Any = subject.estimator
+    if getattr(model, "gaps", None) != "zero":
+        return subject
+    weight = np.ones(len(subject.y)) if subject.weights is None else subject.weights
+    table, y, weight = model._filled(as_table(subject.X), subject.y, weight)  # noqa: SLF001
+    columns = (table.column(j) for j in range(table.n_columns))
+    cells = [own.tolist() if own.dtype == object else own for own in columns]
+    X, weights = make_frame(subject.X.columns, cells, "polars"), subject.weights
+    weights = None if weights is None else weight
+    fitted = clone(model).set_params(gaps="unknown", verbose=False).fit(X, y, weights)
+    return Subject(fitted, X, y, weights, subject.target)
 
 
 def _independent(subject: Subject) -> Subject:

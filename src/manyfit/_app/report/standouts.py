@@ -149,27 +149,28 @@ def _structure(subject: Subject) -> list[Picture]:
 
 def task_table(subject: Subject, held: Check | None, effects: Ranking | None) -> dict[str, object]:
     """What the page's script sorts and searches."""
-    columns: dict[str, tuple[Floats | Ints, int]] = {"Rows": (subject.sizes, 0)}
+    columns: dict[str, tuple[Floats | Ints, int | None]] = {"Rows": (subject.sizes, 0)}
     if effects is not None:
         digits = _decimals(effects.upper - effects.lower)
         ends = {"Effect": effects.estimate, "From": effects.lower, "To": effects.upper}
         columns |= {name: (values, digits) for name, values in ends.items()}
     if held is not None:
         ours = held.task_errors(MODEL)
-        columns |= {"Held out": (held.task_sizes(), 0), "Error": (ours, _decimals(ours))}
+        places = _decimals(ours) if held.units is None else None  # targets have unlike units
+        columns |= {"Held out": (held.task_sizes(), 0), "Error": (ours, places)}
         shown = held.rivals if len(held.baselines) > 2 else held.baselines
         for name in shown:
             columns[f"Gain over {held.title(name)}"] = (
                 held.task_errors(name) - ours,
-                _decimals(ours),
+                places,
             )
         if ALONE in held.predictions:
-            columns["Gain from the others"] = held.task_errors(ALONE) - ours, _decimals(ours)
+            columns["Gain from the others"] = held.task_errors(ALONE) - ours, places
         if held.intervals and subject.model.is_wide:
             inside = np.bincount(held.cells.task, held.hits(COVERAGE), len(ours))
             columns[f"Inside {COVERAGE:.0%}"] = 100 * inside / held.task_sizes().clip(min=1), 0
     cells = [
-        [round(value, digits + 2) if np.isfinite(value) else None for value in values.tolist()]
+        [_rounded(value, digits) for value in values.tolist()]
         for values, digits in columns.values()
     ]
     return {
@@ -180,6 +181,13 @@ def task_table(subject: Subject, held: Check | None, effects: Ranking | None) ->
         "step": ROWS_AT_ONCE,
         "unit": effects and effects.unit.replace("\\$", "$").removeprefix("Difference in "),
     }
+
+
+def _rounded(value: float, decimals: int | None) -> float | None:
+    """To two more decimals than are shown, for sorting; or else to four digits."""
+    if not np.isfinite(value):
+        return None
+    return float(f"{value:.4g}") if decimals is None else round(value, decimals + 2)
 
 
 def _decimals(sizes: Floats) -> int:

@@ -111,7 +111,13 @@ def by_task(subject: Subject, held: Check | None) -> Section:
     wins = [f"{np.sum(gain > 0):,} than with {held.title(name)}" for name, gain in gains.items()]
     wins[0] = wins[0].replace(" than", " did better than", 1)
     points = [f"Of the {np.isfinite(ours).sum():,} {noun}s with held-out rows, {listed(wins)}."]
-    draw = partial(draw_gains, subject.task_names, subject.sizes, label="Error saved", noun=noun)
+    draw = partial(
+        draw_gains,
+        subject.task_names,
+        subject.sizes,
+        label="Error saved" + ", in deviations" * (held.units is not None),
+        noun=noun,
+    )
     return Section(
         QUESTION,
         "",
