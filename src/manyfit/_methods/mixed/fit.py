@@ -64,19 +64,21 @@ def fit_mixed(
     else:
         objective = Laplace(rows, units, shrink, effort, Method(tol, integrates=True, convex=True))
     point = approach(objective, _first(objective, units, shrink, start or pilot))
+    is_large = pilot is not None or _crossed_effects(point) > CLOSE.dense
     curvature = sampling = None
     if is_plain:
         x, nearby = _with_weights(rows, objective, point)
         effort = CLOSE if units.likelihood.is_convex else EXACT
         objective = Laplace(rows, units, False, effort, PLAIN)
-        point, covariance, status = finish_plain(objective, x, nearby, TOL)
+        point, covariance, status = finish_plain(
+            objective, x, nearby, LAST_TOL if is_large else TOL
+        )
         point = _made_exact(objective, point)
         products = Products.at_mode(rows, point.terms.solution)
         curvature = products.XX[:-1, :-1]
     elif rough:
         point, status = descend(objective, point, ROUGH_TOL * (len(point.x) + 1), ROUGH_MAX_ITER)
     else:
-        is_large = pilot is not None or point.terms.value is None
         point, status = descend(objective, point, LARGE_TOL if is_large else TOL, MAX_ITER)
         point = _made_exact(objective, point)
     if not is_plain:
@@ -169,9 +171,14 @@ def _with_weights(rows: Rows, objective: Objective, point: Point) -> tuple[Float
     return np.concatenate([*entries, mode.coef, parameters]), replace(solution, links=mode.links)
 
 
+def _crossed_effects(point: Point) -> int:
+    """How many the groupings past the largest have."""
+    return sum(effects.size for effects in point.terms.solution.effects[1:])
+
+
 def _made_exact(objective: Objective, point: Point) -> Point:
     """Improve on the probes: by a dense factor if that can be afforded, or else by more of them."""
-    rest = sum(effects.size for effects in point.terms.solution.effects[1:])
+    rest = _crossed_effects(point)
     if point.terms.value is None and objective.effort.dense < rest:
         objective.effort, n_steps = EXACT, 5 if rest <= EXACT.dense else 0
         with suppress(np.linalg.LinAlgError):

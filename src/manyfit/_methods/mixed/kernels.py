@@ -12,7 +12,7 @@ from manyfit._typing import Floats, Ints
 
 PIECE = 4096  # rows
 SMALL = 2**15  # cells of the temporary array that NumPy's form makes
-MANY_LEVELS = 4096  # fewer are left to `matmul`
+MANY_LEVELS = 1024  # fewer are left to `matmul`
 TINY = 36  # entries of a matrix for which a call of BLAS costs more than the product
 
 

@@ -15,6 +15,7 @@ from manyfit._model.likelihoods import Likelihood
 from manyfit._typing import Floats
 
 METHOD = "the search for the effects' mode"
+NEAR = 0.1  # a step that moves no link further from a nearby mode needs no check
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,8 @@ class ModeSearch:
         if links is None:
             return state
         guess = state.moved(self.step(state, links)[0], 1.0)
-        return guess if self.value(guess) < self.value(state) else state
+        is_near = np.abs(guess.links - links).max() < NEAR * np.min(self.likelihood.link_scale)
+        return guess if is_near or self.value(guess) < self.value(state) else state
 
     def improved(self, state: State) -> State:
         """By one step."""

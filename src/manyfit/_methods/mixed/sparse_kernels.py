@@ -8,7 +8,7 @@ from manyfit._typing import Floats, Ints
 
 LINE = 8  # numbers in a line of the cache
 AHEAD = 32  # entries, by which a sparse product asks for memory before it needs it
-FUSED_ENTRIES = 50_000  # a matrix with fewer is left to SciPy
+FUSED_ENTRIES = 8192  # a matrix with fewer is left to SciPy
 
 
 def less_gram(whole: csr_array, matrix: csr_array) -> Floats:
