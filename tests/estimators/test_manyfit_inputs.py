@@ -248,7 +248,7 @@ def test_numbers_as_text_are_questioned_unless_they_are_declared_categories():
         (X, {"task": X["task"]}, "put the ids into X"),
         (X, {"factors": ["task"]}, "in both task and factors"),
         (X, {"slopes": ["A"]}, "did you mean 'a'"),
-        (X.assign(c=1), {"slopes": ["c"]}, "column 'c', which is constant"),
+        (X.assign(c=1), {"slopes": ["c"]}, "'c', which is constant"),
         (X, {"exposure": "a", "loss": "gamma"}, "row .* needs it to be"),
         (X, {"cv": [([0, 1], [100])]}, "cv names a row that X lacks"),
         (X, {"task": None, "cv": GroupKFold(2)}, "no column of X names a task"),

@@ -108,6 +108,12 @@ def test_a_time_with_a_zone_follows_the_local_clock(X):
         )
 
 
+def test_only_the_hour_that_the_clock_skips_does_not_exist():
+    hours = pd.date_range("2024-03-01", "2024-11-01", freq="h")
+    skipped = hours[~learn(pd.DataFrame({"t": BERLIN})).exist(days(hours))]
+    assert skipped.tolist() == [pd.Timestamp("2024-03-31 02:00")]
+
+
 @pytest.mark.parametrize(("step", "unit"), [(1, None), (1 / 12, None), (7, "D"), (1 / 24, "D")])
 @pytest.mark.parametrize("n_tasks", [1, 8])
 def test_times_a_little_off_a_grid_are_put_on_it(step, unit, n_tasks):

@@ -166,6 +166,16 @@ def test_true_large_claims_are_capped_and_not_left_out(zeros):
     assert usual / 2 < caps.min() <= caps.max() < 2 * usual
 
 
+@pytest.mark.parametrize("spread", [0.2, 0.3])
+def test_several_far_values_are_slips_if_a_power_of_ten_mends_them(spread):
+    (X, _, task, order), rng = draw(2100, 70), np.random.default_rng(1)
+    y, far = rng.lognormal(7, spread, 2100), sorted(order[:8])
+    y[far] *= 100
+    assert found(X, y, task) == [[], far, []]
+    y[far] = np.linspace(1e5, 4e5, 8)
+    assert found(X, y, task) == [[], [], far]
+
+
 def test_an_exposure_explains_a_count():
     X, _, task, _ = draw(600, 10)
     size = np.where(np.arange(600) == 9, 1e4, 1.0)

@@ -42,8 +42,8 @@ def find_changes(y: Floats, task: Ints, time: Floats, features: Floats) -> list[
     opened[[change.task for change in openings]] = [change.end for change in openings]
     order, is_log = order[time[order] > opened[task[order]]], bool((y >= 0).all())
     if is_log:  # a series that is often 0 has no level to step from
-        is_rare = np.bincount(task[order], y[order] == 0) <= np.bincount(task[order]) / 20
-        order = order[(y[order] > 0) & is_rare[task[order]]]
+        has_level = np.bincount(task[order], y[order] == 0) <= np.bincount(task[order]) / 20
+        order = order[(y[order] > 0) & has_level[task[order]]]
     if len(order) <= LEAST_ROWS:
         return openings
     task, time = task[order], time[order]

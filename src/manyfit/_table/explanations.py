@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from manyfit._model.matrices import Matrix, Sparse, as_dense, is_sparse
-from manyfit._typing import Bools, Floats, Ints
+from manyfit._typing import Array, Bools, Floats, Ints
 
 CHANCE = 0.03  # that a grouping or a run seems to explain slips; the features share a third of it
 STRETCHES = (2, 3, 4, 6, 8, 12)  # far rows
@@ -78,7 +78,7 @@ class Circumstances:
                 break
         return found
 
-    def _orders(self, far: Ints, is_code: bool) -> Iterator[tuple[Ints, Ints, Floats, float]]:
+    def _orders(self, far: Ints, is_code: bool) -> Iterator[tuple[Ints, Ints, Array, float]]:
         """Some rows, their groups, a key by which each group is sorted, and the chance allowed."""
         everyone, task = np.arange(len(self.levels)), self.task
         for codes in self.levels.T:
@@ -108,7 +108,7 @@ def _last_alike(distance: Floats) -> float:
     return float(upper[np.append(upper[1:] > UNLIKE * upper[:-1], True).argmax()])
 
 
-def _stretches(group: Ints, key: Floats, is_far: Bools) -> Iterator[tuple[Ints, Ints, Ints, Ints]]:
+def _stretches(group: Ints, key: Array, is_far: Bools) -> Iterator[tuple[Ints, Ints, Ints, Ints]]:
     """The far rows' order; where in it each stretch starts and ends; and how many rows it holds.
 
     A stretch lies in one group, and takes in all rows with the keys of its ends.

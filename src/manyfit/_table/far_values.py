@@ -213,11 +213,23 @@ def _is_slip(values: Floats, far: Ints, center: Floats | float, on_logs: Floats)
     if np.count_nonzero(~is_tied) > max(FEW, FEW_SHARE * len(values)):
         small, large = np.sort(np.abs(np.broadcast_arrays(given, center)), axis=0)
         is_slip &= (large >= A_DIGIT * small) | (given * center < 0) | is_tied
+    is_up = ~is_tied & (on_logs[far] > 0) & (np.abs(given) > A_DIGIT * np.abs(center))
+    if is_up.sum() > FEW and _are_amounts(
+        (given / np.where(center, center, 1.0))[is_up], on_logs[far][is_up]
+    ):
+        is_slip &= ~is_up
     others = np.unique(np.abs(rest))
     if len(others) < 10:  # a dose of 1,000 beside 1 and 10 is no code
         is_slip &= counts[place] <= max(FEW, FEW_SHARE * len(values))
     are_prices = np.mean(others % 10 == 9) > 0.4
     return is_slip | (is_code(given) & ~are_prices)
+
+
+def _are_amounts(ratios: Floats, on_logs: Floats) -> bool:
+    """Whether values are not very far on the log scale, nor usual ones times a power of ten."""
+    digits = np.log10(ratios.clip(min=2))
+    left = on_logs * (1 - digits.round() / digits)
+    return bool(np.median(on_logs) < 3 * FAR and np.mean(left**2) > 2.5)
 
 
 def _logs(values: Floats) -> Floats:
@@ -263,11 +275,11 @@ def _suspects(values: Floats) -> tuple[Ints, Floats, Floats, Floats]:
     low, high = column_ends(values)
     sample = np.sort(values[:: len(values) // SCREENED_ROWS + 1], axis=0)  # NaN goes last
     last = np.maximum((sample == sample).sum(axis=0) - 1, 0)
-    places = (last * np.array([[0.25], [0.5], [0.75]])).round().astype(int)
+    places = np.outer([0.25, 0.5, 0.75], last).round().astype(int)
     lower, middle, upper = np.take_along_axis(sample, places, axis=0).astype(float)
     middle = np.where(np.isnan(middle), (low + high) / 2, middle)
     near, wide = np.sort([upper - middle, middle - lower], axis=0)
-    is_far = ~(np.maximum(high - middle, middle - low) <= FAR * np.where(near > 0, near, wide))
+    is_far = ~(np.maximum(high - middle, middle - low) <= FAR * (near + wide * (near == 0)))
     is_far = (is_far & (high > low) & ((low != 0) | (high != 1))) | is_code(low) | is_code(high)
     return np.flatnonzero(is_far), low, middle, high
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyfit._typing import Bools, Floats, Ints
+from manyfit._typing import Array, Bools, Floats, Ints
 
 FAR = 12.0  # deviations. True large amounts lie nearer than this on the log scale
 LEAST_RATIO = 3.0
@@ -24,7 +24,7 @@ MAD = 0.6745  # the median distance of a standard normal variable
 
 
 def beyond_the_tail(
-    deviation: Floats, values: Floats, chance: float, *, together: bool = False
+    deviation: Floats, values: Array, chance: float, *, together: bool = False
 ) -> Ints:
     """The rows past the first gap that a tail would leave with at most this chance.
 
@@ -90,7 +90,7 @@ class RoughModel:
         if not 0 < 10 * features.shape[1] <= freedom or 2 * freedom < len(y):
             return cls(center, alone, alone, alone, features[:, :0])
         low, high = _trimmed_ends(features)
-        is_known = ~np.isnan(features).any(axis=1)
+        is_known = np.count_nonzero(np.isnan(features), axis=1) == 0
         features = features if is_known.all() else np.where(np.isnan(features), low, features)
         usual = features.clip(low, high)
         slopes = _slopes(usual, alone.clip(-5, 5), task, is_known)

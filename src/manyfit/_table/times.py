@@ -22,7 +22,7 @@ from manyfit._table.spelling import ISO_DATE, plain_text
 from manyfit._table.table import Table
 from manyfit._table.task_index import TaskIndex
 from manyfit._table.time_grid import find_grid
-from manyfit._typing import Array, Floats, Ints
+from manyfit._typing import Array, Bools, Floats, Ints
 
 INTEGER, FLOAT, DURATION, DATE, MOMENT, PERIOD, TEXT = (
     "integer", "float", "duration", "date", "moment", "period", "text",
@@ -128,6 +128,13 @@ class TimeForm:
         elif kind == DATE and not (times % 1).any():
             cells = moments.astype("datetime64[D]")
         return {self.columns[0]: cells}
+
+    def exist(self, times: Floats) -> Bools:
+        """Which times the local clock shows. It skips an hour when summer time begins."""
+        if self.zone is None:
+            return np.ones(len(times), bool)
+        moments = self.write(times)[self.columns[0]]
+        return np.array([at.utcoffset() >= at.replace(fold=1).utcoffset() for at in moments], bool)
 
     def _describe(self, table: Table, places: Sequence[int]) -> str:
         return "the time in " + " and ".join(table.describe(places[j]) for j in self.columns)

@@ -39,7 +39,7 @@ def screen_later(
         inputs = inputs.take(rows)
         surprises = Surprises.of(model, inputs, y[rows], weight[rows])
         # What a known task was expected to do, such as peak in December, is no typo.
-        is_known = (inputs.levels[:, :1] >= 0).all(axis=1)
+        is_known = circumstances([], inputs).task > 0
         expected = set(rows[is_known & (np.abs(surprises.deviation) < UNUSUAL)].tolist())
         spared = [c.row for c in found[LEFT_OUT] if c.column == name and c.row in expected]
         screening.trust[spared] = 1.0

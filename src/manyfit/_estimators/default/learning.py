@@ -95,7 +95,7 @@ def _screened(
     cells = roles.fenced(cells, table, places)
     moved = [replace(feature, column=places[feature.column]) for feature in roles.table_features]
     exposure = None if roles.exposure is None else places[roles.exposure]
-    screening = Screening(table, moved, exposure, target, cells, 1.0 * (weight > 0))
+    screening = Screening(table, moved, exposure, target, cells, np.sign(weight))
     levels = cells.levels.copy()
     for g, source in enumerate(sources):
         levels[:, g] = np.append(source, -1)[levels[:, g]]
