@@ -43,13 +43,9 @@ def predict_lazily(
     absent = [column.name for column in predictor.columns if column.name not in names]
     if absent and predictor.has_names:  # refuse now, not at compute
         raise ValueError(f"X lacks the column(s) {preview(absent)} that fit saw; add them.")
-    if predictor.targets:  # a column for each, or for each of its numbers
-        is_single = columns is None or predictor.classes is not None
-        columns = (
-            predictor.targets
-            if is_single
-            else [f"{t}_{c}" for t in predictor.targets for c in columns]
-        )
+    if targets := predictor.targets:  # a column for each, or for each of its numbers
+        numbers = () if columns is None or predictor.classes is not None else columns
+        columns = [f"{target}_{name}" for target in targets for name in numbers] or targets
     dtype = object if np.dtype(dtype).kind in "UO" else dtype
     meta = (
         pd.Series(name="prediction", dtype=dtype)

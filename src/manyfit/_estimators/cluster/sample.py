@@ -143,7 +143,7 @@ def _survey(
     except ValueError as error:
         raise ValueError(f"In partition {number}: {error}") from None
     witnesses = _witnesses(_placed(part, 0)[count > 0], reading)
-    sums = np.array([np.bincount(task), np.bincount(task, count[count > 0])])
+    sums = np.array([np.bincount(task), np.bincount(task, count[count > 0])], float)
     hashed = hash_rows(part.iloc[:, : table.n_columns], y, count, share=share)
     return len(part), _Found(index, sums, witnesses, hashed)
 

@@ -110,7 +110,7 @@ def solve_by_rows(
     data = problem.data
     earlier = start.state[0] if start is not None and isinstance(start.state, tuple) else None
     earlier = earlier if isinstance(earlier, _Duals) else None
-    products = _Products.of(data, earlier and earlier.products)
+    products = _Products.of(data, earlier.products if earlier else None)
     nearby = earlier.points if earlier and products is earlier.products else [None] * data.n_groups
     groups = [_Group(problem, strength, products, *own) for own in enumerate(nearby)]
     prior, bound = Prior.ridge(data.n_features, strength), 0.0

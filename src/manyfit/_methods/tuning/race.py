@@ -60,4 +60,5 @@ def _block_gains(
     y, weight = block.y[rows], block.weight[rows]
     before = loss.value(y, leader[rows])
     gains = before - loss.value(y, leader[rows] + SHARES * (other - leader)[rows])
-    return weight @ before, gains @ weight, gains**2 @ weight, weight.sum(), weight @ weight
+    sums = gains @ weight, gains**2 @ weight
+    return float(weight @ before), *sums, float(weight.sum()), float(weight @ weight)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -173,14 +173,16 @@ def tune(
     sharing: Kind, problem: Problem, search: Search, validate: bool, near: Candidate | None = None
 ) -> Candidate:
     """The search sets out from the solution of `near`, and from its values on the same axes."""
-    known = {} if near is None else vars(near.problem) | dict(near.sharing.settings())
+    known: dict[str, Any] = (
+        {} if near is None else vars(near.problem) | dict(near.sharing.settings())
+    )
     axes = [axis.from_value(known.get(axis.name)) for axis in sharing.shared_axes(problem)]
     first = _with_strengths(problem, {axis.name: axis.values[axis.start] for axis in axes})
     known = known if near is not None and type(near.sharing) is type(sharing) else {}
     axes += [a.from_value(known.get(a.name)) for a in sharing.axes(first, search.fold_control)]
     if not axes and not validate:
         return Candidate(copy(sharing), problem)
-    path = _Path(sharing, problem, search, axes, near and near.start)
+    path = _Path(sharing, problem, search, axes, None if near is None else near.start)
     for sweep in range(3):
         before = path.position
         for number, axis in enumerate(axes):
