@@ -54,7 +54,7 @@ def contrast(
     """The table's columns, with their names."""
     sampling, grid = sampling_of(predictor, "contrasts"), _Grid(predictor.roles)
     feature = grid.locate(column, "column")
-    keys = [] if by is None else [by] if np.isscalar(by) else list(by)
+    keys: UserTable = [] if by is None else [by] if np.isscalar(by) else list(by)
     given = [grid.locate(key, "by") for key in keys]
     for key, other in zip(keys, given, strict=True):
         if [feature, *given].count(other) > 1:
@@ -192,6 +192,7 @@ class _Grid:
         total = np.zeros((len(chosen), design.width))
         for signs in product((1.0, -1.0), repeat=len(steps)):
             rows = middle + np.array(signs) @ chosen / 2
-            is_crossed = isinstance(design, DesignWithProducts)
-            total += np.prod(signs) * (design.completed(rows) if is_crossed else rows)
+            if isinstance(design, DesignWithProducts):
+                rows = design.completed(rows)
+            total += np.prod(signs) * rows
         return total

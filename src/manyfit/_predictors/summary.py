@@ -90,7 +90,9 @@ def _aligned(rows: list[list[str]]) -> dict[str, str]:
     widths, lines = [max(map(len, column)) for column in zip(*rows, strict=True)], {}
     sides = [str.ljust if name in TEXT_COLUMNS else str.rjust for name in rows[0]]
     for row in rows:
-        first, *cells = (side(*cell) for side, *cell in zip(sides, row, widths, strict=True))
+        first, *cells = (
+            pad(*cell) for pad, cell in zip(sides, zip(row, widths, strict=True), strict=True)
+        )
         while first in lines:
             first += " "
         lines[first] = "  ".join(cells).rstrip()

@@ -62,8 +62,9 @@ def coef_of(predictor: "RolePredictor") -> Floats:
 
 def shared_columns(predictor: "RolePredictor", coverage: float) -> dict[str, Array]:
     weights, sampling = Weights.of(predictor), predictor.sampling
+    assert predictor.covariance is not None
     variance = np.vecdot(weights.contrasts @ predictor.covariance, weights.contrasts)
-    df = sampling and sampling.df(weights.contrasts[:, : predictor.roles.design.width])
+    df = None if sampling is None else sampling.df(weights.contrasts[:, : len(sampling.open)])
     output, place = np.indices(weights.estimate.shape).reshape(2, -1)
     columns = {"term": np.array(weights.names)[place]} | class_column(predictor.labels, output)
     if predictor.is_plain or df is None:

@@ -86,7 +86,7 @@ def fit_summed(
         terms.append(_smearing(client, blocks, firsts, terms, fit.likelihood))
     outcome = Outcome(plain_model(fit, terms), fit.covariance, [], notes=doubts)
     prepared = replace(pilot, roles=roles, study=study, notes=notes)
-    count, total, logs = sum(own.weights for own in tallies)
+    count, total, logs = np.sum([own.weights for own in tallies], axis=0)
     sampling = sampling_of(fit, np.array([count, total / unit, logs - count * np.log(unit)]))
     predictor = RolePredictor(
         roles, outcome.model, target.classes, [np.concatenate([own.sizes for own in tallies])],

@@ -38,11 +38,13 @@ def learn_classes(
             binary, last = replace(problem, likelihood=Logistic(), y=y, offset=offset), fits[k]
             learned.append(fit := learn(binary, last))
             links[:, k] = fit.fitted[:, 0] + rest
-            objective += fit.objective - problem.weight @ Logistic().value(y, fit.fitted[:, 0])
+            objective += fit.objective - float(
+                problem.weight @ Logistic().value(y, fit.fitted[:, 0])
+            )
         fits, joined = list(learned), _joined(problem, learned)
         links = joined.fitted.copy()
-    objective += problem.weight @ problem.likelihood.value(problem.y[:, None], links)[:, 0]
-    return replace(joined, objective=float(objective))
+    loss = problem.weight @ problem.likelihood.value(problem.y[:, None], links)[:, 0]
+    return replace(joined, objective=objective + float(loss))
 
 
 def hold_classes(problem: MixedProblem, fit: MixedFit, effort: Effort) -> MixedFit:

@@ -40,7 +40,8 @@ def level_sums(codes: Ints, n_levels: int, left: Floats, weight: Floats, right: 
         products = np.einsum("ia,ib->iab", left, right).reshape(len(codes), -1)
         return (summing @ products).reshape(shape)
     sums = np.zeros(shape)
-    _add_outer_products(codes, *map(np.ascontiguousarray, (left, weight, right)), sums)
+    left, weight, right = map(np.ascontiguousarray, (left, weight, right))  # or it compiles anew
+    _add_outer_products(codes, left, weight, right, sums)
     return sums
 
 
@@ -59,7 +60,7 @@ def by_row(codes: Ints, left: Floats, blocks: Floats) -> Floats:
     if left.size * blocks.shape[2] <= SMALL:
         return np.einsum("ia,iab->ib", left, blocks.take(codes, axis=0))
     products = np.empty((len(codes), blocks.shape[2]))
-    _multiply_rows(codes, *map(np.ascontiguousarray, (left, blocks)), products)
+    _multiply_rows(codes, np.ascontiguousarray(left), np.ascontiguousarray(blocks), products)
     return products
 
 

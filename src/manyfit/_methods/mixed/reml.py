@@ -35,7 +35,7 @@ class Products:
         curvature = likelihood.curvature(rows.y, rows.offset)
         target = -likelihood.gradient(rows.y, rows.offset) / curvature
         normalizer = rows.weight @ likelihood.normalizer(rows.y)
-        return cls._weighted(rows, rows.weight * curvature, target[:, None], normalizer)
+        return cls._weighted(rows, rows.weight * curvature, target[:, None], float(normalizer))
 
     @classmethod
     def at_mode(cls, rows: Rows, mode: Solution) -> "Products":
@@ -53,7 +53,7 @@ class Products:
         )
         parts = zip(rows.design.gather(weight, X), rows.design.gather(weight, target), strict=True)
         ZX = [np.concatenate(pair, axis=-1) for pair in parts]
-        return cls(rows.design.gram(weight), ZX, XX, float(normalizer))
+        return cls(rows.design.gram(weight), ZX, XX, normalizer)
 
 
 class Reml(Objective):

@@ -66,7 +66,7 @@ def _add_gram_product(
         for entry in range(starts[row], starts[row + 1]):
             ahead = 8 * LINE * np.intp(places[np.uintp(min(entry + AHEAD, len(places) - 1))])
             prefetch(np.intp(side.ctypes.data) + ahead)  # type: ignore[call-arg]
-            prefetch(np.intp(out.ctypes.data) + ahead)  # type: ignore[call-arg]
+            prefetch(np.intp(out.ctypes.data) + ahead)
             value, place = data[np.uintp(entry)], np.uintp(places[np.uintp(entry)])
             for k in range(LINE):
                 sums[k] += value * side[place, k]

@@ -94,7 +94,7 @@ class Units:
 
     @cached_property
     def inverse_bases(self) -> list[Floats]:
-        return [np.linalg.pinv(basis) for basis in self.bases]
+        return [np.linalg.pinv(basis).astype(float) for basis in self.bases]
 
     def rows(self, problem: MixedProblem) -> Rows:
         kept, groupings = _kept(problem), [groupings_of(problem)[k] for k in self.order]
