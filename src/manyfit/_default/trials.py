@@ -66,7 +66,7 @@ def as_counted(outcome: Outcome, study: Study, keeps_trials: bool) -> tuple[Outc
         fitted = trials / likelihood.trials * likelihood.normalizer(y)
         change = study.weight @ (likelihood.of_trials(trials).normalizer(y * trials) - fitted)
         outcome = replace(
-            outcome, sampling=replace(sampling, objective=sampling.objective + change)
+            outcome, sampling=replace(sampling, objective=float(sampling.objective + change))
         )
     if not keeps_trials:
         return outcome, replace(study, weight=study.weight * trials)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
+from manyfit._checks import preview
 from manyfit._default.choose_loss import choose_loss
 from manyfit._default.logarithms import find_logarithms
 from manyfit._default.ranges import unknown_range
@@ -23,9 +24,16 @@ def with_loss(prepared: Prepared, is_open: bool, may_take_logs: bool) -> Prepare
     logged = study if design is None else on_design(study, design)
     if is_open:
         logged = choose_loss(study, logged, roles.exposure is not None)
+    notes = prepared.notes
+    if moved := int((logged.y != study.y).sum()):
+        notes = [*notes, f"{moved:,} target(s) beyond the range of all others count as at its end."]
     if design is not None and isinstance(logged.likelihood, LogLink):
         roles = replace(roles, design=design)
+        names = [
+            roles.schema.name(j) for j in sorted(roles.features[k].column for k in design.logged)
+        ]
+        notes = [*notes, f"The linear part takes the logarithms of {preview(names, 10)}."]
         if roles.ranges is not None:
             for_new_tasks = partial(unknown_range, roles.ranges, design, logged.inputs)
             logged = replace(logged, for_new_tasks=for_new_tasks)
-    return replace(prepared, study=logged, roles=roles)
+    return replace(prepared, study=logged, roles=roles, notes=notes)

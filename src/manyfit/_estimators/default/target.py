@@ -131,7 +131,7 @@ class Target:
         self._refuse(is_bad | ((self.y % 1 > 0) & (weight <= 1) & counted), needs)
         if not (self.y % 1)[counted].any():  # single trials, whose weights are ordinary ones
             return self
-        return replace(self, trials=1.0 * weight, has_weights_as_trials=True)
+        return replace(self, trials=weight.astype(float), has_weights_as_trials=True)
 
     def out_of(self, trials: Floats, counted: Bools) -> Self:
         """As the share of these trials."""
@@ -144,7 +144,7 @@ class Target:
         """The user's, apart from any trials. A row with none counts for nothing."""
         if self.trials is None:
             return weight
-        return (self.trials > 0) * (1.0 if self.has_weights_as_trials else weight)
+        return np.where(self.trials > 0, 1.0 if self.has_weights_as_trials else weight, 0.0)
 
     def later_weights(self, predictor: RolePredictor, weight: Floats | None) -> Floats:
         """In the independent rows of the fit."""
@@ -191,7 +191,8 @@ def _are_trials(weight: Floats, y: Floats) -> bool:
     # A share that was printed with three decimals misses by up to this much.
     slack = np.clip(5e-4 * weight[is_part], ROUNDING, 0.2)
     successes = (y * weight)[is_part]
-    return len(successes) > 4 and np.mean(np.abs(successes - successes.round()) <= slack) > 0.9
+    is_whole = np.abs(successes - successes.round()) <= slack
+    return len(successes) > 4 and bool(is_whole.mean() > 0.9)
 
 
 def _in_order(given: UserTable, classes: Array, name: str) -> Array:
