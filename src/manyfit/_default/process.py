@@ -1,7 +1,7 @@
 """A linear mixed model with curves beside it, fitted together as one Gaussian process."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -123,16 +123,17 @@ class Process:
     @cached_property
     def links(self) -> Floats:
         """Held out, and moved back from y as far as what all rows decided has brought them."""
-        links, y = np.full(self.study.offset.shape, np.nan), self.study.y[:, None]
+        links, slopes = np.full(self.study.offset.shape, np.nan), self.lines.base.slopes
         for number, split in enumerate(self.splits):
             links[split.test] = self.mode.links[split.test, number]
-        filled = np.where(np.isnan(links), self.mode.links[:, -1], links)
-        step = self.likelihood.working(y, filled, least=0.1)[0] - filled
-        leverage = min(self.degrees / self.study.weight.sum() / links.shape[1], LARGEST_LEVERAGE)
-        slopes = self.lines.base.slopes
         if slopes is not None and slopes.optimism is not None:
             links -= slopes.optimism
-        return links - leverage * step
+        return self._moved_back(links, self.degrees / self.study.weight.sum())
+
+    def _moved_back(self, links: Floats, leverage: float) -> Floats:
+        filled = np.where(np.isnan(links), self.mode.links[:, -1], links)
+        step = self.likelihood.working(self.study.y[:, None], filled, least=0.1)[0] - filled
+        return links - min(leverage / links.shape[1], LARGEST_LEVERAGE) * step
 
     @cached_property
     def loss(self) -> float:
@@ -144,22 +145,25 @@ class Process:
         values = self.likelihood.value(self.study.y[rows, None], links[rows])
         return float(np.average(values, 0, self.study.weight[rows])[0])
 
+    def on_levels(self, name: str, grouping: int, splits: list[Split]) -> Member:
+        """The error that only new levels have was tuned on as few cases as there are levels."""
+        moved = replace(self, splits=splits, start=self.mode.links[:, -1:])
+        novel = 1 - self.loss / moved.loss if moved.loss > self.loss > 0 else 0.0
+        return moved.member(name, novel * self.degrees / self.study.n_levels[grouping])
+
     def terms(self, fold: int) -> list[Term]:
         duals, precision = self.mode.duals[:, fold], self.mode.precision[:, fold].mean(axis=1)
         curves = [curve.term(duals, precision, self.scale) for curve in self.curves]
         return [*curves, *self.lines.terms(duals, precision, self.scale)]
 
-    def member(self, name: str) -> Member:
+    def member(self, name: str, leverage: float = 0.0) -> Member:
         study, likelihood, rows = self.study, self.likelihood, ~np.isnan(self.links[:, 0])
         if not likelihood.is_quadratic:
             y, weight = study.y[rows, None], study.weight[rows, None]
             likelihood = refitted(likelihood, y, weight, self.mode.links[rows, -1])
 
-        whole, links, variance = (
-            self.terms(-1),
-            self.links.copy(),
-            np.full(self.links.shape, np.nan),
-        )
+        whole, links = self.terms(-1), self._moved_back(self.links, leverage)
+        variance = np.full(links.shape, np.nan)
         smearing = Smearing.after(
             whole, study.inputs, study.y, study.weight, likelihood, study.offset
         )
@@ -170,17 +174,11 @@ class Process:
                 links[test], terms + smearing, inputs, likelihood, variance[test]
             )
 
-        def on_levels(grouping: int, splits: list[Split]) -> Member:
-            start = self.mode.links[:, -1:]
-            return replace(self, study=study.for_new(grouping), splits=splits, start=start).member(
-                name
-            )
-
         def finish(weight: Floats) -> Fitted:
             given = [] if study.given is None else [study.given.term()]
             return Fitted([*given, *whole, *smearing], likelihood, self.lines.base.fit.covariance)
 
         return Member(
             name, links, variance, likelihood, finish, has_trees=True, has_posterior=True,
-            on_levels=on_levels,
+            on_levels=partial(self.on_levels, name),
         )  # fmt: skip

@@ -41,7 +41,7 @@ LINE_DOUBT = 0.6  # the linear model's variances are better known than those of 
 
 def propose(contest: Contest, shapes: Sequence[Basis] | None = None) -> Iterator[Member]:
     """With `shapes`, which were learned elsewhere, only the variances are learned here."""
-    base = contest.foundations[-1].slopes
+    base, latest = contest.foundations[0].slopes, contest.foundations[-1].slopes
     study, is_smooth = base.study, contest.shared == "auto"
     columns = _smooth_columns(study) if is_smooth and shapes is None else np.empty(0, int)
     similarities = _of_blocks(study) if shapes is None else [own.similarity for own in shapes]
@@ -63,6 +63,11 @@ def propose(contest: Contest, shapes: Sequence[Basis] | None = None) -> Iterator
     is_linear = all(type(each) is Dot for each in similarities) and not len(columns)
     member = process.member("linear, on many features" if is_linear else "kernel")
     yield replace(member, has_trees=not is_linear)
+    # An interaction takes some of what the features say, and has nothing for a new level.
+    if latest.study.given is not None:
+        beside = replace(process, study=latest.study, start=process.mode.links)
+        member = beside.member(f"{member.name}, with a low-rank interaction")
+        yield replace(member, has_trees=not is_linear, has_posterior=False, on_levels=None)
 
 
 def learn_shapes(study: Study, targets: Sequence[tuple[Ints, Floats]]) -> list[Basis]:
