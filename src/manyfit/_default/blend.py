@@ -74,7 +74,7 @@ def _for_new_levels(
         may_surprise = grouping == 0 and not (member.has_trees and study.has_time)
         is_worth = known.share(member.name) or member is anchor or member.baseline or may_surprise
         again = None
-        if is_done:
+        if is_done and member.on_levels:
             again = replace(member, links=np.where(is_tested[:, None], member.links, np.nan))
         elif member.on_levels and is_worth:
             again = member.on_levels(grouping, splits)

@@ -20,6 +20,7 @@ LEVEL_FOLDS = 3
 LEAST_LEVELS = 6  # for validation on whole levels
 ENOUGH_LEVELS, ENOUGH_ROWS = 100, 1500  # held out, for no more folds of levels to be needed
 RARE_ROWS = 150  # whose levels were new to their fold, for no folds of levels to be needed
+RARE_SHARE = 0.15  # of all rows; fewer are those of the odd levels, and unlike a new level's
 MOST_FACTORS = 3  # whose new levels are validated
 FORECAST_ROWS = 60_000  # past this many, there are fewer forward folds, on a sample of the tasks
 LEAST_TASKS = 20  # in that sample
@@ -49,7 +50,8 @@ def with_level_splits(
     for g in _groupings(study):
         codes = study.inputs.levels[:, g]
         folds = [replace(s, test=s.test[~np.isin(codes[s.test], codes[s.train])]) for s in splits]
-        if sum(len(fold.test) for fold in folds) >= RARE_ROWS:  # the common folds meet new ones
+        enough = max(RARE_ROWS, RARE_SHARE * sum(len(split.test) for split in splits))
+        if sum(len(fold.test) for fold in folds) >= enough:  # the common folds meet new ones
             found[g] = [fold for fold in folds if len(fold.test)]
             continue
         folds = _of_levels(study, g, LEVEL_FOLDS)
