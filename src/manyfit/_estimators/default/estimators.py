@@ -40,8 +40,9 @@ class ManyfitRegressor(WithGaps, SeveralTargets, RegressorMixin, ManyfitEstimato
         combination, such as ``("block", "variety")``, whose columns stay features too unless one
         alone tells its levels apart. With ``"school/class"`` they are only ids. An empty or unseen
         level has the effect 0.
-    time : str or int, optional
-        The column of numbers or dates that orders the rows. Validation then looks forward.
+    time : str, int or list of them, optional
+        The column of numbers or dates that orders the rows, or several that spell a date, such as
+        year and week. Validation then looks forward.
     exposure : str or int, optional
         A column of positive numbers to which the expected y is proportional. It needs a loss with
         a log link.
@@ -123,7 +124,7 @@ class ManyfitRegressor(WithGaps, SeveralTargets, RegressorMixin, ManyfitEstimato
         task: Key | Sequence[Key] | None = None,
         *,
         factors: Sequence[Key] = (),
-        time: Key | None = None,
+        time: Key | Sequence[Key] | None = None,
         exposure: Key | None = None,
         trials: Key | None = None,
         loss: str = "auto",
@@ -242,7 +243,7 @@ class ManyfitClassifier(SeveralTargets, ClassifierMixin, ManyfitEstimator):
         task: Key | Sequence[Key] | None = None,
         *,
         factors: Sequence[Key] = (),
-        time: Key | None = None,
+        time: Key | Sequence[Key] | None = None,
         loss: str = "logistic",
         shared: str = "auto",
         slopes: str | Sequence[Key] | Mapping[Key, Sequence[Key]] = "auto",
