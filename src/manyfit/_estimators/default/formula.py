@@ -1,5 +1,6 @@
 """What a formula says beyond the columns' roles: interactions, slopes, and a known noise."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from math import prod
 
@@ -20,7 +21,7 @@ from manyfit._typing import UserTable
 MOST_PRODUCTS = 2000
 
 
-def check_precisions(arguments: dict[str, UserTable], sample_weight: UserTable) -> None:
+def check_precisions(arguments: Mapping[str, UserTable], sample_weight: UserTable) -> None:
     """Known variances make sense only of a normal y in the plain mixed model."""
     if arguments["weights"] != "precision":
         return
