@@ -156,6 +156,8 @@ def test_wording_of_small_gains():
     changes = {"separate": Change(-0.2, -0.3, -0.1), "pooled": Change(-0.004, -0.006, -0.002)}
     assert judge(changes, True, None).headline == "Sharing helped, but only a little."
     assert judge(changes, False, None).headline.startswith("This model helped")
+    slight = {"the last value": Change(0.009, 0.003, 0.016)}
+    assert judge(slight, False, None).headline == "This model is about as good as the last value."
 
 
 def test_intervals_cover_the_true_change_when_tasks_differ():
@@ -319,7 +321,8 @@ def test_a_text_shows_its_words_and_a_plain_model_its_tests(write, no_figures):
     X = pl.DataFrame({"review": [" ".join(row) for row in words]})
     y = (words == "good").sum(axis=1) - (words == "bad").sum(axis=1) + rng.normal(size=200) / 4
     model = manyfit.ManyfitRegressor(shared="linear", text=["review"])
-    assert "depends most on review" in answers(write(model, X, y))[1]
+    page = write(model, X, y)
+    assert "depends most on review" in answers(page)[1] and "A linear model" not in page
     ax = Figure().subplots()
     report_words.words(Subject(model, X, y, None, "y"), "review").draw(ax)
     assert [ax.get_yticklabels()[end].get_text() for end in (0, -1)] == ["bad", "good"]

@@ -156,5 +156,6 @@ class Ranking:
         )  # fmt: skip
         ax.plot(ranks, estimate, color=INK, linewidth=1)
         ax.set(xlabel="Rank", ylabel=self.unit)
+        ax.locator_params(axis="x", integer=True)
         name_points(ax, ranks, estimate, [self.names[t] for t in shown], np.array([-1, 0]), 2)
         return ax

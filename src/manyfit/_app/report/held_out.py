@@ -110,15 +110,29 @@ def kept_by_fit(subject: Subject) -> Check | None:
     how = f"{how} from the others."
     if subject.columns("time"):
         how = "The latest times were held out, and forecast from those before them."
+    if not (subject.summary and subject.summary.tables):  # a plain model chooses nothing
+        how += " The same rows guided the fit's choices, so new rows may do slightly worse."
     is_class = cells.classes is not None
-    titles = BASELINES | ({} if subject.task_columns else _WITHOUT_TASKS)
     return Check(
         cells, predictions, "log_loss" if is_class else "rmse",
         {} if is_class else {c: kept.interval(c) for c in COVERAGES},
-        baselines={name: own for name, own in titles.items() if name in predictions},
-        method=f"{how} The same rows guided the fit's choices, so new rows may do slightly worse.",
-        fold=kept.source.fold, scores=kept.source.scores,
+        baselines={name: own for name, own in _baselines(subject).items() if name in predictions},
+        method=how, fold=kept.source.fold, scores=kept.source.scores,
     )  # fmt: skip
+
+
+def _baselines(subject: Subject) -> dict[str, Baseline]:
+    """The fit's linear ones read neither text nor sparse columns. With no others they are means."""
+    assert subject.summary is not None
+    found = BASELINES | ({} if subject.task_columns else _WITHOUT_TASKS)
+    roles = subject.summary.roles
+    dense = [name for role in ("numbers", "dates", "categories") for name in roles[role]]
+    for name in (POOLED, SEPARATE):
+        if not (dense or roles["time"]):
+            del found[name]
+        elif set(subject.columns("number", "text")) - set(dense):
+            found[name] = replace(found[name], meaning="linear, without text or sparse columns")
+    return found
 
 
 def _joined(subject: Subject, parts: list[Check]) -> Check:

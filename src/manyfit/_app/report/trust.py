@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from manyfit._app.report.content import Picture, Section, listed
 from manyfit._app.report.held_out import COVERAGE, Check
 from manyfit._app.report.subject import Subject
+from manyfit._model.likelihoods.normal import normal_score
 from manyfit._typing import Bools, Floats
 from manyfit.plot._canvas import COLORS, GREY, INK, literal
 from manyfit.plot._residuals import draw_residuals
@@ -45,7 +46,11 @@ def trust(subject: Subject, held: Check | None) -> Section:
 def _residuals(subject: Subject, held: Check) -> list[Picture]:
     """Of held-out rows where the fit kept those; else of rows that it learned from."""
     scores, rows = held.scores, "held-out value"
-    if scores is None and hasattr(subject.estimator, "residuals") and not subject.parts:
+    if held.cells.classes is not None:  # each class has its stretch of the probabilities
+        chances, uniform = held.expected, np.random.default_rng(0).random((len(held.expected), 1))
+        levels = np.vecdot(chances.cumsum(axis=1) - uniform * chances, held.cells.truth)
+        scores = normal_score(levels)
+    elif scores is None and hasattr(subject.estimator, "residuals") and not subject.parts:
         some = subject.cells.row[:: len(subject.cells.row) // _RESIDUAL_ROWS + 1]
         weights = None if subject.weights is None else subject.weights[some]
         scores, rows = subject.quiet.residuals(subject.X[some], subject.y[some], weights), "value"

@@ -13,6 +13,7 @@ from manyfit.plot._canvas import name_of
 from manyfit.plot._gains import draw_gains
 
 SMALL_GAIN = 0.01
+SLIGHT_LOSS = 0.025  # a blend may stay this far behind a baseline, for the sake of other rows
 QUESTION = "How good is it?"
 
 
@@ -81,6 +82,8 @@ def judge(changes: dict[str, Change], is_like_for_like: bool, own_kind: str | No
     subject = "Sharing" if is_like_for_like else "This model"
     if losses:
         best = max(losses, key=lambda name: changes[name].value)
+        if not is_like_for_like and changes[best].value < SLIGHT_LOSS:
+            return Verdict("unclear", f"This model is about as good as {best}.", sentences)
         sentences.append(f"On this evidence, use {best} instead.")
         return Verdict("bad", f"{subject} did not help.", sentences)
     if ties := [name for name, change in changes.items() if not change.is_gain]:
