@@ -9,10 +9,13 @@ from manyfit._default.contest import Contest
 from manyfit._default.member import Member
 from manyfit._default.mixed import Mixed, Shared
 from manyfit._default.study import Study
+from manyfit._methods.time.fit import rough_links
 from manyfit._model.likelihoods import Likelihood
 from manyfit._model.likelihoods.numeric import NumericLikelihood
 from manyfit._model.terms.base import Term
 from manyfit._typing import Floats
+
+WIDEST = 1.25  # the range of the links, over that of y on their scale
 
 
 def scored_member(
@@ -40,6 +43,10 @@ def scored_member(
     is_forward = splits[0].is_forward
     rows = np.concatenate([split.test for split in splits]) if is_forward else slice(None)
     factor = _factor(study, crossed, rows)
+    if isinstance(study.likelihood, NumericLikelihood) and factor:
+        # Scores may be faint on held-out rows and bold near those that they were fitted on.
+        rough = rough_links(study.likelihood, study.y, study.weight, study.offset)
+        factor = min(factor, WIDEST * np.ptp(rough) / max(np.ptp(scores[:, -1]), 1e-9))
     by_fold = [factor * scores[:, [number]] for number in numbers] if is_forward else None
     links = factor * (scores[:, -1] if is_forward else crossed)[:, None]
     model = Mixed.learn(study, splits, None, Shared(links, lambda: terms(factor), by_fold=by_fold))
