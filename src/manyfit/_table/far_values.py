@@ -204,6 +204,8 @@ def _not_followed(model: RoughModel, features: Floats) -> Iterator[tuple[int, in
 
 def _is_slip(values: Floats, far: Ints, center: Floats | float, on_logs: Floats) -> Bools:
     """Whether far values are so on the scale of their logarithms too, or cannot be meant."""
+    if not len(far):
+        return np.zeros(0, bool)
     given, sizes = values[far], np.abs(np.nan_to_num(values))
     _, place, counts = np.unique(given, return_inverse=True, return_counts=True)
     is_slip = np.isnan(_logs(values)[far]) | (np.abs(on_logs[far]) > FAR)
