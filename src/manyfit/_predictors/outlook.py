@@ -84,6 +84,9 @@ class Outlook:
             )  # fmt: skip
         assert roles.time_form is not None
         times = self.timetable.following(self.last, horizon)
+        if not roles.time_form.exist(times).all():  # summer time skips an hour
+            times = self.timetable.following(self.last, 2 * horizon + 60)
+            times = times[roles.time_form.exist(times)][:horizon]
         columns = {j: cells.repeat(horizon) for j, cells in self.cells.items()}
         columns |= {j: np.tile(own, n_series) for j, own in roles.time_form.write(times).items()}
         table = None if future is None else as_table(future)
