@@ -175,7 +175,7 @@ def test_a_log_link_takes_a_power_of_a_skewed_feature_and_an_exponential_as_it_i
 def test_a_loss_that_comes_close_stays_as_a_member_and_learns_from_any_target():
     rng = np.random.default_rng(5)
     mean = 14 + 2 * LINK + 1.3 * np.exp(0.6 * LINK)  # between a sum and a product
-    model = ManyfitRegressor("id", **QUICK).fit(X, rng.normal(mean, 0.7))
+    model = ManyfitRegressor("id", typos="keep", **QUICK).fit(X, rng.normal(mean, 0.7))
     assert model.loss_ == "squared"
     assert dict(model.blend_)["linear, with the lognormal loss"] > 0.1
     new = X[:12].assign(id=99)
