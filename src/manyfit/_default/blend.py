@@ -66,7 +66,7 @@ def _for_new_levels(
 ) -> Shares:
     """On folds of whole levels, or on the rows of the common folds whose levels were new."""
     study, common = contest.study, contest.splits
-    members, is_tested = [], fold_numbers(splits) >= 0
+    members, is_tested = list[Member](), fold_numbers(splits) >= 0
     is_done = any(splits[0].train is split.train for split in common)
     is_done = is_done and all(member.is_held_out[is_tested].all() for member in known.members)
     for member in known.members:
@@ -74,10 +74,11 @@ def _for_new_levels(
         may_surprise = grouping == 0 and not (member.has_trees and study.has_time)
         is_worth = known.share(member.name) or member is anchor or member.baseline or may_surprise
         again = None
-        if is_done and member.on_levels:
+        if is_done and (member.on_levels or member.knows_tasks):
             again = replace(member, links=np.where(is_tested[:, None], member.links, np.nan))
         elif member.on_levels and is_worth:
             again = member.on_levels(grouping, splits)
-        if again is not None:
+        # For a new task, each task's mean or last value is only the constant again.
+        if again and not any(np.array_equal(again.links, m.links, True) for m in members):
             members.append(replace(again, name=member.name, prior=member.prior))
     return find_shares(study, members, splits, grouping, known)
