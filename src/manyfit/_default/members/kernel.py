@@ -58,8 +58,9 @@ def propose(contest: Contest, shapes: Sequence[Basis] | None = None) -> Iterator
         bolder = replace(process, scale=BOLDER * process.scale, start=process.mode.links)
         last, process = process.loss, bolder if bolder.loss < process.loss else process
     for curve in process.curves:
-        if isinstance(curve, ByTask) and isinstance(curve.similarity, Matern):
-            contest.task_kernel = curve.similarity
+        is_strong = process.scale * curve.amplitude * process.mode.precision[:, -1].mean() > 1
+        if is_strong and isinstance(curve, ByTask) and isinstance(curve.similarity, Matern):
+            contest.task_kernel = curve.similarity  # each task's own curve stands out of the noise
     is_linear = all(type(each) is Dot for each in similarities) and not len(columns)
     member = process.member("linear, on many features" if is_linear else "kernel")
     yield replace(member, has_trees=not is_linear)
