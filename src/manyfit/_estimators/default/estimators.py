@@ -224,7 +224,7 @@ class ManyfitClassifier(SeveralTargets, ClassifierMixin, ManyfitEstimator):
     ----------
     loss : {"logistic", "ordinal"}, default="logistic"
         "logistic" is multinomial past two classes. "ordinal" is the cumulative logit, with the
-        classes in the order of an ordered categorical, or else sorted.
+        classes in the order of an ordered categorical, or of their numbers. Words need an order.
 
     Examples
     --------
