@@ -45,7 +45,7 @@ def days(d: pd.DataFrame) -> pd.Series:
 
 
 # fmt: off
-SEEN = {  # the forecasts were designed with these in view
+SEEN = {  # the development panels
     "housing": Panel("ggplot2/txhousing", "log(sales)", "city", "date month", season=12),
     "cigarettes": Panel(
         "plm/Cigar", "log(sales)", "state", "year log_price log_income",
@@ -104,7 +104,7 @@ SEEN = {  # the forecasts were designed with these in view
     "gas": Panel("AER/NaturalGas", "log(consumption)", "state", "year price eprice heating income"),
 }
 
-LATER = {  # these were first run when the design was done
+LATER = {  # the held-out panels
     "maths": Panel("wooldridge/mathpnl", "math4", "distid intid", "year lunch lenrol lrexpp"),
     "liver": Panel("survival/pbcseq", "log(bili)", "id", "day age sex albumin edema"),
     "arrivals": Panel(
