@@ -31,7 +31,7 @@ def capped(member: Member, study: Study, cap: float) -> Member:
 
     def on_capped_levels(*arguments: object) -> Member | None:
         again = on_levels and on_levels(*arguments)  # type: ignore[arg-type]
-        return again and capped(again, study, cap)  # type: ignore[return-value]
+        return again and capped(again, study, cap)
 
     return replace(
         member, links=member.links - over.clip(min=0), on_levels=on_levels and on_capped_levels,

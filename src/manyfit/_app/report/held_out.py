@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -136,7 +137,7 @@ def _baselines(subject: Subject) -> dict[str, Baseline]:
 
 
 def _joined(subject: Subject, parts: list[Check]) -> Check:
-    def joined(arrays: list) -> Floats:
+    def joined(arrays: list) -> Any:
         return np.concatenate(arrays)
 
     first, task = parts[0], np.repeat(np.arange(len(parts)), [len(p.cells.row) for p in parts])

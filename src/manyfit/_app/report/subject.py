@@ -47,7 +47,7 @@ class Subject:
         for name, y in zip(self.model.targets, self.y.T, strict=False):
             if "for_target" in self.model.methods:
                 is_filled = ~is_empty(y)
-                weights = is_filled * (1.0 if self.weights is None else self.weights)
+                weights = np.where(is_filled, 1.0 if self.weights is None else self.weights, 0.0)
                 y = np.where(is_filled, y, y[is_filled][0])
                 parts.append(
                     Subject(self.estimator.for_target(name), self.X, y, weights, str(name))
@@ -75,7 +75,7 @@ class Subject:
     def labelled_y(self) -> Array | pl.DataFrame:
         if not self.model.is_wide or not isinstance(self.model.targets[0], str):
             return self.y
-        return pl.DataFrame(dict(zip(self.model.targets, self.y.T.tolist(), strict=True)))  # type: ignore[arg-type]
+        return pl.DataFrame(dict(zip(self.model.targets, self.y.T.tolist(), strict=True)))
 
     @cached_property
     def cells(self) -> Cells:

@@ -5,14 +5,23 @@ shape promises, the fewer other members each target tries.
 """
 
 from collections.abc import Callable, Iterator
-from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from manyfit._default.contest import Contest, Proposer
 from manyfit._default.member import Member
-from manyfit._default.members import PROPOSERS, baselines, drift, kernel, linear, trees
+from manyfit._default.members import (
+    PROPOSERS,
+    baselines,
+    drift,
+    kernel,
+    lags,
+    linear,
+    other_losses,
+    theta,
+    trees,
+)
 from manyfit._default.targets import boosted, forest, together
 from manyfit._default.targets.table import Targets
 from manyfit._methods.kernels.covariance import Basis
@@ -34,12 +43,10 @@ def proposers(table: Targets, shared: str) -> Callable[[int], list[Proposer]]:
         shapes = kernel.learn_shapes(study, list(zip(table.rows, table.z, strict=True)))
     else:
         shapes = [Basis(Dot(own.start, own.stop), np.zeros((0, 0)), None) for own in study.blocks]
-    own: list[Proposer] = [
-        partial(kernel.propose, shapes=shapes) if propose is kernel.propose else propose
-        for propose in PROPOSERS
-    ]
+    own = PROPOSERS
     if is_large:
-        own = [baselines.propose, linear.propose, drift.propose, *[_first_trees] * (not is_sparse)]
+        cheap = (baselines, linear, other_losses, theta, lags, drift)
+        own = [*(family.propose for family in cheap), *[_first_trees] * (not is_sparse)]
 
     lines = [basis for basis in shapes if basis.projection is None]
     curves = [basis.projection for basis in shapes if basis.projection is not None]

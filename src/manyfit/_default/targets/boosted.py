@@ -31,7 +31,7 @@ class Run:
     weight: Floats  # (n, n_targets), 0 outside the training cells
     rng: np.random.Generator
     fitted: Floats
-    strides: list[tuple[Array, Floats, Floats]] = field(default_factory=list)
+    strides: list[tuple[Array, Array, Array]] = field(default_factory=list)
 
 
 def for_targets(table: Targets) -> Callable[[int], Proposer] | None:
@@ -67,7 +67,7 @@ def for_targets(table: Targets) -> Callable[[int], Proposer] | None:
 
     def losses() -> Floats:
         pairs = zip(table.splits, runs, strict=False)
-        return sum((weight * (z - run.fitted) ** 2)[s.test].sum(axis=0) for s, run in pairs)
+        return np.vstack([(weight * (z - run.fitted) ** 2)[s.test] for s, run in pairs]).sum(0)
 
     least, best = losses(), np.zeros(len(table), int)
     scores = np.zeros((len(runs), *z.shape))
@@ -84,17 +84,10 @@ def for_targets(table: Targets) -> Callable[[int], Proposer] | None:
         strides = [own for run in runs[kept] for own in run.strides[: best[j]]]
         splits, mass = (np.concatenate([own[k] for own in strides]) for k in (0, 2))
         value = np.concatenate([own[1][..., j] for own in strides]) * (factor / len(runs[kept]))
-        threshold = np.concatenate(edges)[
-            (np.cumsum(n_bins - 1) - n_bins + 1)[splits[..., 0]] + splits[..., 1]
-        ]
-        return [
-            SymmetricTrees(
-                splits[..., 0].copy(),
-                threshold,
-                value,
-                (mass / mass.sum(axis=1, keepdims=True)).astype(np.float16),
-            )
-        ]
+        column, first = splits[..., 0].copy(), np.cumsum(n_bins - 1) - (n_bins - 1)
+        threshold = np.concatenate(edges)[first[column] + splits[..., 1]]
+        shares = (mass / mass.sum(axis=1, keepdims=True)).astype(np.float16)
+        return [SymmetricTrees(column, threshold, value, shares)]
 
     def propose(j: int, contest: Contest) -> Iterator[Member]:
         if best[j]:

@@ -113,14 +113,12 @@ class Nodes:
         left[tree, self.parent[tree, node]] = below[tree, node]
         right = (below - left) * (self.column >= 0)
         order = np.argsort(self.column < 0, axis=1, kind="stable")[kept, : N_LEAVES - 1]
-        column, threshold, empty_left, left, right = (
-            own[kept[:, None], order]
-            for own in (self.column, self.threshold, self.empty_left, left, right)
-        )
+        arrays: list[np.ndarray] = [self.column, self.threshold, self.empty_left, left, right]
+        column, threshold, empty_left, left, right = (own[kept[:, None], order] for own in arrays)
         mass = self.by_leaf(self.mass, kept).astype(np.float32)
         return Forest(
             column.astype(np.int32), threshold, np.zeros(column.shape, np.int32), empty_left, left,
-            right, np.zeros(0, np.uint32), 0.0 * mass, mass, np.zeros(len(kept), int),
+            right, np.zeros(0, np.uint32), np.zeros(mass.shape), mass, np.zeros(len(kept), int),
         )  # fmt: skip
 
     def by_leaf(self, values: Floats, kept: Ints) -> Floats:

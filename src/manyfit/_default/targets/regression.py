@@ -110,7 +110,9 @@ class Regression:
             )
             return (scale * image).reshape(shape[0], -1).T
 
-        first = start and (vectors.mT @ (root * start.weights) / scale).reshape(shape[0], -1).T
+        first = None
+        if start is not None:
+            first = (vectors.mT @ (root * start.weights) / scale).reshape(shape[0], -1).T
         side = (scale * pull(z[:, None])).reshape(shape[0], -1).T
         # Stopping short would only shrink the weights, and validation judges them as they are.
         point, _ = conjugate_gradients(multiply, side, first, rtol=TOLERANCE, max_iter=MOST_STEPS)

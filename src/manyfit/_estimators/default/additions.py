@@ -79,7 +79,7 @@ class Additions(ManyfitEstimator):
             counted = weight * column.is_measured
             if j >= count:
                 models = [part.model for part in old.parts]
-                proposers = [*PROPOSERS, partial(earlier.propose, models=models)]
+                proposers: list[Proposer] = [*PROPOSERS, partial(earlier.propose, models=models)]
                 fit, rows = self._fit_added(
                     parts[0], roles, table, column, counted, old.classes, proposers
                 )

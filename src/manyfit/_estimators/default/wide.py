@@ -73,7 +73,7 @@ class SeveralTargets(Additions):
         """R² or accuracy; after a 2-D y, its mean over the targets, each on its measured rows."""
         predictor = self._answering()
         if not predictor.is_wide:
-            return super().score(X, y, sample_weight)  # type: ignore[misc]
+            return super().score(X, y, sample_weight)
         predicted = predictor.predict(X)
         cells = WideCells.read(y, len(predicted))
         weight, scores = read_sample_weight(sample_weight, len(predicted)), []
@@ -128,7 +128,9 @@ class SeveralTargets(Additions):
 
         def read(j: int) -> Target:
             column = TargetColumn.of(cells, j, table.n_rows)
-            return self._read_target(table, assignment, column, 1.0 * column.is_measured, classes)
+            return self._read_target(
+                table, assignment, column, column.is_measured.astype(float), classes
+            )
 
         values = [read(j).y[rows] for j, rows in enumerate(cells.rows)]
         every = StandIn(
