@@ -20,8 +20,8 @@ QUICK = {"shared": "linear", "cv": 2}
 
 def reviews(n):
     rng = np.random.default_rng(n)
-    y, filler = rng.integers(2, size=n), ["the", "food", "room", "staff", "was", "really", "quite", "today", "here"]
-    text = [" ".join([*rng.choice(filler, 4), ["awful", "lovely"][label]]) for label in y]
+    y, filler = rng.integers(2, size=n), ["the", "food", "room", "was", "quite", "today", "here"]
+    text = [" ".join([*rng.choice(filler, 4), ("awful", "lovely")[label]]) for label in y]
     return pd.DataFrame({"site": rng.choice(["a", "b"], n), "review": text}), y
 
 

@@ -101,7 +101,7 @@ class Tanimoto(Dot):
         return common / _union(left, right, common)
 
     def diagonal(self, points: Matrix) -> Floats:
-        return 1.0 * (squared_norms(points) > 0)
+        return np.sign(squared_norms(points))
 
     def explain(
         self, points: Matrix, landmarks: Matrix, duals: Floats, mask: Floats, parts: Parts,

@@ -71,7 +71,7 @@ def find_blocks(
     blocks: list[Block] = []
     encoder = _encoder(assignment.encoder, bool(texts))
     for j, levels in texts:
-        blocks += [Vocabulary.learn(table, j, unit, counted) for unit in ("words", "letters")]  # type: ignore[arg-type]
+        blocks += [Vocabulary.learn(table, j, unit, counted) for unit in ("words", "letters")]
         blocks += [Embedding.learn(j, encoder)] if encoder else []
         if not MANY_TEXTS < len(levels) < counted.sum() / 2:
             taken.add(j)

@@ -50,6 +50,7 @@ def propose(contest: Contest) -> Iterator[Member]:
         some = replace(table, rows=np.flatnonzero(train))
         problem = replace(tuned.problem, data=some.built[0].data)
         weights = tuned.sharing.solve(problem, table.control, None).weights
+        assert weights.basis is not None
         codes = np.zeros((len(study.task_sizes), 1, n_atoms))
         codes[some.tasks, 0] = weights.codes - weights.codes.mean(axis=0)
         atoms, none = np.pad(weights.basis, [(0, 0), (1, 0)]), np.zeros((1, n_atoms, n_atoms))

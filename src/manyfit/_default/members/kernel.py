@@ -39,17 +39,15 @@ BOLDER, CLEAR_GAIN = 3.0, 0.005
 LINE_DOUBT = 0.6  # the linear model's variances are better known than those of the curves
 
 
-def propose(contest: Contest, shapes: Sequence[Basis] | None = None) -> Iterator[Member]:
-    """With `shapes`, which were learned elsewhere, only the variances are learned here."""
+def propose(contest: Contest) -> Iterator[Member]:
     base, latest = contest.foundations[0].slopes, contest.foundations[-1].slopes
     study, is_smooth = base.study, contest.shared == "auto"
-    columns = _smooth_columns(study) if is_smooth and shapes is None else np.empty(0, int)
-    similarities = _of_blocks(study) if shapes is None else [own.similarity for own in shapes]
-    similarities = [each for each in similarities if is_smooth or type(each) is Dot]
+    columns = _smooth_columns(study) if is_smooth else np.empty(0, int)
+    similarities = [each for each in _of_blocks(study) if is_smooth or type(each) is Dot]
     if not (similarities or len(columns)):
         return
     contest.report("Fitting kernels", 0.0)
-    process = _learn(base, columns, similarities, shapes or [])
+    process = _learn(base, columns, similarities)
     if process is None:
         return
     # A classifier's readings hide how sure it could be, so validation says how far to go.
@@ -91,9 +89,7 @@ def learn_shapes(study: Study, targets: Sequence[tuple[Ints, Floats]]) -> list[B
     return [basis_for(study, similarity, FAINTEST) for similarity in similarities]
 
 
-def _learn(
-    base: Mixed, columns: Ints, similarities: list[Similarity], shapes: Sequence[Basis]
-) -> Process | None:
+def _learn(base: Mixed, columns: Ints, similarities: list[Similarity]) -> Process | None:
     study, likelihood = base.study, base.fit.likelihood
     links = np.where(np.isnan(base.validated.links), base.fit.fitted, base.validated.links)
     value, information = likelihood.working(study.y[:, None], links, least=0.2)
@@ -144,9 +140,8 @@ def _learn(
     curves: list[Shared | ByTask] = []
     for j, (shared, *own) in enumerate(amplitudes.reshape(count, -1)):
         if shared > FAINT_SHARED * left * unit:
-            known = (basis for basis in shapes if basis.similarity is similarities[j])
-            basis = next(known, None) or basis_for(study, similarities[j], faint(shared))
-            is_open = len(study) <= OPEN_ROWS and not shapes
+            basis = basis_for(study, similarities[j], faint(shared))
+            is_open = len(study) <= OPEN_ROWS
             curves.append((Open if is_open else Shared)(basis, points[j], shared / sizes[j]))
         if own and own[0] > FAINT_OWN * left * unit:
             curves.append(
@@ -183,7 +178,7 @@ def _of_blocks(study: Study) -> list[Similarity]:
     found: list[Similarity] = []
     for block in study.blocks:
         found.append(Dot(block.start, block.stop))
-        values = found[-1].points(study.inputs).data
+        values = np.asarray(found[-1].points(study.inputs).data)
         if len(study) <= LARGE_ROWS and _are_counts(values):
             found.append(Tanimoto(block.start, block.stop))
     return found

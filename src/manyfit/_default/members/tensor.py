@@ -102,7 +102,7 @@ def _cells(
     study: Study, rows: Ints, modes: list[int], columns: Ints, y: Floats, precision: Floats
 ) -> Cells:
     levels, shape = (
-        study.inputs.levels[np.ix_(rows, modes)],
+        study.inputs.levels[rows][:, modes],
         tuple(study.n_levels[g] for g in modes),
     )
     offsets = fit_offsets(Entries(levels, y, precision / precision.mean(), shape))

@@ -120,7 +120,7 @@ def _loss(
         slope *= pull
         slope *= amplitude
         in_points = 2 * (slope.sum(axis=1)[:, None] * points - slope @ points)
-        in_shape = np.array([np.vecdot(in_points, each, axis=0) for each in (points, turn)])
+        in_shape = np.array([(in_points * each).sum(axis=0) for each in (points, turn)])
     in_noise = pull.diagonal() @ piece.noise
     in_variances = np.concatenate([np.tensordot(piece.fixed, pull, 2), in_masks, [in_noise]])
     return value, variances * in_variances / 2, in_shape

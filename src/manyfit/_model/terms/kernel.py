@@ -162,8 +162,8 @@ class _CurvesLearner(Learner):
             task=task, duals=np.pad(term.duals, [(0, len(rows)), (0, 0)]),
             precision=np.pad(term.precision, (0, len(rows))),
         ).take(order)  # fmt: skip
-        is_kept = np.searchsorted(task[order], task[order], "right") - np.arange(len(task))
-        is_kept = (is_kept <= REMEMBERED) & np.isin(task[order], task[len(term.task) :])
+        age = np.searchsorted(task[order], task[order], "right") - np.arange(len(task))
+        is_kept = (age <= REMEMBERED) & np.isin(task[order], task[len(term.task) :])
         places = np.flatnonzero(is_kept)
         self.runs = [places[run] for run in runs(self.curves.task[places])]
         self.covariances = [self.curves.covariance(run) for run in self.runs]
