@@ -11,6 +11,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from manyfit._model.terms.states import COSINE, LEVEL, LINE, SINE, SLOPE, States
+from manyfit._model.timetable import usual_gap
 from manyfit._typing import Bools, Floats, Ints
 
 LONG = 5.0  # the memory of a level, in spans
@@ -29,19 +30,13 @@ class Clock:
     def read(cls, task: Ints, time: Floats) -> Self:
         """From rows sorted by task and time."""
         moments = np.unique(time)
-        span, finest = float(np.ptp(moments)), _usual(np.diff(moments)) or 1.0
-        gap = _usual(np.diff(time)[np.diff(task) == 0]) or max(finest, span / 50)
+        span, finest = float(np.ptp(moments)), usual_gap(np.diff(moments)) or 1.0
+        gap = usual_gap(np.diff(time)[np.diff(task) == 0]) or max(finest, span / 50)
         step = max(finest, min(gap, span / MOST_STEPS))
         return cls(float(moments[-1]), step, max(gap / step, 1.0), max(span, 3 * gap) / step)
 
     def steps(self, time: Floats) -> Floats:
         return (time - self.origin) / self.step
-
-
-def _usual(gaps: Floats) -> float:
-    """The mean of the gaps near their median, so that a month is 30.4 days; 0 with none."""
-    gaps = np.sort(gaps[gaps > 0])
-    return float(gaps[np.abs(gaps / gaps[len(gaps) // 2] - 1) < 0.12].mean()) if len(gaps) else 0.0
 
 
 @dataclass(frozen=True)
