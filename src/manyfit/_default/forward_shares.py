@@ -7,6 +7,7 @@ these, which only rank the members, with every series and every fold measured on
 import numpy as np
 
 from manyfit._default.member import Member
+from manyfit._model.matrices import sums_by
 from manyfit._model.series import numbered
 from manyfit._typing import Floats, Ints
 
@@ -25,7 +26,7 @@ def forward_shares(
     family = np.unique([m.family or m.name for m in members], return_inverse=True)[1]
     means = np.array([means[family == own].mean(axis=0) for own in range(family.max() + 1)])
     task, fold, cell = numbered(task), numbered(fold), numbered(task, fold)
-    mass, first = np.bincount(cell, weight), np.unique(cell, return_index=True)[1]
+    mass, first = sums_by(cell, weight), np.unique(cell, return_index=True)[1]
     errors = np.nan_to_num(means - y, nan=1e100).clip(-1e100, 1e100)
     squares = np.array([np.bincount(cell, weight * own**2) for own in errors]) / mass
     squares += 1e-12 * np.median(squares.mean(axis=1)) + 1e-100

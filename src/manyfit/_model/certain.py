@@ -50,7 +50,7 @@ class Certain:
     def with_rows(self, inputs: Inputs, y: Floats) -> Self:
         closures = self.closures.with_rows(inputs, y)
         plain, is_open = replace(inputs, offset=np.zeros(len(y))), ~closures.hold(inputs)
-        recent = self.recent and self.recent.with_rows(plain, y, 1.0 * is_open)
+        recent = self.recent and self.recent.with_rows(plain, y, is_open.astype(float))
         return replace(self, closures=closures, recent=recent)
 
     def renumbered(self, sources: list[Ints]) -> Self:

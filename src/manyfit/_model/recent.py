@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from manyfit._model.matrices import sums_by
 from manyfit._model.records import storable
 from manyfit._model.series import positions, series_of
 from manyfit._model.terms.base import Inputs
@@ -50,15 +51,15 @@ class Recent:
         series = np.append(number[old], number[len(self.keys) :])
         period = self.timetable.periods(inputs.time[rows])
         period = np.append(self.last[old] + column + 1 - self.width, period)
-        mass = np.append(self.mass[old], weight * exposure)
-        amount = np.append(self.values[old, column] * self.mass[old], weight * y[rows])
+        mass: Floats = np.append(self.mass[old], weight * exposure)
+        amount: Floats = np.append(self.values[old, column] * self.mass[old], weight * y[rows])
 
         last = np.full(number.max() + 1, period.min())
         np.maximum.at(last, series, period)
         kept = period > last[series] - self.width
         cell = ((series + 1) * self.width - 1 + period - last[series])[kept]
         amount, mass = (
-            np.bincount(cell, own[kept], len(last) * self.width).reshape(-1, self.width)
+            sums_by(cell, own[kept], len(last) * self.width).reshape(-1, self.width)
             for own in (amount, mass)
         )
         return replace(

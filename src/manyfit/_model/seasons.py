@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from manyfit._model.matrices import sums_by
 from manyfit._model.records import storable
 from manyfit._typing import Bools, Floats, Ints
 
@@ -30,7 +31,8 @@ def moving_sums(values: Floats, length: int) -> Floats:
     sums, width = np.pad(values.cumsum(axis=1), [(0, 0), (1, 0)]), values.shape[1]
     length = min(length, width)
     starts = [(np.arange(width) - (length - k) // 2).clip(0, width - length) for k in (0, 1)]
-    return sum(sums[:, start + length] - sums[:, start] for start in starts).clip(min=0) / 2
+    early, late = (sums[:, start + length] - sums[:, start] for start in starts)
+    return (early + late).clip(min=0) / 2
 
 
 def phases(periods: Ints, length: float) -> Ints:
@@ -126,7 +128,7 @@ class _Turns:
         cell = (np.arange(len(y))[:, None] * size + self.phase).ravel()
 
         def sums(values: Floats) -> Floats:
-            return np.bincount(cell, values.ravel(), len(y) * size).reshape(-1, size)
+            return sums_by(cell, values.ravel(), len(y) * size).reshape(-1, size)
 
         mass = sums(expected)
         own, count = ratio(sums(y), mass, 1.0), ratio(mass**2, sums(expected**2))
@@ -140,7 +142,7 @@ class _Turns:
         """The indices of all series together, as far as odd and even turns agree on them."""
         cell = (self.period // self.length % 2 * self.size + self.phase).astype(int).ravel()
         y, expected = (
-            np.bincount(cell, own.ravel(), 2 * self.size).reshape(2, -1)
+            sums_by(cell, own.ravel(), 2 * self.size).reshape(2, -1)
             for own in (self.y, self.expected)
         )
         wave, has_both = ratio(y.sum(axis=0), expected.sum(axis=0), 1.0) - 1, expected.all(axis=0)

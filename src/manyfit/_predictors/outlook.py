@@ -120,7 +120,8 @@ class Outlook:
         if roles.time_form is not None and all(j in places for j in roles.time_columns):
             keys += roles.time_columns
             wanted.append(self.timetable.periods(times))
-            given.append(self.timetable.periods(roles.time_form.read(table, places)))
+            found = [places.get(j, -1) for j in range(roles.schema.n_columns)]
+            given.append(self.timetable.periods(roles.time_form.read(table, found)))
         asked, offered = np.column_stack(wanted), np.column_stack(given)
         source = positions(offered, asked)
         counts = np.bincount(positions(offered, offered), minlength=table.n_rows)

@@ -7,7 +7,6 @@ from typing import Self
 import numpy as np
 
 from manyfit._checks import Message, Option
-from manyfit._model.series import positions
 from manyfit._model.timetable import Timetable
 from manyfit._table.table import Table
 from manyfit._table.times import TimeForm
@@ -68,7 +67,7 @@ class Gaps:
         if y.min() <= 0 or share < NOTICED:
             return None, False
         both = np.bincount(series, y) / sizes, missing / (missing + sizes)
-        size, lack = (positions(np.sort(own)[:, None], own[:, None]) for own in both)
+        size, lack = (np.searchsorted(np.sort(own), own) for own in both)
         lean = np.corrcoef(size, lack)[0, 1] if np.ptp(size) and np.ptp(lack) else 0.0
         is_count = not (y % 1).any() and np.mean(y == 1) > share / 10
         note = Message(

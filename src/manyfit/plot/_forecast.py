@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from manyfit._checks import preview
+from manyfit._model.matrices import sums_by
 from manyfit._model.series import numbered
 from manyfit._predictors import predictor_of
 from manyfit._predictors.roles import RolePredictor
@@ -90,10 +91,10 @@ def forecast(
     ax.set_ylabel(f"Target, and its forecast with a {coverage:.0%} interval")
     if roles.has_task:  # labels are given outright, or one that starts with _ would be left out
         lines = ax.lines[-1 - 3 * (count + 1) : -1 : 3]
-        ax.legend(lines, [line.get_label() for line in lines], frameon=False, fontsize=8)
+        ax.legend(lines, [str(line.get_label()) for line in lines], frameon=False, fontsize=8)
     return ax
 
 
 def _summed(time: Floats, values: Floats) -> tuple[Floats, Floats]:
     moments, moment = np.unique(time, return_inverse=True)
-    return moments, np.bincount(moment, values, len(moments))
+    return moments, sums_by(moment, values, len(moments))

@@ -64,7 +64,8 @@ def propose(contest: Contest) -> Iterator[Member]:
 
 def _is_decided(contest: Contest) -> bool:
     found = find_shares(contest.study, contest.members, contest.splits)
-    return found.shares @ [m.only_forecasts and not m.baseline for m in found.members] > DECIDED
+    is_own = [member.only_forecasts and not member.baseline for member in found.members]
+    return bool(found.shares @ is_own > DECIDED)
 
 
 def _with_trees(contest: Contest, models: dict[str, "Drifting"]) -> Iterator[Member]:
@@ -136,7 +137,11 @@ class Drifting:
     @classmethod
     def learn(cls, setting: Setting, style: Style) -> Self:
         sample, splits = setting.sample, setting.splits
-        whole = cache(lambda: (_fit(setting.study, setting.panel, style), []))
+
+        @cache
+        def whole() -> tuple[DriftFit, list[Term]]:
+            return _fit(setting.study, setting.panel, style), []
+
         if setting.is_dear:  # a few variances owe little to the rows of any one fold
             fit = whole()[0] if sample is setting.study else _fit(sample, sample.panel(), style)
             folds = parallel_map(lambda split: fit.of_rows(split.train), splits)

@@ -54,6 +54,7 @@ def _grow(grid: Grid, n_categories: Ints, n_pairs: int, seed: int) -> Lags | Non
     inputs, shift = grid.inputs.take(rows), grid.seasons.shift
     matrix, base, scale = lag_features(Asked(inputs, windows, which, lead), shift)
     target = ratio(grid.y[rows] / np.exp(inputs.offset) + shift - base, scale)
+    assert inputs.time is not None
     columns = np.flatnonzero(~follows_time(inputs.values, inputs.time))
     lightgbm, options = load_lightgbm(), OPTIONS | {"seed": seed}
     data = lightgbm.Dataset(
@@ -83,5 +84,5 @@ def _pairs(grid: Grid, count: int, rng: np.random.Generator) -> tuple[Ints, ...]
     which, lead = which[first], lead[first]
     column = origin[which] + lead
     rows = np.where(column < history.width, row_at[series[which], column % history.width], -1)
-    kept = np.flatnonzero(rows >= 0)[:count]
-    return series, origin, which[kept], rows[kept], lead[kept]
+    taken = np.flatnonzero(rows >= 0)[:count]
+    return series, origin, which[taken], rows[taken], lead[taken]

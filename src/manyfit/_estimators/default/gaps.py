@@ -48,8 +48,8 @@ class WithGaps(ManyfitEstimator):
             return fit if note is None else _noted(fit, note)
         filled, y, weight = self._filled(table, _numbers(y, table), weight)
         fit = super()._fit_table(filled, filled, y, weight, report)
-        note = f"{filled.n_rows - table.n_rows:,} period(s) with no row count as zeros."
-        return _noted(fit, note)._replace(held_out=None)  # whose rows would not be those of X
+        added = f"{filled.n_rows - table.n_rows:,} period(s) with no row count as zeros."
+        return _noted(fit, added)._replace(held_out=None)  # whose rows would not be those of X
 
     def _learned(self, X: UserTable, y: UserTable, sample_weight: UserTable, forget: bool) -> Self:
         if self.gaps == "unknown":

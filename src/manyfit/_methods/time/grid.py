@@ -91,7 +91,8 @@ def _season_lengths(history: Recent) -> tuple[float, ...]:
     values = ratio(history.values, np.nanstd(history.values, axis=1, keepdims=True))
     timetable = history.timetable
     step = timetable.step * (MONTH / len(timetable.days) if timetable.days else 1)
-    found, _ = find_seasons(series, history.last[series] + column, values[series, column], step)
+    time = (history.last[series] + column).astype(float)
+    found, _ = find_seasons(series, time, values[series, column], step)
     usual = np.append(np.array(CALENDAR) / step, FURTHER_SEASONS)
     found = found[:1] + [own for own in found[1:] if np.isclose(own, usual, 0.005).any()]
     return tuple(sorted({float(own) for own in found if own < history.width}))

@@ -60,8 +60,11 @@ class SeriesTerm(Term):
             windows, which = asked.windows, asked.which
             found, season = self.forecast(asked), windows.season(which, lead)
             if (lead < 1).any():
-                sums = (moving_sums(own, NEIGHBOURS) for own in (windows.y, windows.index))
-                near = ratio(*sums, np.nan)[which, (lead - 1).clip(-len(windows.age), -1)] * season
+                total, mass = (moving_sums(own, NEIGHBOURS) for own in (windows.y, windows.index))
+                near = (
+                    ratio(total, mass, np.nan)[which, (lead - 1).clip(-len(windows.age), -1)]
+                    * season
+                )
                 found = np.where((lead < 1) & ~np.isnan(near), near, found)
             least = LEAST_SHARE * np.minimum(windows.level(1), windows.level(8))[which] * season
             rate[rows] = np.maximum(found, least) - self.seasons.shift
