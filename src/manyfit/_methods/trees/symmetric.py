@@ -1,7 +1,7 @@
 """Boosted symmetric trees for several targets at once, by least squares.
 
-All nodes of a level have the same split, as in CatBoost (Prokhorenkova and others, 2018). A split
-that pays in one corner is thereby tried in all, which finds interactions that greedy trees miss.
+All nodes of a level have the same split, as in CatBoost. A split that pays in one corner is thereby
+tried in all, which finds interactions that greedy trees miss.
 The targets share the splits, and each has its own values in the leaves.
 """
 
