@@ -12,9 +12,11 @@ def propose(contest: Contest) -> Iterator[Member]:
     study = contest.study
     contest.report("Fitting mixed models", 0.0)
     simplest = best = intercepts = Mixed.learn(study, contest.splits)
-    if study.n_levels and (study.slopes is None or len(study.slopes)):
+    # Slopes on the calendar alone are seasons, which the members for series have already.
+    finds_slopes = study.slopes is None and not contest.is_bare_history
+    if study.n_levels and (finds_slopes or (study.slopes is not None and len(study.slopes))):
         best = with_slopes(intercepts, weigh_slopes(intercepts))
-    if study.slopes is None and (richer := with_factor_slopes(best)) is not None:
+    if finds_slopes and (richer := with_factor_slopes(best)) is not None:
         found = Mixed.learn(richer, contest.splits, best.slopes)
         if found.gain_over(best) > 0:  # every later mixed model then has these slopes
             contest.study, best = richer, found
