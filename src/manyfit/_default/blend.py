@@ -25,7 +25,7 @@ class Blend:
     @classmethod
     def find(cls, contest: Contest, level_splits: dict[int, list[Split]]) -> Self:
         study, splits, tried = contest.study, contest.splits, contest.members
-        allowed = [m for m in tried if m.has_trees or contest.shared != "trees"]
+        allowed = [m for m in tried if m.is_nonlinear or contest.shared != "trees"]
         known = find_shares(study, allowed or tried, splits)
 
         def among(some: list[Member]) -> Shares:
@@ -42,7 +42,7 @@ class Blend:
             cases.append(among([m for m in relearned.members if not m.only_forecasts]))
         compared = {m.baseline: m.means for m in tried if m.baseline}
         if contest.may_grow_trees:
-            compared["linear"] = among([m for m in tried if not m.has_trees]).means()
+            compared["linear"] = among([m for m in tried if not m.is_nonlinear]).means()
         if (alone := [m for m in tried if not m.borrows]) != tried:
             compared["alone"] = among(alone).means()
         return cls(known, relearned, new, level_splits, cases, anchor, compared)
@@ -71,7 +71,7 @@ def _for_new_levels(
     is_done = is_done and all(member.is_held_out[is_tested].all() for member in known.members)
     for member in known.members:
         # What failed known tasks may still suit new ones. With a time, that is dear to find out.
-        may_surprise = grouping == 0 and not (member.has_trees and study.has_time)
+        may_surprise = grouping == 0 and not (member.is_nonlinear and study.has_time)
         is_worth = known.share(member.name) or member is anchor or member.baseline or may_surprise
         again = None
         if is_done and (member.on_levels or member.knows_tasks):

@@ -77,7 +77,7 @@ def find_ceiling(study: Study, splits: list[Split]) -> Ceiling:
 
 def _piles_up(study: Study, is_at: Bools) -> bool:
     """One series that stands still, or all at one time, could still move on."""
-    rows, n_tasks = np.flatnonzero(is_at), np.count_nonzero(study.task_sizes)
+    rows, n_tasks = np.flatnonzero(is_at), int(np.count_nonzero(study.task_sizes))
     is_spread = len(np.unique(study.task[rows])) >= min(LEAST_TASKS, n_tasks)
     if study.inputs.time is not None and study.has_time:
         is_spread &= len(np.unique(study.inputs.time[rows])) >= LEAST_TASKS

@@ -33,7 +33,7 @@ class Member:
     likelihood: Likelihood  # a regression's members may differ in it
     finish: Callable[[Floats], Fitted]  # fits it on all rows, with these weights
     baseline: str | None = None  # its key among the plain models that the summary lists
-    has_trees: bool = False
+    is_nonlinear: bool = False  # it has trees or curves
     has_posterior: bool = False  # of each grouping's effects, so that it can speak for the model
     borrows: bool = False  # it has learned from the table's other targets too
     knows_tasks: bool = False  # it holds something about tasks that `update` cannot change

@@ -133,7 +133,7 @@ class Mixed:
             links[rows] = tempered(link, terms, inputs, fit.likelihood, variance[rows])
         return Member(
             "", links - self._optimism(links), variance, self.fit.likelihood, self._finish,
-            has_trees=self.shared is not None, has_posterior=True, reweighted=self._reweighted,
+            is_nonlinear=self.shared is not None, has_posterior=True, reweighted=self._reweighted,
         )  # fmt: skip
 
     def _optimism(self, links: Floats) -> Floats | float:

@@ -21,7 +21,7 @@ ALIKE, UNLIKE, UNLIKE_AND_BARE = 0.5, 2.0, 15.0
 
 
 def validated(
-    contest: Contest, name: str, learn: Callable[[Grid], Own | None], has_trees: bool = False,
+    contest: Contest, name: str, learn: Callable[[Grid], Own | None], is_nonlinear: bool = False,
     clues: Callable[[Own, Inputs], Floats] | None = None,
 ) -> Iterator[Member]:  # fmt: skip
     """The member, if every fold can learn it."""
@@ -46,6 +46,6 @@ def validated(
 
     prior = UNLIKE_AND_BARE if contest.is_bare_history else UNLIKE
     yield Member(
-        name, links, variance, Squared(), finish, has_trees=has_trees, only_forecasts=True,
+        name, links, variance, Squared(), finish, is_nonlinear=is_nonlinear, only_forecasts=True,
         prior=prior if study.sizes is not None or whole.has_unlike_sizes else ALIKE, clues=found,
     )  # fmt: skip

@@ -179,6 +179,6 @@ class Process:
             return Fitted([*given, *whole, *smearing], likelihood, self.lines.base.fit.covariance)
 
         return Member(
-            name, links, variance, likelihood, finish, has_trees=True, has_posterior=True,
+            name, links, variance, likelihood, finish, is_nonlinear=True, has_posterior=True,
             on_levels=partial(self.on_levels, name),
         )  # fmt: skip

@@ -14,8 +14,8 @@ from manyfit._typing import Bools
 
 UNLIKE = 8.0  # the ratio of the largest task's size to the smallest's, for sizes to be tried
 LEAST_ROWS = 4  # in the median task; with fewer, a size would tell the fit each held-out y
-# The gain in log likelihood a row that sizes must bring. They cost what features say of a new task's
-# size. But forecasts are judged series by series, and with sizes small ones count in the blend too.
+# The gain in log likelihood a row that sizes must bring. They cost what features say of a new
+# task's size. But forecasts are judged series by series, and with sizes small ones count too.
 LEAST_GAIN, LEAST_GAIN_AHEAD = 0.1, -0.02
 
 

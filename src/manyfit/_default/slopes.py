@@ -117,7 +117,7 @@ def correlated_slopes(study: Study, columns: Ints) -> Slopes | None:
 def about_own_means(study: Study, columns: Ints, evidence: Evidence) -> Slopes | None:
     """The same slopes, each turning about its task's mean, if tasks have ranges of their own."""
     slopes, within = slopes_of(study, columns), np.append(1.0, evidence.within[columns])
-    n_tasks = np.count_nonzero(study.task_sizes)
+    n_tasks = int(np.count_nonzero(study.task_sizes))
     own = has_own_range(within_share(within, np.ones(len(within)), len(study), n_tasks))
     if slopes is None or not own.any():
         return None

@@ -10,7 +10,6 @@ from manyfit._model.terms.base import Inputs
 from manyfit._model.terms.drift import track_levels
 from manyfit._typing import Floats, Ints
 
-
 HEADROOM = 1.75
 
 
@@ -57,7 +56,7 @@ class Ceiling:
         return replace(self, highest=highest, last=last)
 
     def at(self, inputs: Inputs) -> Floats:
-        """(n, 1). A task that is new or short, and so may not have met its peak, has the highest."""
+        """(n, 1). A new or short task may not have met its peak, and so has the highest."""
         assert inputs.time is not None
         task = track_levels(inputs, 0)
         is_seen = (task >= 0) & (self.highest[task] > -np.inf)

@@ -30,7 +30,7 @@ class DesignWithProducts(Design):
     @classmethod
     def extend(cls, design: Design, products: list[Monomial]) -> Self:
         """With products that are not yet centred or scaled."""
-        added = {
+        added: dict[str, list[int] | float] = {
             "source": [design.source[own[-1] - 1] for own in products],
             "level": PRODUCT, "center": 0.0, "scale": 1.0, "low": -np.inf, "high": np.inf,
         }  # fmt: skip

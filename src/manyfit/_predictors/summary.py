@@ -32,7 +32,7 @@ class Summary:
 
     @property
     def gain_of_trees(self) -> float | None:
-        """The share of the linear model's held-out error that trees took away, if any grew."""
+        """The share of the linear model's held-out error that trees and kernels took away."""
         linear = self.errors.get("the linear model")
         return 1 - self.errors["manyfit"] / linear if linear else None
 
@@ -47,7 +47,7 @@ class Summary:
         for name, error in self.new_level_errors.items():
             errors[f"manyfit, for a new level of {name}"] = f"{error:.4g}"
         if self.gain_of_trees is not None:
-            errors["gain of trees over the linear model"] = f"{self.gain_of_trees:.1%}"
+            errors["gain over the linear model"] = f"{self.gain_of_trees:.1%}"
         ahead = ", forecasting" if self.roles.get("time") else ""
         sections = {
             "Model": model,

@@ -1,6 +1,6 @@
 """From the arguments that name columns to the columns' positions, refusing a clash of roles."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -84,7 +84,7 @@ class Assignment:
             j: [role] for role, columns in reversed(groupings) for j in columns if j in self.ids
         }
         slopes = [term for named in (self.varying or {}).values() for term in named.terms]
-        others = {
+        others: dict[str, Iterable[int | None]] = {
             "exposure": [self.exposure], "time": self.time_columns, "categorical": self.categorical,
             "trials": [self.trials], "slopes": {j for term in slopes for j in term},
             "interactions": {j for term in self.interactions for j in term},

@@ -53,4 +53,4 @@ def propose(contest: Contest) -> Iterator[Member]:
         fitted = member.finish(weight)
         return Fitted([OnCurves(term, curves) for term in fitted.terms], fitted.likelihood)
 
-    yield replace(member, finish=finish, has_trees=True, has_posterior=False)
+    yield replace(member, finish=finish, is_nonlinear=True, has_posterior=False)

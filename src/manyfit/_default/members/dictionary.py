@@ -58,7 +58,7 @@ def propose(contest: Contest) -> Iterator[Member]:
         return [Linear(np.roll(weights.mean_task(), 1)), Effects(0, atoms, none, codes, sure)]
 
     member = cross_fitted(base, "linear, with a dictionary", fit, serves=())
-    yield replace(member, has_trees=False, has_posterior=False, knows_tasks=True)
+    yield replace(member, is_nonlinear=False, has_posterior=False, knows_tasks=True)
 
 
 def _count_directions(model: Mixed) -> int:

@@ -132,7 +132,7 @@ class Drifting:
     folds: list[DriftFit]
     fold_trees: Sequence[Floats]  # at each row of the sample; 0 with no trees
     whole: Callable[[], tuple[DriftFit, list[Term]]]  # the fit on all rows, and its trees
-    has_trees: bool = False
+    is_nonlinear: bool = False
 
     @classmethod
     def learn(cls, setting: Setting, style: Style) -> Self:
@@ -171,7 +171,7 @@ class Drifting:
 
         member = replace(self._validated(None), name=name, on_levels=on_levels)
         if self.style.shared_lack:
-            return replace(member, family="drift, with trees" if self.has_trees else "drift")
+            return replace(member, family="drift, with trees" if self.is_nonlinear else "drift")
         return replace(member, prior=FREE_CLAIM)
 
     def _validated(self, new: int | None) -> Member:
@@ -190,7 +190,7 @@ class Drifting:
             size = _noise(fit.fitted_likelihood) / _noise(likelihood)
             ratios[rows] = size**2 * fit.noise_ratios[sample.task[split.test]]
         return Member(
-            "", links, variance, likelihood, self._finish, has_trees=self.has_trees,
+            "", links, variance, likelihood, self._finish, is_nonlinear=self.is_nonlinear,
             has_posterior=True, noise_ratios=ratios, has_noise=self.has_noise,
         )  # fmt: skip
 
@@ -236,7 +236,7 @@ class Drifting:
 
         pairs = zip(self.folds, boosted.folds, strict=True)
         fits = parallel_map(lambda pair: pair[0].beside(pair[1]), pairs)
-        return replace(self, folds=fits, fold_trees=boosted.folds, whole=whole, has_trees=True)
+        return replace(self, folds=fits, fold_trees=boosted.folds, whole=whole, is_nonlinear=True)
 
     def _finish(self, _: Floats) -> Fitted:
         fit, trees = self.final

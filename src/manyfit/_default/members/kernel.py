@@ -61,12 +61,12 @@ def propose(contest: Contest) -> Iterator[Member]:
             contest.task_kernel = curve.similarity  # each task's own curve stands out of the noise
     is_linear = all(type(each) is Dot for each in similarities) and not len(columns)
     member = process.member("linear, on many features" if is_linear else "kernel")
-    yield replace(member, has_trees=not is_linear)
+    yield replace(member, is_nonlinear=not is_linear)
     # An interaction takes some of what the features say, and has nothing for a new level.
     if latest.study.given is not None:
         beside = replace(process, study=latest.study, start=process.mode.links)
         member = beside.member(f"{member.name}, with a low-rank interaction")
-        yield replace(member, has_trees=not is_linear, has_posterior=False, on_levels=None)
+        yield replace(member, is_nonlinear=not is_linear, has_posterior=False, on_levels=None)
 
 
 def learn_shapes(study: Study, targets: Sequence[tuple[Ints, Floats]]) -> list[Basis]:

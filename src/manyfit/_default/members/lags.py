@@ -37,7 +37,7 @@ def propose(contest: Contest) -> Iterator[Member]:
 
     if contest.may_grow_trees and contest.grids:
         contest.report("Growing trees on lags", 0.0)
-        yield from validated(contest, "boosted trees on lags", learn, has_trees=True)
+        yield from validated(contest, "boosted trees on lags", learn, is_nonlinear=True)
 
 
 def _grow(grid: Grid, n_categories: Ints, n_pairs: int, seed: int) -> Lags | None:

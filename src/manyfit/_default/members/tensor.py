@@ -89,7 +89,7 @@ def _member(base: Mixed, modes: list[int], columns: Ints, name: str) -> Iterator
         return _terms(found.model, some, modes, columns, coef, 2 * best.loss)
 
     serves = [g for g in range(len(study.n_levels)) if g not in modes]
-    yield replace(cross_fitted(base, name, fit, serves), has_trees=False)
+    yield replace(cross_fitted(base, name, fit, serves), is_nonlinear=False)
 
 
 def _lies_inside(study: Study, grouping: int, modes: list[int]) -> bool:

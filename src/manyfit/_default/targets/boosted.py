@@ -100,7 +100,7 @@ def for_targets(table: Targets) -> Callable[[int], Proposer] | None:
                 own,
                 numbers,
                 partial(terms, j),
-                has_trees=True,
+                is_nonlinear=True,
                 likelihood=table.likelihoods[j],
             )
 

@@ -33,7 +33,7 @@ def propose(contest: Contest, models: Sequence[Model]) -> Iterator[Member]:
     def terms(factor: float) -> list[Term]:
         return [Combination([*sources], factor * weights[:, -1])]
 
-    yield scored_member(contest, NAME, scores, range(len(contest.splits)), terms, has_trees=True)
+    yield scored_member(contest, NAME, scores, range(len(contest.splits)), terms, is_nonlinear=True)
 
 
 def _as_term(model: Model) -> Combination:

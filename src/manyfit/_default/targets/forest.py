@@ -161,5 +161,5 @@ class Grown:
 
         numbers = list(splits_of(table.splits, rows))
         yield scored_member(
-            contest, NAME, scores, numbers, terms, has_trees=True, likelihood=study.likelihood
+            contest, NAME, scores, numbers, terms, is_nonlinear=True, likelihood=study.likelihood
         )

@@ -20,7 +20,7 @@ WIDEST = 1.25  # the range of the links, over that of y on their scale
 
 def scored_member(
     contest: Contest, name: str, scores: Floats, numbers: Sequence[int],
-    terms: Callable[[float], list[Term]], *, has_trees: bool, borrows: bool = True,
+    terms: Callable[[float], list[Term]], *, is_nonlinear: bool, borrows: bool = True,
     likelihood: Likelihood | None = None,
 ) -> Member:  # fmt: skip
     """The ids' effects, beside the multiple of the scores that suits the target's likelihood.
@@ -53,7 +53,7 @@ def scored_member(
     return replace(
         model.validated,
         name=name,
-        has_trees=has_trees,
+        is_nonlinear=is_nonlinear,
         borrows=borrows,
         has_posterior=not is_foreign,
     )

@@ -42,7 +42,7 @@ def for_targets(
                 yield scored_member(
                     contest, title, solved.fitted[starts[target] : starts[target + 1]], numbers,
                     partial(terms, solved, target), borrows=solved is not apart,
-                    has_trees=any(own.projection is not None for own in bases),
+                    is_nonlinear=any(own.projection is not None for own in bases),
                     likelihood=table.likelihoods[target],
                 )  # fmt: skip
 

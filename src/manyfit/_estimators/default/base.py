@@ -233,8 +233,9 @@ class ManyfitEstimator(Inference, SavedEstimator):
         """Return a new estimator that has learned from these rows as well as the old ones.
 
         The old rows are not needed: each level's posterior is the prior for its new rows. New
-        tasks and levels are added. The shared part and the variances stay as they are, so fit anew
-        once the table has grown a lot. After a 2-D y, a column with a new name adds a target. A
+        tasks and levels are added. The variances stay as they are, and so does the shared part, but
+        for a kernel's curve after a fit on at most 500 rows. So fit anew once the table has grown
+        a lot. After a 2-D y, a column with a new name adds a target. A
         classifier adds a new class, if some of these rows have the old ones.
         """
         return self._learned(X, y, sample_weight, forget=False)

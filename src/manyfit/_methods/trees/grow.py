@@ -120,7 +120,7 @@ class _Grower:
             information, self.kept = backfit.information(fold.start + self.trees), np.ones(1)
             for block in backfit.blocks:
                 self.kept = self.kept * (1 - information * block.variances()).clip(0.2, 1.0)
-        self.hessian = np.empty(0)
+        self.hessian: np.ndarray = np.empty(0)
         for _ in range(STRIDE):
             self.booster.update(fobj=self._derivatives)
         self.rounds += STRIDE
