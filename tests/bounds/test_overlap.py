@@ -91,7 +91,7 @@ def test_a_model_with_no_bound_from_training_rows_refuses_them():
 @pytest.mark.parametrize("flip", [0.0, 0.5])
 def test_fresh_discrete_rows_pass(n_levels, flip):
     rng = np.random.default_rng(0)
-    model = classifier().fit(*discrete(rng, 100, 10))
+    model = classifier().set_params(typos="keep").fit(*discrete(rng, 100, 10))
     for n_old, n_new in itertools.product([30, 1000, 40_000], [30, 1000, 10_000]):
         remember_rows(model, *discrete(rng, n_old, n_levels, flip))
         assert certify(model, *discrete(rng, n_new, n_levels, flip)).held_out

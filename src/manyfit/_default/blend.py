@@ -69,10 +69,12 @@ def _for_new_levels(
     members, is_tested = list[Member](), fold_numbers(splits) >= 0
     is_done = any(splits[0].train is split.train for split in common)
     is_done = is_done and all(member.is_held_out[is_tested].all() for member in known.members)
+    linear = next(member for member in known.members if member.has_posterior)
     for member in known.members:
         # What failed known tasks may still suit new ones. With a time, that is dear to find out.
         may_surprise = grouping == 0 and not (member.is_nonlinear and study.has_time)
-        is_worth = known.share(member.name) or member is anchor or member.baseline or may_surprise
+        is_plain = member.baseline or member in (anchor, linear)
+        is_worth = known.share(member.name) or is_plain or may_surprise
         again = None
         if is_done and (member.on_levels or member.knows_tasks):
             again = replace(member, links=np.where(is_tested[:, None], member.links, np.nan))

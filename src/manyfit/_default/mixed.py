@@ -47,6 +47,7 @@ class Mixed:
     fit: MixedFit
     slopes: Slopes | None
     shared: Shared | None
+    new: int | None = None  # the grouping whose whole levels the folds hold out
 
     @classmethod
     def learn(
@@ -67,15 +68,19 @@ class Mixed:
 
     def moved(self, grouping: int, splits: list[Split], shared: Shared | None) -> "Mixed":
         """With the same variances, on folds of whole levels and a shared part fitted on those."""
-        study = self.study.for_new(grouping)
-        offset = study.offset + (0.0 if shared is None else shared.links)
+        offset = self.study.offset + (0.0 if shared is None else shared.links)
         problem = replace(self.problem, offset=offset)
-        return replace(self, study=study, splits=splits, problem=problem, shared=shared)
+        return replace(self, splits=splits, problem=problem, shared=shared, new=grouping)
 
     def fold_offset(self, number: int) -> Floats:
-        if self.shared is None or self.shared.by_fold is None:
-            return self.problem.offset
-        return self.study.offset + self.shared.by_fold[number]
+        """New levels go without what is given, though the fold's other rows have it."""
+        offset, test = self.problem.offset, self.splits[number].test
+        if self.shared is not None and self.shared.by_fold is not None:
+            offset = self.study.offset + self.shared.by_fold[number]
+        if (given := self.study.given) is not None and self.new in given.groupings:
+            offset = offset.copy()
+            offset[test] -= given.links[test]
+        return offset
 
     @cached_property
     def folds(self) -> list[MixedFit]:

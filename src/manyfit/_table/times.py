@@ -8,8 +8,8 @@ import datetime
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import tzinfo
 from typing import Any, Self
-from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -123,7 +123,7 @@ class TimeForm:
 
             cells = pd.PeriodIndex(moments, freq=self.period).to_numpy()
         elif self.zone is not None:
-            zone = ZoneInfo(self.zone)
+            zone = _zone(self.zone)
             cells = np.array([moment.replace(tzinfo=zone) for moment in moments.tolist()], object)
         elif kind == DATE and not (times % 1).any():
             cells = moments.astype("datetime64[D]")
@@ -175,7 +175,7 @@ def _type(cells: Array) -> str:
 
 def _is_zone(name: str) -> bool:
     with suppress(KeyError, ValueError, OSError):
-        return bool(ZoneInfo(name))
+        return bool(_zone(name))
     return False
 
 
@@ -226,6 +226,12 @@ def _local_days(cells: Array, zone: str | None, what: str) -> Floats:
                     "date like 2024-12-31; correct it, or give the column a type of dates."
                 ) from None
         if getattr(cell, "tzinfo", None) is not None:
-            cell = (cell.astimezone(ZoneInfo(zone)) if zone else cell).replace(tzinfo=None)
+            cell = (cell.astimezone(_zone(zone)) if zone else cell).replace(tzinfo=None)
         local[place] = cell
     return as_numbers(local, what)[rows]
+
+
+def _zone(name: str) -> tzinfo:
+    from zoneinfo import ZoneInfo  # slow to import, and most models have no time
+
+    return ZoneInfo(name)

@@ -39,7 +39,7 @@ CLEAR_GAIN = 0.05  # in log likelihood a row, for trees to be worth a second loo
 def propose(contest: Contest) -> Iterator[Member]:
     if not contest.may_grow_trees:
         return
-    plain, last = contest.foundations[0], contest.foundations[-1]
+    last = contest.foundations[-1]
     ground = Ground(last.intercepts, last.slopes)
     chosen = recipes(ground.slopes.study)
     for k, recipe in enumerate(chosen):
@@ -49,7 +49,7 @@ def propose(contest: Contest) -> Iterator[Member]:
         if k == 0 and chosen[1:] and model.gain_over(ground.slopes) > CLEAR_GAIN:
             ground, model = _with_directions_again(ground, recipe, model)
             chosen[1:] = recipe.followed_by(model, chosen[1:])
-        on_levels = partial(recipe.on_levels, ground, plain, model)
+        on_levels = partial(recipe.on_levels, ground, model)
         yield replace(
             model.validated, name=recipe.name, knows_tasks=recipe.knows_tasks,
             has_posterior=not recipe.knows_tasks,
@@ -134,7 +134,7 @@ class Recipe:
         return Mixed.learn(study, splits, start.slopes, shared, start)
 
     def on_levels(
-        self, ground: Ground, plain: Foundation, model: Mixed, grouping: int, splits: list[Split]
+        self, ground: Ground, model: Mixed, grouping: int, splits: list[Split]
     ) -> Member:
         """What trees grown as far as `model`'s predict for levels that they have not seen.
 
@@ -143,8 +143,6 @@ class Recipe:
         assert model.shared is not None
         if splits[0].train is model.splits[0].train:
             return model.moved(grouping, splits, model.shared).validated
-        if model.study.for_new(grouping) is not model.study:
-            ground = Ground(plain.intercepts, plain.slopes)
         growth, folds = self.growth.hurried(model.shared.rounds, HASTE), affordable(splits)
         return model.moved(grouping, folds, self._boost(ground, folds, growth, silent)).validated
 
