@@ -95,11 +95,11 @@ class Study:
     def has_time(self) -> bool:
         return self.inputs.time is not None and bool(np.ptp(self.inputs.time) > 0)
 
-    def panel(self, train: Bools | None = None) -> Panel:
+    def panel(self, train: Bools | None = None, whole: Panel | None = None) -> Panel:
         """These rows, or all, as series."""
         rough = rough_links(self.likelihood, self.y, self.weight, self.offset)
         rows = np.arange(len(self)) if train is None else np.flatnonzero(train)
-        return Panel.build(self.inputs, rows, self.n_levels, rough[:, -1], self.slopes)
+        return Panel.build(self.inputs, rows, self.n_levels, rough[:, -1], self.slopes, whole)
 
     def for_new(self, grouping: int) -> "Study":
         """Without what is given, if new levels of this grouping would not have it."""

@@ -114,7 +114,7 @@ class Setting:
 
     @cached_property
     def fold_panels(self) -> list[Panel]:
-        return [self.sample.panel(split.train) for split in self.splits]
+        return [self.sample.panel(split.train, self.panel) for split in self.splits]
 
 
 @dataclass(frozen=True)

@@ -133,9 +133,7 @@ class Recipe:
         start = ground.intercepts if self.knows_tasks else ground.effects
         return Mixed.learn(study, splits, start.slopes, shared, start)
 
-    def on_levels(
-        self, ground: Ground, model: Mixed, grouping: int, splits: list[Split]
-    ) -> Member:
+    def on_levels(self, ground: Ground, model: Mixed, grouping: int, splits: list[Split]) -> Member:
         """What trees grown as far as `model`'s predict for levels that they have not seen.
 
         They are not stopped on those levels: a few dozen of them are too noisy to stop on.

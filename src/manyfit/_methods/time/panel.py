@@ -57,6 +57,7 @@ class Panel:
     keeps_slopes: bool  # the user named them
     centers: Floats  # (n_tasks + 1, n_slopes)
     layers: list[Layer]  # from the coarsest to the tasks'
+    seasons: tuple[list[float], Floats]  # as `find_seasons` gives them
 
     @property
     def season(self) -> float | None:
@@ -76,9 +77,13 @@ class Panel:
 
     @classmethod
     def build(
-        cls, inputs: Inputs, rows: Ints, n_levels: list[int], target: Floats, slopes: Ints | None
-    ) -> Self:
-        """`target` is a rough link of every row. `slopes` are columns of the design, if given."""
+        cls, inputs: Inputs, rows: Ints, n_levels: list[int], target: Floats, slopes: Ints | None,
+        whole: "Panel | None" = None,
+    ) -> Self:  # fmt: skip
+        """`target` is a rough link of every row. `slopes` are columns of the design, if given.
+
+        A fold takes its seasons from the `whole` table, since its own history may be too short.
+        """
         assert inputs.time is not None
         given, n_levels, task = n_levels, list(n_levels or [1]), track_levels(inputs, 0)
         if (task < 0).any():  # a factor stands in for the task, and these rows are one more level
@@ -95,7 +100,14 @@ class Panel:
         linear = np.flatnonzero(~follows_time(design, time))
         keeps_slopes = slopes is not None
         # Features with seasons of their own must not hide the target's.
-        lengths, frequencies = find_seasons(task, time, target, clock.step)
+        if whole is not None and np.isclose(whole.clock.step, clock.step, rtol=0.01):
+            stretch = whole.clock.step / clock.step
+            lengths, frequencies = (
+                [stretch * n for n in whole.seasons[0]],
+                whole.seasons[1] / stretch,
+            )
+        else:
+            lengths, frequencies = find_seasons(task, time, target, clock.step)
         if slopes is None:  # a task's own seasons already say how it differs in each month
             free = linear[~_follows_seasons(design[:, linear], time, lengths)]
             slopes = _likely_slopes(within, design, target, free)
@@ -111,7 +123,18 @@ class Panel:
                 layers.append(Layer(grouping, count, cell, *own))
         layers.append(Layer(0, n_levels[0], np.arange(len(rows)), task, time, within[:, slopes]))
         bank = Bank.build(clock, frequencies, slopes)
-        return cls(rows, inputs, clock, bank, linear, given, keeps_slopes, means[:, slopes], layers)
+        return cls(
+            rows,
+            inputs,
+            clock,
+            bank,
+            linear,
+            given,
+            keeps_slopes,
+            means[:, slopes],
+            layers,
+            (lengths, frequencies),
+        )
 
 
 def follows_time(columns: Floats, time: Floats) -> np.ndarray:
