@@ -17,6 +17,7 @@ MOST_ROWS, MOST_COLUMNS, MOST_GROUPINGS = 1500, 20, 2
 LEAST_TASKS = 30  # in the sample, if the table has as many
 LEAST_ROWS = 20  # for a pilot to tell anything
 N_FOLDS = 3
+ROWS_A_TIME = 4  # for the times to have effects of their own
 
 
 def sample_of(study: Study) -> Study:
@@ -29,6 +30,11 @@ def sample_of(study: Study) -> Study:
     strength = np.abs((rank - rank.mean()) @ study.inputs.design[:, 1:])
     columns = np.sort(np.argsort(-strength, kind="stable")[:MOST_COLUMNS])
     levels = study.inputs.levels[:, :MOST_GROUPINGS].copy()
+    if study.inputs.time is not None and study.n_levels:
+        # What all tasks do at one time is no noise, and must not decide the noise's shape.
+        moments, moment = np.unique(study.inputs.time, return_inverse=True)
+        if len(study) >= ROWS_A_TIME * len(moments):
+            levels = np.column_stack([levels, moment])
     for codes in levels.T:
         codes[codes >= 0] = np.unique(codes[codes >= 0], return_inverse=True)[1]
     design = study.inputs.design[:, np.append(0, 1 + columns)]
