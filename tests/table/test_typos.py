@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
+from manyfit import ManyfitRegressor, datasets
 from manyfit._table.cells import varies_by_rounding
 from manyfit._table.explanations import Circumstances
 from manyfit._table.far_values import find_far_values
@@ -209,3 +210,12 @@ def test_rounding_is_told_from_small_variation():
     )
     steps = np.arange(20.0)
     assert not any(map(varies_by_rounding, [1.7e9 + steps / 2, 1.6e7 + steps, 1 + steps * 1e-9]))
+
+
+def test_real_values_of_short_calm_tasks_are_no_typos():
+    """Bulgaria's life expectancy rose by eleven years, and then stood still for decades."""
+    X, y = datasets.load_gapminder(return_X_y=True)
+    for seed in range(8):
+        rows = np.random.default_rng(seed).random(len(y)) < 0.7
+        model = ManyfitRegressor("country", shared="linear", slopes=()).fit(X.filter(rows), y[rows])
+        assert model.summary().n_rows == rows.sum()

@@ -141,9 +141,13 @@ def _spreads(apart: Floats, task: Ints, sizes: Ints, size: Floats) -> Floats:
     own, pooled = medians(np.abs(apart), task, sizes) / MAD, _spread(apart)
     is_sure = (sizes >= SURE_ROWS) & (own > 0)
     spread = np.maximum(own, np.where(is_sure, np.minimum(pooled, 2 * own), pooled))[task]
-    if not is_sure[sizes > 0].all() and (sized := size > 0).any():
+    usual = np.full(len(task), pooled)
+    if (sized := size > 0).any():
         scaled = _spread(apart[sized] / size[sized]) * size if apart[sized].any() else 0.0
         spread = np.where(is_sure[task], spread, np.maximum(spread, scaled))
+        usual = np.minimum(usual, scaled)
+    # A few rows lie close together by chance, or in a stretch of calm.
+    spread = np.maximum(spread, usual * np.minimum(SURE_ROWS / sizes[task], 1.0) ** 2)
     return spread
 
 

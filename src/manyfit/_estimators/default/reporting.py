@@ -60,7 +60,7 @@ def summarize(prepared: Prepared, outcome: Outcome, n_rows: int) -> Summary:
         else "task",
         dict(blend(model, KNOWN)),
         dict(blend(model, NEW)),
-        _variance_shares(roles, study, model),
+        _variance_shares(roles, study, model, outcome.held_out),
         model.likelihood.metric,
         {TITLES[name]: errors[name] for name in TITLES if name in errors},
         new.get(0),
@@ -122,7 +122,9 @@ def _roles(roles: Roles) -> dict[str, list[str]]:
     }
 
 
-def _variance_shares(roles: Roles, study: Study, model: Model) -> dict[str, float]:
+def _variance_shares(
+    roles: Roles, study: Study, model: Model, held_out: HeldOut | None
+) -> dict[str, float]:
     """On the link's scale, in the member whose posterior speaks for the model."""
     rows = np.linspace(0, len(study) - 1, min(len(study), SAMPLE_ROWS)).astype(int)
     inputs, links, unknown = study.inputs.take(rows), dict[str, Floats](), {}
@@ -141,5 +143,10 @@ def _variance_shares(roles: Roles, study: Study, model: Model) -> dict[str, floa
     }
     fitted = sum(links.values()) + inputs.offset[:, None]
     variances["noise"] = model.likelihood.link_noise(study.y[rows, None], fitted)
+    if model.blends_means and held_out and held_out.errors and model.likelihood.is_quadratic:
+        # A curve or a drift can pass through the noise, but what it misses in new rows counts too.
+        errors = held_out.errors
+        missed = model.likelihood.working(errors.y, errors.link)[0] - errors.link
+        variances["noise"] = max(variances["noise"], np.mean(missed**2) - sum(unknown.values()))
     total = sum(variances.values()) or 1.0
     return {name: float(variance / total) for name, variance in variances.items()}
