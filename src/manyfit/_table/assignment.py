@@ -92,13 +92,14 @@ class Assignment:
         }  # fmt: skip
         for role, named in others.items():
             for j in named:
-                for earlier in [] if j is None else claims.setdefault(j, []):
+                if j is None:
+                    continue
+                for earlier in claims.setdefault(j, []):
                     pair = {earlier, role}
                     is_shared = pair < FEATURE_ROLES and pair != {"time", "categorical"}
                     if len(pair) == 1 or not (is_shared or pair in COMPATIBLE):
                         raise _clash(table, j, earlier, role)
-                if j is not None:
-                    claims[j].append(role)
+                claims[j].append(role)
 
 
 def _listed(keys: UserTable) -> list[UserTable]:
